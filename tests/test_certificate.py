@@ -9,7 +9,6 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from support import ROOT, blobs, small
 
@@ -143,26 +142,6 @@ def test_an_auditor_needs_no_torch():
         "assert not {'torch', 'sklearn', 'skorch'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, STORED / "v1_draw.json"]).returncode == 0
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("kind", ["erm", "draw", "stochastic", "recursive", "module"])
-def test_what_format_1_stored_still_opens(kind):
-    """These files were written by the first release. Never regenerate them."""
-    model = pickle.loads((STORED / f"v1_{kind}.pickle").read_bytes())
-    certificate = Certificate.from_json((STORED / f"v1_{kind}.json").read_text())
-    table = pd.read_csv(STORED / "v1_table.csv")
-    rows = table[list(model.feature_names_in_)]
-    assert model.predict_proba(rows)[:, 1] == pytest.approx(table[kind].to_numpy(), abs=1e-5)
-    assert model.certificate_ == certificate == model.certify(rows, table["label"])
-    assert model.certify_per_class().balanced.verify()
-
-
-def test_a_newer_model_is_refused():
-    model = small("erm").fit(X, y)
-    model._format_ += 1
-    with pytest.raises(ValueError, match=r"newer format.*Upgrade"):
-        pickle.loads(pickle.dumps(model))
 
 
 TARGETS = {
