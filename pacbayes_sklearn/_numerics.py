@@ -86,9 +86,11 @@ def _kl_term(a: Floats, b: Floats, gap: Floats) -> Floats:
     return np.where(a == 0, b, np.where((x > -0.5) & (x < 1e6), a * near, far))
 
 
-def kl(q: Floats, p: Floats) -> Floats:
+def kl(q: Floats, p: Floats, gap: Floats | None = None) -> Floats:
+    """kl(q‖p). Pass `gap` where p - q is known more precisely than by subtraction."""
+    gap = p - q if gap is None else gap
     with np.errstate(all="ignore"):
-        return _kl_term(q, p, p - q) + _kl_term(1 - q, 1 - p, q - p)
+        return _kl_term(q, p, gap) + _kl_term(1 - q, 1 - p, -gap)
 
 
 def kl_inverse(q: Floats, c: Floats, towards: float) -> Floats:

@@ -8,7 +8,7 @@ from support import ROOT
 
 PACKAGE = ROOT / "pacbayes_sklearn"
 LAYERS = [
-    {"_version", "_numerics", "bounds", "exceptions", "_certificate"},
+    {"_version", "_numerics", "_mean_bounds", "bounds", "exceptions", "_certificate"},
     {"_data"},
     {"_nn"},
     {"_estimators"},

@@ -1,0 +1,248 @@
+"""Upper bounds on the mean of a bounded loss, from its distinct values and their counts.
+
+Arguments are float64 arrays that have been checked. With `weights` m in (0, 1], the target
+is the ratio E[m·v]/E[m]. The proofs are in ``docs/maths.md``.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import numpy as np
+from scipy import optimize, special
+
+from . import _numerics as num
+from ._numerics import Floats
+
+# Gaffke's bound is rounded up to this many bits: too coarse for rounding errors to show.
+_BITS = 42
+# More distinct values than this are condensed, at an error far below the slack.
+_CONDENSE_ABOVE = 4096
+_CONDENSE_SLACK = 1e-11
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
+
+
+def gaffke(
+    values: Floats, counts: Floats, weights: Floats, upper: float, log_delta: float
+) -> float:
+    """The least y with P[Σⱼ weightsⱼ·(valuesⱼ - y)·Gⱼ + (upper - y)·G₀ > 0] ≤ δ, rounded up.
+
+    Gⱼ ~ Gamma(countsⱼ) and G₀ ~ Gamma(1) are independent.
+    """
+    values, counts, weights = (array[counts > 0] for array in (values, counts, weights))
+    if np.all(values == upper):
+        return float(upper)
+    scale = _UnitScale(values.min(), upper)
+    values, slack = scale.to_unit(values), 0.0
+    if values.size > _CONDENSE_ABOVE and np.all(weights == 1):
+        values, counts = _condense(values, counts)
+        weights, slack = np.ones_like(values), _CONDENSE_SLACK
+    values, counts, weights = (np.append(array, 1.0) for array in (values, counts, weights))
+    return scale.from_unit(_quantile(values, counts, weights, log_delta) * (1 + slack))
+
+
+def chernoff(
+    values: Floats, counts: Floats, weights: Floats, lower: float, upper: float, log_delta: float
+) -> float:
+    """The least c above the sample's ratio of means that the kl test rejects, rounded up.
+
+    The test is that of c + weights·(values - c) having mean c.
+    """
+    if np.all(values[counts > 0] == upper):
+        return float(upper)
+    scale = _UnitScale(lower, upper)
+    mass, n = counts * weights, counts.sum()
+    ratio = np.minimum(np.average(scale.to_unit(values), weights=mass) * (1 + num.MARGIN), 1.0)
+    share, limit = mass.sum() / n, -log_delta / n * (1 + num.MARGIN)
+
+    def is_rejected(c: Floats) -> object:
+        gap = share * (c - ratio)
+        return num.kl(c - gap, c, gap) > limit
+
+    return scale.from_unit(float(num.bisect(is_rejected, ratio, np.ones(()))) * (1 + num.MARGIN))
+
+
+def summarise(
+    losses: Floats, upper: float, max_values: int = 2048, *, log_delta: float | None = None
+) -> tuple[Floats, Floats]:
+    """At most `max_values` sorted values, and their counts, that may stand for `losses`.
+
+    Where the losses have more distinct values, each is rounded up to one of those kept, which
+    is valid at every δ. That costs about √n/`max_values` of the margin of a bound on n rows.
+
+    Given the `log_delta` of the bound to come, losses are instead shared between the kept
+    values on either side, which costs next to nothing. Their sum does not fall, so Chernoff's
+    bound does not; that Gaffke's does not is checked, **at that δ alone**.
+    """
+    values, tally = np.unique(np.asarray(losses, dtype=np.float64), return_counts=True)
+    counts = tally.astype(np.float64)
+    if values.size <= max_values:
+        return values, counts
+    if log_delta is not None and max_values > 1:
+        shared = _share_out(values, counts, _round_up(values, counts, max_values - 1)[0])
+        short, full = (
+            gaffke(v, n, np.ones_like(v), upper, log_delta) for v, n in (shared, (values, counts))
+        )
+        if short >= full:
+            return shared
+    return _round_up(values, counts, max_values)
+
+
+def _round_up(values: Floats, counts: Floats, size: int) -> tuple[Floats, Floats]:
+    """Merge sorted values into their upper neighbours, cheapest first, until `size` remain."""
+    while values.size > size:
+        cost = counts[:-1] * np.diff(values / 2)
+        # The cheaper of each pair, so that every cost is paid nearly as it was reckoned.
+        first = np.arange(0, cost.size, 2)
+        second = np.minimum(first + 1, cost.size - 1)
+        candidates = np.where(cost[second] < cost[first], second, first)
+        n_merged = min(values.size - size, (candidates.size + 1) // 2)
+        limit = np.partition(cost[candidates], n_merged - 1)[n_merged - 1]
+        kept = np.ones(values.size, dtype=bool)
+        kept[candidates[cost[candidates] <= limit][:n_merged]] = False
+        values, counts = values[kept], np.diff(np.cumsum(counts)[kept], prepend=0.0)
+    return values, counts
+
+
+def _share_out(values: Floats, counts: Floats, grid: Floats) -> tuple[Floats, Floats]:
+    """Move whole rows to the grid points on either side, so that their sum barely grows."""
+    grid = np.union1d(values[:1], grid)
+    cell = np.maximum(np.searchsorted(grid, values) - 1, 0)
+    widths = np.diff(grid / 2)
+    rows = np.bincount(cell, counts)
+    heights = np.bincount(cell, counts * ((values / 2 - grid[cell] / 2) / widths[cell]))
+    raised, surplus = np.zeros_like(rows), 0.0
+    for j in reversed(range(rows.size)):
+        due = heights[j] - surplus / widths[j]
+        raised[j] = math.ceil(min(max(due, 0.0), rows[j]))
+        surplus += (raised[j] - heights[j]) * widths[j]
+    shared = np.append(rows - raised, 0.0) + np.append(0.0, raised)
+    return grid[shared > 0], shared[shared > 0]
+
+
+class _UnitScale:
+    """The map from [lower, upper] to [0, 1], free of overflow at any magnitude."""
+
+    def __init__(self, lower: float, upper: float) -> None:
+        self.upper = float(upper)
+        self.exponent = math.frexp(max(abs(lower), abs(upper)))[1]
+        self.start = math.ldexp(lower, -self.exponent)
+        self.span = math.ldexp(upper, -self.exponent) - self.start
+
+    def to_unit(self, values: Floats) -> Floats:
+        return (np.ldexp(values, -self.exponent) - self.start) / self.span
+
+    def from_unit(self, share: float) -> float:
+        """The inverse, rounded up and capped at `upper`."""
+        if share >= 1:
+            return self.upper
+        value = math.ldexp(self.start + share * self.span, self.exponent)
+        return min(math.nextafter(value, math.inf), self.upper)
+
+
+def _condense(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Replace each narrow bin of values in [0, 1] by two points with its first three moments.
+
+    The tail depends on the values through Σ counts·ln(1 - s·(values - y)), and this is Gauss's
+    rule for that sum. Bins narrow towards 0 and 1, where the logarithm's singularity may lie.
+    """
+    position = np.log((values + np.average(values, weights=counts)) / (1 - values + 1e-13))
+    bins = (128 * (position - position.min())).astype(np.intp)
+    bins = (np.cumsum(np.bincount(bins) > 0) - 1)[bins]  # renumbered without the empty ones
+    rows = np.bincount(bins, counts)
+    mean = np.bincount(bins, counts * values) / rows
+    offset = values - mean[bins]
+    mean += np.bincount(bins, counts * offset) / rows  # takes out the long sum's rounding error
+    offset = values - mean[bins]
+    squares = counts * offset * offset
+    deviation = np.sqrt(np.bincount(bins, squares) / rows)
+    skew = np.bincount(bins, squares * offset) / np.maximum(rows * deviation**3, 1e-300)
+    ratio = np.exp(np.arcsinh(skew / 2))
+    points = np.append(mean - deviation / ratio, mean + deviation * ratio)
+    return np.clip(points, 0, 1), np.append(rows / (1 + ratio**-2), rows / (1 + ratio**2))
+
+
+def _quantile(values: Floats, counts: Floats, weights: Floats, log_delta: float) -> float:
+    """Gaffke's bound for values in [0, 1] that already include the extra row at 1."""
+    target = special.ndtri_exp(log_delta)
+
+    @cache
+    def excess(y: float) -> float:
+        """Positive where y is too small. As a normal score, it is nearly linear in y."""
+        slopes = weights * (values - y)
+        side = 1 if counts @ slopes <= 0 else -1  # the smaller tail is the accurate one
+        return side * special.ndtri_exp(_log_tail(side * slopes, counts)) - target
+
+    # Bracket the root, in growing steps from the mean.
+    mass, top = counts * weights, 1 - 2.0**-_BITS
+    low = high = min(np.average(values, weights=mass), top)
+    spread = math.sqrt(counts @ (weights * (values - low)) ** 2) / mass.sum()
+    step = max(spread * (1 + abs(target)), low * 2.0**-_BITS)
+    while excess(high) > 0:
+        if high == top:
+            return 1.0
+        low, high, step = high, min(high + step, top), 4 * step
+    while excess(low) <= 0:
+        low, high, step = max(low - step, (low + values.min()) / 2), low, 4 * step
+        if low == high:
+            return high * (1 + num.MARGIN)
+    root = optimize.brentq(excess, low, high, xtol=1e-300, rtol=2.0 ** -(_BITS + 3), maxiter=500)
+
+    # Go to the first safe point of a fixed grid, so that the bound is monotone in δ to the
+    # last bit, whichever way the search went.
+    unit = math.ldexp(1, math.frexp(root)[1] - _BITS)
+    nearest = min(round(root / unit) * unit, top)
+    return (nearest + unit * (excess(nearest) > 0)) * (1 + 2.0**-_BITS)
+
+
+def _log_tail(slopes: Floats, counts: Floats) -> float:
+    """ln P[Σⱼ slopesⱼ·Gⱼ > 0], for independent Gⱼ ~ Gamma(countsⱼ).
+
+    It is ∫ M(s)/s ds/(2πi), where M(s) = Π(1 - s·slopes)^-counts, along any path that crosses
+    the real axis between 0 and M's first pole. The path taken crosses at the saddle point.
+    """
+    if slopes.max() <= 0:
+        return -math.inf
+    slopes = slopes / slopes.max()  # puts the first pole at 1
+
+    def gradient(logit: float) -> float:
+        tilt = special.expit(logit) * slopes
+        return math.asinh(counts @ (tilt / (1 - tilt)) - 1)
+
+    first, last = -math.log(2 * counts.sum()), 25.0
+    if gradient(last) <= 0:  # the tail is below exp(-1e10), and Markov's inequality will do
+        return float(-counts @ np.log1p(-special.expit(last) * slopes))
+    tilt = special.expit(optimize.brentq(gradient, first, last, xtol=1e-9)) * slopes
+    # With s = saddle·(1 + z), the factor 1/s is one more pole, at z = -1.
+    integral = _descend(np.append(tilt / (1 - tilt), -1.0), np.append(counts, 1.0))
+    return float(-counts @ np.log1p(-tilt)) + math.log(integral / math.pi)
+
+
+def _descend(inverse_poles: Floats, counts: Floats) -> float:
+    """Im ∫ Π(1 - z·inverse_poles)^-counts dz, from a saddle point at 0 to infinity above it.
+
+    On a vertical line the integrand can oscillate for millions of turns before it fades. This
+    path is made of straight steps downhill, on which it hardly turns. Every pole is real and
+    downhill always leads away from the real axis, so no pole is crossed. Steps are short enough
+    for the Gauss-Legendre rule to be exact to rounding.
+    """
+    inverse = inverse_poles.astype(np.complex128)  # 1/(pole - z), at the current z
+    fractions = np.append((_NODES + 1) / 2, 1.0)[:, None]  # the nodes, then the step's end
+    z, log_height, total, direction, fall = 0j, 0j, 0.0, 1j, 0.0
+    while True:
+        closeness = np.abs(inverse)
+        curvature = math.sqrt(counts @ closeness**2)
+        step = direction / max(closeness.max() / 0.6, curvature / 3, fall / 12)
+        # ln(1 + x + iy) by parts, since NumPy's complex log1p loses small arguments.
+        shift = -step * inverse
+        x, y = fractions * shift.real, fractions * shift.imag
+        log_modulus, angle = np.log1p(x * (2 + x) + y * y) / 2, np.arctan2(y, 1 + x)
+        logs = log_height - log_modulus @ counts - 1j * (angle @ counts)
+        total += (step / 2 * (_NODE_WEIGHTS @ np.exp(logs[:-1]))).imag
+        z, log_height, inverse = z + step, logs[-1], inverse / (1 + shift)
+        if not abs(z) * math.exp(log_height.real) > 1e-16 * abs(total):
+            return total
+        gradient = complex(counts @ inverse.real, counts @ inverse.imag)
+        fall = abs(gradient)
+        direction = -gradient.conjugate() / fall
