@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+import math
 import re
+import unicodedata
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -19,6 +21,12 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ \u00a0\u202f']\d{3})+([.,]\d*)?")
 _WITH_UNIT = re.compile(r"[$€£¥<>~]?\s?[+-]?\d[\d.,]*\s?[^\d\s]{0,6}")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d)(?:[-/](\d\d)(.*))?")
+_CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
+_ISO_DURATION = re.compile(r"P(-?\d+)D(?:T(\d+)H(\d+)M(\d+(?:\.\d+)?)S)?")
+_DAYS = re.compile(r"(-?\d+) days?")
+_LAST_SECOND = 2.6e11  # just after the year 9999
+EPOCH_UNITS = (1e3, 1e6, 1e9)  # in a second
 _SWAP = str.maketrans(",.", ".,")
 
 
@@ -33,6 +41,10 @@ def read_cell(value: Any) -> Cell:
         return value.strip() or None
     if isinstance(value, bytes):
         return read_cell(value.decode(errors="backslashreplace"))
+    if isinstance(value, float):  # the common case, and far quicker than what follows
+        return None if math.isnan(value) else float(value)
+    if isinstance(value, int):
+        return float(value)
     if is_missing(value):
         return None
     if isinstance(value, np.datetime64):
@@ -76,6 +88,53 @@ def as_number(cell: Cell, decimal: str = ".") -> float | None:
     if _GROUPED.fullmatch(text):
         text = text.replace(",", "")
     return float(text) if _PLAIN.fullmatch(text) else None
+
+
+def as_seconds(text: str) -> float | None:
+    """A time, duration or month as CSV and JSON writers spell it, or a date with slashes."""
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day, rest = match.groups()
+        return as_number(f"{year}-{month}-{day or '01'}{rest or ''}")
+    if match := _CLOCK.fullmatch(text) or _ISO_DURATION.fullmatch(text) or _DAYS.fullmatch(text):
+        parts = zip(match.groups(), (86400, 3600, 60, 1), strict=False)
+        return sum(float(part or 0) * seconds for part, seconds in parts)
+    return None
+
+
+def as_quantity(cell: Cell, decimal: str = ".") -> float | None:
+    """`as_number`, where a time may be expected, so that "09:30" is a number too."""
+    number = as_number(cell, decimal)
+    return as_seconds(str(cell)) if number is None else number
+
+
+def meaning(cell: Cell) -> Cell:
+    """What all spellings of a value share: its number, its plain lower-case text, or None."""
+    number = as_quantity(cell)
+    if number is not None and math.isnan(number):
+        return None
+    if number is None or (isinstance(cell, str) and cell.isdigit() and number >= 2**53):
+        return " ".join(unicodedata.normalize("NFKC", str(cell)).casefold().split())
+    return number
+
+
+def is_date(value: Any) -> bool:
+    """Whether a value, as it came in the table, is a date or is spelt as an ISO date."""
+    if isinstance(value, str):
+        return _ISO_DATE.match(value.strip()) is not None
+    return isinstance(value, dt.date | np.datetime64) or type(value).__name__ == "Period"
+
+
+def is_time(value: Any) -> bool:
+    """Whether a value is a date, a time of day or a duration."""
+    return is_date(value) or isinstance(value, dt.time | dt.timedelta | np.timedelta64)
+
+
+def epoch_seconds(dates: Any) -> Any:
+    """Dates after 1978 in seconds, from counts of seconds, milli-, micro- or nanoseconds."""
+    unit = np.ones_like(dates)
+    for finer in EPOCH_UNITS:
+        unit[dates > _LAST_SECOND * finer / 1000] = finer
+    return dates / unit
 
 
 def looks_numeric(cell: Cell) -> bool:

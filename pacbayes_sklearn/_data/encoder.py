@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
@@ -9,20 +10,28 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.impute import MissingIndicator
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from ..exceptions import CertificateWarning
 from . import tables
-from .cells import as_category, as_number, looks_numeric
+from .cells import (
+    as_category,
+    as_number,
+    as_quantity,
+    epoch_seconds,
+    is_date,
+    is_time,
+    looks_numeric,
+    read_cell,
+)
+from .levels import MAX_CATEGORIES, Levels
+from .one_hot import FLAG_SIZE, OneHotRows
 from .scaling import Squasher
 from .validation import check_table
 
-MAX_CATEGORIES = 64
 _NUMERIC_SHARE = 0.8  # of a text column's cells that must parse for it to be read as numbers
-_FLAG_SIZE = 2.4  # so that a 0/1 column weighs about as much as a scaled number
 _MAX_FIT_ROWS = 100_000
+_RECENT = 4.7e8  # 1985, in seconds. The unit of a count from 1970 shows only well after it.
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -38,6 +47,20 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         keeps its width.
     learn : bool, default=True
         If False, learn nothing from the rows: squash each number as it stands.
+
+    Attributes
+    ----------
+    decimal_marks_ : list
+        For each column, its decimal mark if it is read as numbers, and None for categories.
+    times_ : dict
+        The columns of dates, times and durations, which are read as seconds. True marks recent
+        dates, which may also come as milli-, micro- or nanoseconds since 1970.
+    scaler_ : Squasher or None
+        Gives the first outputs, one for each numeric column.
+    flagged_ : ndarray
+        Which of the numeric columns get an indicator of gaps. These outputs come next.
+    levels_ : dict
+        From each categorical column's position to its `Levels`. These outputs come last.
     """
 
     def __init__(self, flag_missing: bool = True, learn: bool = True) -> None:
@@ -49,57 +72,59 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.n_features_in_ = X.shape[1]
         self.notes_: list[str] = []
         width = int(np.prod(X.shape[1:]))
-        # For each column, its decimal mark if it is read as numbers, and None for categories.
         self.decimal_marks_: list[str | None] = ["."] * width
-        if X.shape[0] > _MAX_FIT_ROWS:
-            X = tables.take(X, np.linspace(0, X.shape[0] - 1, _MAX_FIT_ROWS).astype(np.intp))
+        self.times_: dict[int, bool] = {}
+        self.levels_: dict[int, Levels] = {}
+        X = tables.thin(X, _MAX_FIT_ROWS)
         if tables.as_numeric(X) is None:
-            self.decimal_marks_ = [
-                self._decide(column, tables.column_name(X, j))
-                for j, column in enumerate(tables.columns(X))
-            ]
-        # A batch of codes such as "007" may arrive as numbers; each maps back to its level.
-        self.levels_by_number_: dict[int, dict[float, str]] = {}
-        for j, column in enumerate(tables.columns(X) if None in self.decimal_marks_ else ()):
-            if self.decimal_marks_[j] is None and isinstance(column, tables.CellColumn):
-                texts = (cell for cell in column.cells if isinstance(cell, str))
-                pairs = ((_parse(text, "."), text) for text in texts)
-                self.levels_by_number_[j] = {k: text for k, text in pairs if np.isfinite(k)}
-        numbers, categories = self._read(X)
-        self.scaler_ = self.indicator_ = self.one_hot_ = None
+            examples = tables.examples(X)
+            for j, column in enumerate(tables.columns(X)):
+                self.decimal_marks_[j] = mark = self._decide(column, tables.column_name(X, j))
+                if mark is None:
+                    self.levels_[j] = Levels.of(tables.CellColumn.of(column))
+                elif is_time(examples[j]):
+                    early = read_numbers(column, mark)[0] < _RECENT
+                    self.times_[j] = is_date(examples[j]) and not early.any()
+        numbers, _ = self._read(X)
+        self.scaler_: Squasher | None = None
+        self.flagged_ = np.empty(0, dtype=np.intp)
         if numbers.shape[1]:
             self.scaler_ = Squasher(self.learn, pooled=len(X.shape) > 2).fit(numbers)
-            flags = self.flag_missing and self.learn and not sparse.issparse(numbers)
-            if flags and np.isnan(numbers).any():
-                self.indicator_ = MissingIndicator(error_on_new=False).fit(numbers)
-        if categories is not None:
-            self.one_hot_ = OneHotEncoder(
-                handle_unknown="infrequent_if_exist",
-                min_frequency=2,
-                max_categories=MAX_CATEGORIES,
-                sparse_output=False,
-                dtype=np.float32,
-            ).fit(categories)
+            if self.flag_missing and self.learn and not sparse.issparse(numbers):
+                self.flagged_ = np.flatnonzero(np.isnan(numbers).any(axis=0))
         return self
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        X = check_table(X, allow_nd=True)
-        if len(X.shape) > 2:
-            return self._encode(X).reshape(X.shape)
-        return self._encode(X)
+        encoded = self.encode(check_table(X, allow_nd=True))
+        return encoded.toarray() if isinstance(encoded, OneHotRows) else encoded
 
-    def _encode(self, X: Any) -> Any:
-        numbers, categories = self._read(X)
-        if self.scaler_ is not None and self.indicator_ is None and self.one_hot_ is None:
-            return self.scaler_.transform(numbers)
-        if sparse.issparse(numbers):
+    def encode(self, X: Any) -> Any:
+        """`transform` for a checked table, with any categories left as `OneHotRows`."""
+        numbers, slots = self._read(X)
+        if sparse.issparse(numbers) and len(self.flagged_):
             numbers = numbers.toarray()
-        parts = [self.scaler_.transform(numbers)] if self.scaler_ else []
-        for step, data in (self.indicator_, numbers), (self.one_hot_, categories):
-            if step is not None:
-                parts.append(np.asarray(step.transform(data), dtype=np.float32) * _FLAG_SIZE)
-        return np.hstack(parts)
+        scaled = self.scaler_.transform(numbers) if self.scaler_ else numbers.astype(np.float32)
+        if len(self.flagged_):
+            scaled = np.hstack([scaled, np.isnan(numbers[:, self.flagged_]) * FLAG_SIZE])
+        if slots is None:
+            return scaled.reshape(X.shape) if len(X.shape) > 2 else scaled
+        return OneHotRows(scaled, slots, [levels.width for levels in self.levels_.values()])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "one_hot_" in state:  # format 1 kept two of scikit-learn's transformers
+            indicator, one_hot = state.pop("indicator_"), state.pop("one_hot_")
+            by_number = state.pop("levels_by_number_")
+            categorical = [j for j, mark in enumerate(state["decimal_marks_"]) if mark is None]
+            state["times_"] = {}
+            state["flagged_"] = indicator.features_ if indicator else np.empty(0, dtype=np.intp)
+            state["levels_"] = {}
+            for i, j in enumerate(categorical):
+                rare = one_hot.infrequent_categories_[i]
+                pooled = set() if rare is None else set(rare)
+                kept = [name for name in one_hot.categories_[i] if name not in pooled]
+                state["levels_"][j] = Levels.named(kept, pooled, by_number.get(j, {}))
+        super().__setstate__(state)
 
     def _decide(self, column: tables.Column, name: str) -> str | None:
         if not isinstance(column, tables.CellColumn):
@@ -121,7 +146,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if distinct > MAX_CATEGORIES or (distinct >= 8 and distinct > 0.8 * len(values)):
             self.notes_.append(
                 f"The text in {name} has {distinct:,} distinct values in "
-                f"{len(values):,} rows, such as {values[0]!r}. It may be an ID, free text, or "
+                f"{len(values):,} rows, such as {values[0][:80]!r}. It may be an ID, free text, or "
                 "numbers or dates in an unknown format. Only its most common repeated values "
                 f"(fewer than {MAX_CATEGORIES}) are told apart. Drop the column or convert it."
             )
@@ -133,24 +158,71 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             )
         return None
 
-    def _read(self, X: Any) -> tuple[Any, NDArray[Any] | None]:
-        """The numeric columns, and the categorical ones if there are any."""
-        numbers = tables.as_numeric(X)
-        if numbers is not None and None not in self.decimal_marks_:
-            refuse_infinity(numbers, X)
-            return numbers, None
-        numeric, text = [], []
-        dense = X.toarray() if sparse.issparse(X) else X
-        for j, (column, mark) in enumerate(
-            zip(tables.columns(dense), self.decimal_marks_, strict=True)
-        ):
+    def _read(self, X: Any) -> tuple[Any, NDArray[np.int8] | None]:
+        """The numeric columns, and the slots of the categorical ones if there are any."""
+        if not (self.levels_ or self.times_):
+            numbers = tables.as_numeric(X)
+            if numbers is not None:
+                refuse_infinity(numbers, X)
+                return numbers, None
+        if X.shape[0] == 1 and (row := self._read_plain_row(tables.first_row(X))):
+            return row
+        numeric = [j for j, mark in enumerate(self.decimal_marks_) if mark]
+        numbers = np.empty((X.shape[0], len(numeric)))
+        slots = np.empty((X.shape[0], len(self.levels_)), dtype=np.int8)
+        next_numbers, next_slots = iter(numbers.T), iter(slots.T)
+        columns = tables.columns(X.toarray() if sparse.issparse(X) else X)
+        for j, (column, mark) in enumerate(zip(columns, self.decimal_marks_, strict=True)):
             if mark is None:
-                text.append(_categories(column, self.levels_by_number_.get(j, {})))
+                next(next_slots)[:] = tables.CellColumn.of(column).map(
+                    self.levels_[j].slot, np.int8
+                )
+                continue
+            values, unread = read_numbers(column, mark, self.times_.get(j))
+            next(next_numbers)[:] = values
+            if unread is not None:
+                warnings.warn(
+                    f"Text such as {unread[:80]!r} in {tables.column_name(X, j)}, which otherwise "
+                    "holds numbers, is treated as missing. Correct those cells, or give the "
+                    "column a categorical dtype.",
+                    CertificateWarning,
+                    stacklevel=2,
+                )
+        refuse_infinity(numbers, X, numeric)
+        return numbers, slots if self.levels_ else None
+
+    def _read_plain_row(self, row: list[Any]) -> tuple[Any, NDArray[np.int8] | None] | None:
+        """`_read` for one row, without the cost of each column. None if a cell needs more care."""
+        numbers, slots = [], []
+        for j, (value, mark) in enumerate(zip(row, self.decimal_marks_, strict=True)):
+            plain = isinstance(value, str | float) or (
+                isinstance(value, int) and abs(value) < 2**63
+            )
+            if j in self.times_ or not (plain or value is None):
+                return None
+            if mark is None:
+                slots.append(self.levels_[j].slot(read_cell(value)))
+            elif (number := as_number(read_cell(value), mark)) is None or math.isinf(number):
+                return None
             else:
-                numeric.append(_numbers(column, mark, tables.column_name(X, j)))
-        numbers = np.column_stack(numeric) if numeric else np.empty((X.shape[0], 0))
-        refuse_infinity(numbers, X, [j for j, mark in enumerate(self.decimal_marks_) if mark])
-        return numbers, np.column_stack(text) if text else None
+                numbers.append(number)
+        return np.array([numbers], dtype=float), np.array([slots], dtype=np.int8) if slots else None
+
+
+def read_numbers(
+    column: tables.Column, mark: str, recent: bool | None = None
+) -> tuple[NDArray[np.float64], str | None]:
+    """A column as numbers, and a piece of text that had to be taken for a gap, if any.
+
+    `recent` is the column's entry in ``TableEncoder.times_``, if it has one.
+    """
+    unread = None
+    if isinstance(column, tables.CellColumn):
+        parse = as_number if recent is None else as_quantity
+        parsed = [parse(cell, mark) for cell in column.cells]
+        unread = str(column.cells[parsed.index(None)]) if None in parsed else None
+        column = np.array(parsed, dtype=np.float64)[column.codes]
+    return epoch_seconds(column) if recent else column, unread
 
 
 def refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) -> None:
@@ -179,25 +251,3 @@ def _refuse_ambiguous_commas(column: tables.CellColumn, name: str) -> None:
                 "thousands. Convert the column to numbers, for instance with "
                 "pandas.read_csv(decimal=',') or (thousands=',')."
             )
-
-
-def _numbers(column: tables.Column, mark: str, name: str) -> NDArray[np.float64]:
-    if not isinstance(column, tables.CellColumn):
-        return column
-    parsed = [as_number(cell, mark) for cell in column.cells]
-    if None in parsed:
-        warnings.warn(
-            f"Text such as {column.cells[parsed.index(None)]!r} in {name}, which otherwise holds "
-            "numbers, is treated as missing. Correct those cells, or give the column a "
-            "categorical dtype.",
-            CertificateWarning,
-            stacklevel=2,
-        )
-    return np.array(parsed, dtype=np.float64)[column.codes]
-
-
-def _categories(column: tables.Column, levels: dict[Any, str]) -> NDArray[Any]:
-    if not isinstance(column, tables.CellColumn):
-        values, codes = np.unique(column, return_inverse=True)
-        column = tables.CellColumn([None if np.isnan(v) else v for v in values.tolist()], codes)
-    return column.map(lambda cell: levels.get(cell) or as_category(cell), object)

@@ -12,9 +12,10 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_like_dataframe
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .cells import Cell, read_cell
+from .cells import Cell, is_missing, read_cell
 
 _CELLS_PER_CHUNK = 2**18
+_FEW_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,17 @@ class CellColumn:
 
     cells: list[Cell]
     codes: NDArray[np.intp]
+    spellings: list[Any]  # each of `cells` as it came
     declared_categorical: bool = False
+
+    @classmethod
+    def of(cls, column: Column) -> CellColumn:
+        if isinstance(column, CellColumn):
+            return column
+        return _read_cells(*np.unique(column, return_inverse=True), categorical=False)
+
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.codes, minlength=len(self.cells))
 
     def map(self, function: Callable[[Cell], Any], dtype: Any = float) -> NDArray[Any]:
         return np.array([function(cell) for cell in self.cells], dtype=dtype)[self.codes]
@@ -33,8 +44,10 @@ Column = NDArray[np.float64] | CellColumn
 
 
 def column_labels(X: Any) -> list[Any] | None:
+    if isinstance(X, np.ndarray):
+        return None
     if is_pandas_like_dataframe(X):
-        return list(X.columns)
+        return X.columns.tolist()
     return nw.from_native(X).columns if is_into_dataframe(X) else None
 
 
@@ -44,9 +57,17 @@ def column_name(X: Any, j: int) -> str:
 
 
 def take(X: Any, rows: slice | NDArray[np.intp]) -> Any:
+    if isinstance(X, np.ndarray):
+        return X[rows]
     if is_pandas_like_dataframe(X):
         return X.iloc[rows]
     return nw.from_native(X)[rows, :].to_native() if is_into_dataframe(X) else X[rows]
+
+
+def thin(X: Any, limit: int) -> Any:
+    """At most `limit` rows of X, evenly spaced."""
+    n_rows = X.shape[0]
+    return X if n_rows <= limit else take(X, np.linspace(0, n_rows - 1, limit).astype(np.intp))
 
 
 def chunks(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
@@ -57,60 +78,101 @@ def chunks(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
 
 def as_numeric(X: Any) -> Any:
     """X as a 2-D array or CSR matrix if its types say that it holds only numbers, else None."""
+    if isinstance(X, np.ndarray):
+        return X.reshape(len(X), -1) if X.dtype.kind in "biuf" else None
     if sparse.issparse(X):
         return X
     if is_pandas_like_dataframe(X):
-        if all(dtype.kind in "biuf" for dtype in X.dtypes):
-            if all(getattr(dtype, "fill_value", None) == 0 for dtype in X.dtypes):
+        dtypes = X.dtypes.tolist()
+        if all(dtype.kind in "biuf" for dtype in dtypes):
+            if all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
                 return X.sparse.to_coo().tocsr()
             return X.to_numpy(dtype=np.float64, na_value=np.nan)
         return None
-    if is_into_dataframe(X):
-        frame = nw.from_native(X)
-        if all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.values()):
-            return frame.select(nw.all().cast(nw.Float64)).to_numpy()
-        return None
-    return X.reshape(len(X), -1) if X.dtype.kind in "biuf" else None
+    frame = nw.from_native(X)
+    if all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.values()):
+        return frame.select(nw.all().cast(nw.Float64)).to_numpy()
+    return None
 
 
 def columns(X: Any) -> Iterator[Column]:
-    """Read a dense table column by column."""
+    """Read a dense table column by column. Dates and durations become seconds."""
     for j, (values, categorical) in enumerate(_raw_columns(X)):
-        if values.dtype.kind in "biuf" and not categorical:
-            yield values.astype(np.float64)
-        elif values.dtype.kind in "mM" and not categorical:
-            elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-            yield elapsed / np.timedelta64(1, "s")
-        else:
-            try:
-                yield _read_cells(values, categorical)
-            except TypeError as error:
-                raise TypeError(
-                    f"Cannot read {column_name(X, j)}: {error}. Each cell of the X argument must "
-                    "be a string, a number, a boolean or a date. Convert the column, or drop it."
-                ) from None
+        try:
+            yield _read_column(values, categorical)
+        except TypeError as error:
+            raise TypeError(
+                f"Cannot read {column_name(X, j)}: {error}. Each cell of the X argument must "
+                "be a string, a number, a boolean or a date. Convert the column, or drop it."
+            ) from None
+        except OverflowError:
+            raise ValueError(
+                f"X contains a number beyond 1.8e308, which no float can hold, in "
+                f"{column_name(X, j)}. Correct the cell, or take the column's logarithm."
+            ) from None
 
 
-def _raw_columns(X: Any) -> Iterator[tuple[NDArray[Any], bool]]:
+def examples(X: Any) -> list[Any]:
+    """One value from each column of a dense table, as it came; None if only gaps are found."""
+    return [
+        next((value for value in np.asarray(values) if not is_missing(value)), None)
+        for values, _ in _raw_columns(thin(X, _FEW_ROWS))
+    ]
+
+
+def first_row(X: Any) -> list[Any]:
+    """The cells of X's first row, as they came."""
+    if sparse.issparse(X):
+        X = X[:1].toarray()
+    if isinstance(X, np.ndarray):
+        return list(X[0].ravel()) if X.dtype.kind in "mM" else X[0].ravel().tolist()
+    return X.iloc[0].tolist() if is_pandas_like_dataframe(X) else list(nw.from_native(X).row(0))
+
+
+def _raw_columns(X: Any) -> Iterator[tuple[Any, bool]]:
+    """Each column as a NumPy or pandas array, and whether its dtype is categorical."""
     if is_pandas_like_dataframe(X):
         for _, series in X.items():
-            if series.dtype.kind in "biuf":
+            dtype = series.dtype
+            if isinstance(dtype, np.dtype):
+                yield series.values, False
+            elif dtype.kind in "biuf":
                 yield series.to_numpy(dtype=np.float64, na_value=np.nan), False
             else:
-                yield np.asarray(series), str(series.dtype).startswith(("category", "dictionary<"))
+                yield series.array, dtype.name.startswith(("category", "dictionary<"))
     elif is_into_dataframe(X):
         for series in nw.from_native(X).iter_columns():
-            if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+            dtype = series.dtype
+            if dtype.is_numeric() or dtype == nw.Boolean:
                 yield series.cast(nw.Float64).to_numpy(), False
             else:
                 cells = np.fromiter(series.to_list(), dtype=object, count=len(series))
-                yield cells, series.dtype in (nw.Categorical, nw.Enum)
+                yield cells, dtype in (nw.Categorical, nw.Enum)
     else:
         yield from ((values, False) for values in X.reshape(len(X), -1).T)
 
 
-def _read_cells(values: NDArray[Any], categorical: bool) -> CellColumn:
+def _read_column(values: Any, categorical: bool) -> Column:
+    rows = np.arange(len(values))
+    if len(rows) > _FEW_ROWS and _is_coded_or_arrow_text(values.dtype):
+        rows, values = values.factorize(use_na_sentinel=False)  # makes no object for each row
+    values = np.asarray(values)
+    if values.dtype.kind in "biuf" and not categorical:
+        return values.astype(np.float64)
+    if values.dtype.kind in "mM" and not categorical:
+        elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return elapsed / np.timedelta64(1, "s")
+    return _read_cells(values, rows, categorical)
+
+
+def _is_coded_or_arrow_text(dtype: Any) -> bool:
+    in_arrow = getattr(dtype, "storage", None) == "pyarrow"
+    return bool(dtype.name == "category" or (in_arrow and dtype.type is str))
+
+
+def _read_cells(values: NDArray[Any], rows: NDArray[np.intp], categorical: bool) -> CellColumn:
+    """The column ``values[rows]``."""
     index: dict[Any, int] = {}
     items = values if values.dtype.kind in "mM" else values.tolist()
     codes = np.array([index.setdefault(item, len(index)) for item in items], dtype=np.intp)
-    return CellColumn([read_cell(item) for item in index], codes, categorical)
+    return CellColumn([read_cell(item) for item in index], codes[rows], list(index), categorical)

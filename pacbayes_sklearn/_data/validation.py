@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import unicodedata
+import warnings
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,10 +15,14 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .cells import is_missing
+from ..exceptions import CertificateWarning
+from .cells import is_missing, read_cell
 
 MAX_CLASSES = 1000
 _ALWAYS_ENOUGH_CLASSES = 10
+_NAMED = 5  # labels in a message
+_FEW_GROUPS = 30  # a third of them, with no error at all, still certify only 26%
+_HUGE_GROUP = 10  # rows
 TEXT_HINT = (
     "For documents, put them in a DataFrame and pass "
     'preprocessor=make_column_transformer((TfidfVectorizer(), "text")).'
@@ -31,24 +38,24 @@ def _from_tensor(data: Any) -> Any:
 
 def check_table(X: Any, *, allow_nd: bool = False) -> Any:
     """Return X as a DataFrame, a CSR matrix or an array, without converting its cells."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X  # as below, at a small part of the cost
     if is_into_dataframe(X):
         if 0 in X.shape:
             raise ValueError(f"X has shape {X.shape}; it needs at least one row and one column.")
         return X
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect() instead.")
+    if isinstance(X, Mapping):
+        raise TypeError("X is a dict; it must be a table. Pass pandas.DataFrame(X) instead.")
     X = _from_tensor(X)
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(X.mask, np.nan, X.data if X.dtype.kind in "biuf" else X.data.astype(object))
     if isinstance(X, list | tuple):
         array = np.asarray(X)
         X = np.array(X, dtype=object) if array.dtype.kind in "US" else array  # keep NaN a NaN
-    if (
-        getattr(X, "ndim", 2) == 1
-        and not sparse.issparse(X)
-        and any(isinstance(cell, str) for cell in islice(X, 1))
-    ):
-        raise ValueError(f"X is one-dimensional text; it must be a table. {TEXT_HINT}")
+    if getattr(X, "ndim", 2) == 1 and not sparse.issparse(X):
+        _refuse_rows_that_are_not_sequences(X)
     X = check_array(
         X,
         accept_sparse="csr",
@@ -61,6 +68,22 @@ def check_table(X: Any, *, allow_nd: bool = False) -> Any:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def _refuse_rows_that_are_not_sequences(X: Any) -> None:
+    """scikit-learn's own error prints the cells, which is of use only if they are numbers."""
+    for row in islice(X, 1):
+        if isinstance(row, str):
+            raise ValueError(f"X is one-dimensional text; it must be a table. {TEXT_HINT}")
+        if isinstance(row, Mapping):
+            raise ValueError(
+                "X is a list of dicts; it must be a table. Pass pandas.DataFrame(X) instead."
+            )
+        if np.asarray(X).dtype.kind in "OV":
+            raise ValueError(
+                f"X is one-dimensional, and each row is one {type(row).__name__}. Expected a 2D "
+                "array or a table. Reshape your data, for instance with pandas.DataFrame(list(X))."
+            )
 
 
 def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
@@ -119,7 +142,67 @@ def learn_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
             f"two rows, and {MAX_CLASSES:,} in all. If y is an ID or a quantity, pass the class "
             "label instead, or bin it."
         )
+    spellings: dict[Any, Any] = {}
+    for label in classes.tolist() if y.dtype.kind in "OSU" else ():
+        if (other := spellings.setdefault(_plain(label), label)) != label:
+            warnings.warn(
+                f"The classes {other!r} and {label!r} in y differ only in case or spaces, and are "
+                "kept apart. If they are one class, clean y, as with y.str.strip().str.lower().",
+                CertificateWarning,
+                stacklevel=2,
+            )
+            break
     return classes, codes.astype(np.int64)
+
+
+def _plain(label: Any) -> str:
+    """A label without its case and spaces."""
+    return "".join(unicodedata.normalize("NFKC", str(read_cell(label))).casefold().split())
+
+
+def unknown_labels(y: NDArray[Any], classes: NDArray[Any]) -> str | None:
+    """A sentence that names the labels in y that are not classes, if there are any."""
+    seen, counts = np.unique(y, return_counts=True)
+    known = set(classes.tolist())
+    unknown = {k: n for k, n in zip(seen.tolist(), counts.tolist(), strict=True) if k not in known}
+    if not unknown:
+        return None
+    alike = {_plain(label): label for label in classes.tolist()}
+    named = [
+        repr(label) + (f" (is it {alike[_plain(label)]!r}?)" if _plain(label) in alike else "")
+        for label in sorted(unknown, key=unknown.__getitem__, reverse=True)[:_NAMED]
+    ]
+    more = f" and {len(unknown) - _NAMED} more" if len(unknown) > _NAMED else ""
+    return (
+        f"{sum(unknown.values()):,} of {len(y):,} rows have labels other than the model's classes: "
+        f"{', '.join(named)}{more}. It can never predict them, so they count as errors. If they "
+        "are misspelt, encode y as it was for fit."
+    )
+
+
+def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
+    """`check_column`, with a warning for groups that are probably a mistake."""
+    if groups is None:
+        return None
+    groups = check_column(groups, "groups", n_rows)
+    names, sizes = np.unique(groups, return_counts=True)
+    doubts = []
+    if names.dtype.kind == "f" and len(fractions := names[names != np.round(names)]):
+        doubts.append(
+            f"groups holds fractions such as {fractions[0]:.4g}, which look like weights. The "
+            "argument after y is groups, not sample_weight: rows with equal values are counted "
+            "as one. To weight classes, use class_weight."
+        )
+    if 1 < len(names) < _FEW_GROUPS and n_rows >= _HUGE_GROUP * len(names):
+        doubts.append(
+            f"groups puts the {n_rows:,} rows in only {len(names)} groups, the largest of "
+            f"{sizes.max():,} rows. A bound counts groups, not rows, so almost nothing is left to "
+            "certify on. Pass the smallest units that are independent, such as patients rather "
+            "than hospitals. (If these are weights: the argument is not sample_weight.)"
+        )
+    if doubts:
+        warnings.warn(" ".join(doubts), CertificateWarning, stacklevel=2)
+    return groups
 
 
 def encode_labels(y: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int64]:
