@@ -1,4 +1,4 @@
-"""Neural classifiers for scikit-learn that come with a certified error rate.
+"""Models for scikit-learn that come with a guarantee.
 
 Estimators load on first use, so bounds and certificates can be read without torch.
 """
@@ -18,21 +18,23 @@ from .exceptions import (
 
 if TYPE_CHECKING:
     from . import model_selection, plotting
+    from ._core.unseen import certify_classifier
+    from ._estimators.any_classifier import CertifiedClassifier
     from ._estimators.erm import ERMTestBoundClassifier
     from ._estimators.mlp import SelfCertifiedMLPClassifier
     from ._estimators.module import SelfCertifiedClassifier
     from ._estimators.recursive import RecursivePACBayesClassifier
-    from ._estimators.unseen import certify_classifier
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
 _LAZY = {
     "CertificateSearch": ".model_selection",
+    "CertifiedClassifier": "._estimators.any_classifier",
     "ERMTestBoundClassifier": "._estimators.erm",
     "RecursivePACBayesClassifier": "._estimators.recursive",
     "SelfCertifiedClassifier": "._estimators.module",
     "SelfCertifiedMLPClassifier": "._estimators.mlp",
     "certificate_scorer": ".model_selection",
-    "certify_classifier": "._estimators.unseen",
+    "certify_classifier": "._core.unseen",
     "get_certificate": ".model_selection",
 }
 
@@ -41,6 +43,7 @@ __all__ = [
     "CertificateSearch",
     "CertificateVerificationError",
     "CertificateWarning",
+    "CertifiedClassifier",
     "DataLeakageWarning",
     "ERMTestBoundClassifier",
     "RecursivePACBayesClassifier",

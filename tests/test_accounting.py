@@ -1,12 +1,19 @@
 """Each certificate's arithmetic against the formulas, and exact coverage in small worlds."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from pacbayes_sklearn._certificate import Stage, accounting, issue
+from pacbayes_sklearn import Certificate
+from pacbayes_sklearn._certificate import Stage
+from pacbayes_sklearn._certificate.proofs.holdout import occam_penalty
+
+
+def issue(**fields):
+    return Certificate(risk_bound=1.0, empirical_risk=None, **fields)._reissued()
 
 
 def kl_root(q, c, end=1 - 1e-15):
@@ -47,7 +54,7 @@ def test_a_huge_ratio_loosens_the_bound_without_voiding_it():
 def test_levels_spend_at_most_delta(spacing):
     """∫ b(y)/y² dy ≤ 1. b is constant between levels, so the integral is a sum."""
     t = spacing * np.arange(1, 301)
-    b = np.exp([-accounting.occam_penalty(r - spacing / 2, spacing) for r in t])
+    b = np.exp([-occam_penalty(r - spacing / 2, spacing) for r in t])
     widths = np.diff(np.exp(t), prepend=0)
     assert 0.9 < b @ widths <= 1
 
@@ -88,8 +95,7 @@ def test_flips_at_their_worst_case(worse, better):
     for up in range(n + 1):
         for down in range(n + 1 - up):
             rates = {"flips_to_wrong": up / n, "flips_to_right": down / n}
-            case = type(template)(**{**vars(template), **rates})
-            if accounting._empirical_risk(case, {"monte_carlo": 0.3})[1] < truth:
+            if replace(template.evidence, **rates).observed_at_most(0.3) < truth:
                 chances = [worse, better, 1 - worse - better]
                 failure += stats.multinomial.pmf([up, down, n - up - down], n, chances)
     assert failure <= 0.3
@@ -125,7 +131,7 @@ def test_spending_never_exceeds_delta():
 
 @pytest.mark.parametrize("certificate", [sampled(), draw("binomial", 1.0, level_spacing=0.3)])
 def test_breakdown_adds_up(certificate):
-    parts = accounting.breakdown(certificate)
+    parts = certificate._breakdown()
     assert sum(parts.values()) == pytest.approx(certificate.risk_bound)
     assert min(parts["sample size"], parts["KL"]) > 0
     assert (parts["Monte Carlo"] > 0) == (certificate.predictor == "stochastic")

@@ -28,7 +28,7 @@ def certificate(request):
 
 def test_round_trips(certificate):
     text = certificate.to_json()
-    assert json.loads(text)["format_version"] == 1
+    assert json.loads(text)["format_version"] == 2
     reformatted = json.dumps(json.loads(text), sort_keys=True)
     for copy in (text, text.encode(), "\ufeff" + text.replace("\n", "\r\n"), reformatted):
         assert Certificate.from_json(copy) == certificate
@@ -84,7 +84,7 @@ def test_verify_names_the_stage():
         ({"assumptions": []}, "edited"),
         ({"record": {}}, "edited"),
         ({"checksum": None}, "edited"),
-        ({"format_version": 2}, "newer.*Upgrade"),
+        ({"format_version": 3}, "newer.*Upgrade"),
         ({"format_version": "1"}, "malformed"),
         ({"n_samples": "many"}, "n_samples: expected int"),
         ({"risk_bound": float("nan")}, "risk_bound: expected float"),

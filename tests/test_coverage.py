@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectKBest
 from support import small
 
 from pacbayes_sklearn import SelfCertifiedClassifier
-from pacbayes_sklearn._data.split import Units
+from pacbayes_sklearn._data.split import Split
 from pacbayes_sklearn.model_selection import CertificateSearch
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
@@ -78,7 +78,10 @@ def test_coverage_of_a_module():
 
 @pytest.mark.parametrize("kind", ["erm", "draw", "stochastic"])
 def test_it_catches_prior_rows_counted_as_bound_rows(kind, monkeypatch):
-    monkeypatch.setattr(Units, "bound_rows", lambda self, cut: np.sort(self.delegates))
+    every_row = property(lambda split: np.sort(split.representatives))
+    monkeypatch.setattr(Split, "bound_rows", every_row)
+    monkeypatch.setattr(Split, "independent_bound_rows", every_row)
+    monkeypatch.setattr(Split, "n_bound_units", property(lambda split: len(split.position)))
     assert not is_covered(lambda **more: small(kind, **more), noise, 50, n_fits=20)
 
 

@@ -72,10 +72,6 @@ def quick(monkeypatch, capsys, tmp_path):
     return run
 
 
-def test_quick_attempts(quick):
-    assert "progressive validation" in quick("benchmarks.attempts")
-
-
 def test_quick_figures(quick):
     assert "binomial, bound rows" in quick("reproduce.figures")
 

@@ -1,6 +1,7 @@
 """Imports run from later layers to earlier ones."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -8,8 +9,10 @@ from support import ROOT
 
 PACKAGE = ROOT / "pacbayes_sklearn"
 LAYERS = [
-    {"_version", "_numerics", "_mean_bounds", "bounds", "exceptions", "_certificate"},
-    {"_data"},
+    {"_version", "_numerics", "_mean_bounds", "bounds", "exceptions", "_metrics", "metrics"},
+    {"_certificate"},
+    {"_sklearn_private", "_data"},
+    {"_core"},
     {"_nn"},
     {"_estimators"},
     {"_search", "model_selection", "_plots", "plotting"},
@@ -36,6 +39,17 @@ def test_imports(path):
     own = layer(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
     for top, *rest in imports(path):
         assert top != "pacbayes_sklearn" or layer(rest[0]) <= own
-        assert top not in ("sklearn", "narwhals", "joblib", "tqdm") or own >= 1
-        assert top != "torch" or own >= 2
+        assert top not in ("sklearn", "narwhals", "joblib", "tqdm") or own >= layer("_data")
+        assert top != "torch" or own >= layer("_nn")
         assert top != "skorch" or path.name == "training.py"
+        is_private = top == "sklearn" and any(name.startswith("_") for name in rest)
+        assert not is_private or path.name == "_sklearn_private.py"
+
+
+def test_no_files_import_one_another_in_a_circle():
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in FILES}
+    graph = {
+        name: {".".join(parts[:n]) for parts in imports(path) for n in (-1, None)} & modules.keys()
+        for name, path in modules.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules)

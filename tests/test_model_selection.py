@@ -29,7 +29,7 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScale
 from support import SHARED, blobs, needs_shared, small
 
 from pacbayes_sklearn import Certificate, DataLeakageWarning, SelfCertifiedMLPClassifier
-from pacbayes_sklearn._estimators import base
+from pacbayes_sklearn._nn import learner
 from pacbayes_sklearn.model_selection import CertificateSearch, certificate_scorer, get_certificate
 
 X, y = blobs(gap=2)
@@ -152,8 +152,8 @@ def test_search_equals_separate_fits_and_trains_each_prior_once(prefix, monkeypa
     model = Pipeline([("log", FunctionTransformer(np.arcsinh)), ("net", small("draw"))])
     model = model if prefix else model[-1]
     grid = {**SCALES, "prior_fraction": [0.3, 0.5], "bound": ["binomial", "kl", "catoni"]}
-    calls, train = [], base.train_network
-    monkeypatch.setattr(base, "train_network", lambda *args: calls.append(1) or train(*args))
+    calls, train = [], learner.train_network
+    monkeypatch.setattr(learner, "train_network", lambda *args: calls.append(1) or train(*args))
     search = CertificateSearch(model, {prefix + k: v for k, v in grid.items()}).fit(X, y)
     assert len(calls) == 4  # two fractions, with and without the error estimate for Catoni's β
 

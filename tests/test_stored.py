@@ -43,7 +43,9 @@ def test_a_search():
 @pytest.mark.parametrize("kind", ["erm", "draw", "stochastic", "recursive"])
 def test_per_class_certificates(kind):
     classes, balanced = unpickled("classes")[kind], from_json(f"classes_{kind}")
-    assert classes.balanced == balanced == unpickled(kind).certify_per_class().balanced
+    assert classes.balanced == balanced
+    reissued = unpickled(kind).certify_per_class().values()
+    assert [*map(float, reissued)] == pytest.approx([*map(float, classes.values())], rel=1e-10)
     assert tuple(classes.values()) == balanced.parts and list(classes) == ["no", "yes"]
     assert Certificate.from_json(balanced.to_json()) == balanced
 

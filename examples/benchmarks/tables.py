@@ -18,7 +18,6 @@ from examples.benchmarks import published
 from examples.benchmarks.measure import measured
 from examples.real_data import load_table, subsets
 from pacbayes_sklearn import ERMTestBoundClassifier, SelfCertifiedMLPClassifier
-from pacbayes_sklearn._certificate.accounting import breakdown
 
 DELTA = 0.035
 LAYERS = SelfCertifiedMLPClassifier().hidden_layer_sizes
@@ -57,7 +56,7 @@ def ours(model: Any, data: tuple[Any, ...]) -> dict[str, Any]:
         "certificate": certificate.risk_bound,
         "test error": 1 - model.score(X_test, y_test),
         "KL": certificate.kl,
-        "Monte Carlo share": breakdown(certificate)["Monte Carlo"] / certificate.risk_bound,
+        "Monte Carlo share": certificate._breakdown()["Monte Carlo"] / certificate.risk_bound,
         **cost,
     }
 

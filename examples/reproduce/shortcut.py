@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pacbayes_sklearn._core.fitting import Fit, read_table
+
 
 def fit_on_one_prior(X: Any, y: Any, *models: Any) -> None:
     """Fit models whose settings give them the same prior network, training it only once.
@@ -11,6 +13,8 @@ def fit_on_one_prior(X: Any, y: Any, *models: Any) -> None:
     Each ends up as its own ``fit`` would leave it. This uses the private steps that
     ``CertificateSearch`` does, because a search keeps only its winner.
     """
-    start = models[0]._prepare(models[0]._read(X, y, None))
-    for model in models:
-        model._complete(start)
+    table = read_table(models[0], X, y, None)
+    fits = [Fit.plan(model, table) for model in models]
+    trained = fits[0].train()
+    for fit in fits:
+        fit.finish(trained)

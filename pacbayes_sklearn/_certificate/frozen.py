@@ -34,7 +34,13 @@ def freeze(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Mapping):
-        return FrozenMap(value)
+        return value if isinstance(value, FrozenMap) else FrozenMap(value)
     if isinstance(value, list | tuple):
         return tuple(freeze(item) for item in value)
     return value
+
+
+def freeze_fields(record: Any) -> None:
+    """Replace each field of a frozen dataclass by its read-only copy."""
+    for name, value in vars(record).items():
+        object.__setattr__(record, name, freeze(value))

@@ -1,61 +1,130 @@
-"""Certificates as versioned JSON."""
+"""Certificates as versioned JSON.
+
+A certificate is one flat object: its own fields, and those of its evidence. Format 1 wrote
+every kind of evidence's fields, as null where unused, and repeated the context in each class's
+certificate. Format 2 leaves those out.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import math
+import reprlib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from ..exceptions import CertificateVerificationError
+from .evidence import Evidence
+from .statement import Statement
 
-FORMAT = "pacbayes_sklearn.certificate"
-FORMAT_VERSION = 1
+CERTIFICATE = "pacbayes_sklearn.certificate"
+FORMAT_VERSION = 2
+
+# An inner certificate leaves these out where they equal those of the one around it.
+_CONTEXT = ("leaked_steps", "assumptions", "caveats", "record")
+_ADDED_IN_FORMAT_2: dict[str, Any] = {"settings": {}, "subgroup": None, "statement_share": 1.0}
+_CURE = "Pass the text that to_json() returned, not a path."
+
+_S = TypeVar("_S", bound=Statement)
 
 
-def dumps(certificate: Any) -> str:
-    body = {"format": FORMAT, "format_version": FORMAT_VERSION, **_plain(certificate)}
+def dumps(kind: str, content: Mapping[str, Any]) -> str:
+    body = {"format": kind, "format_version": FORMAT_VERSION, **content}
     return json.dumps({**body, "checksum": _checksum(body)}, indent=2, allow_nan=False)
 
 
-def loads(text: str | bytes, cls: type) -> Any:
-    body = _parse(text)
-    checksum = body.pop("checksum", None)
-    content = {k: v for k, v in body.items() if k not in ("format", "format_version")}
-    certificate = _build(cls, content, "certificate")
-    if checksum != _checksum(body):
+@contextmanager
+def loads(text: str | bytes, kind: str) -> Iterator[tuple[dict[str, Any], int]]:
+    """The content and its format version. The checksum is checked once the content is read."""
+    try:
+        body = _parse(text, kind)
+        checksum = body.pop("checksum", None)
+        content = {k: v for k, v in body.items() if k not in ("format", "format_version")}
+        yield content, int(body["format_version"])
+        intact = checksum == _checksum(body)
+    except (RecursionError, OverflowError):
+        raise ValueError(
+            "The certificate is malformed: it is nested far too deeply, or holds a huge number. "
+            "Get a fresh copy from the fitted estimator."
+        ) from None
+    if not intact:
         raise CertificateVerificationError(
             "The certificate was edited after it was issued: its checksum does not match. "
             "Get a fresh copy from the fitted estimator."
         )
-    return certificate
 
 
-def _parse(text: str | bytes) -> dict[str, Any]:
-    cure = "Pass the text that Certificate.to_json() returned, not a path."
+def write(statement: Statement, outer: Statement | None = None) -> dict[str, Any]:
+    """A certificate's fields as plain values, less the context that it shares with `outer`."""
+    own = vars(statement)
+    evidence = {name: value for name, value in vars(own["evidence"]).items() if value is not None}
+    inherited = [name for name in _CONTEXT if outer and own[name] in [getattr(outer, name)]]
+    body = {"risk_bound": statement.risk_bound, **evidence, **own}
+    if "parts" in body:
+        body["parts"] = [write(part, statement) for part in body["parts"]]
+    return {name: _plain(v) for name, v in body.items() if name not in ("evidence", *inherited)}
+
+
+def read(
+    cls: type[_S],
+    body: Any,
+    version: int,
+    outer: Statement | None = None,
+    where: str = "certificate",
+) -> _S:
+    """The inverse of `write`. Says where `body` is malformed."""
+    if not isinstance(body, dict):
+        raise ValueError(f"Malformed {where}: expected an object, got {reprlib.repr(body)}.")
+    body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **body}
+    values = {name: getattr(outer, name) for name in _CONTEXT if outer and name not in body}
+    own = _field_types(Statement).keys() - {"evidence"}
+    if odd := sorted((own ^ {*body, *values}) - Evidence.field_names):
+        raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
+    kinds: Any = Evidence.known.values()
+    hints = {k: v for kind in kinds for k, v in _field_types(kind).items()}
+    hints |= {**_field_types(Statement), "parts": list}
+    for name, value in body.items():
+        if name in own or value is not None:
+            values[name] = _build(hints[name], value, f"{where}.{name}")
+    parts = values.pop("parts", [])
+    context = cls(**{"method": None, **values})
+    values["parts"] = tuple(
+        read(cls, part, version, context, f"{where}.parts[{i}]") for i, part in enumerate(parts)
+    )
+    return cls(**values)
+
+
+def _parse(text: str | bytes, kind: str) -> dict[str, Any]:
     if not isinstance(text, str | bytes):
-        raise ValueError(f"Expected JSON text; got {type(text).__name__}. {cure}")
+        raise ValueError(f"Expected JSON text; got {type(text).__name__}. {_CURE}")
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text
         body = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"The certificate is not valid JSON ({error}). {cure}") from None
-    if not isinstance(body, dict) or body.get("format") != FORMAT:
-        raise ValueError(f'This JSON is no certificate: it lacks "format": "{FORMAT}". {cure}')
+    except ValueError as error:
+        raise ValueError(f"The certificate is not valid JSON ({error}). {_CURE}") from None
+    found = body.get("format") if isinstance(body, dict) else None
+    if found != kind:
+        raise ValueError(f"This JSON's format is {found!r:.60}, not {kind!r}. {_CURE}")
     version = body.get("format_version")
-    if type(version) is not int or version < 1:
-        raise ValueError(f"The certificate's format_version is malformed: {version!r}. {cure}")
+    if not _is_whole(version) or version < 1:
+        raise ValueError(f"The certificate's format_version is malformed: {version!r:.40}. {_CURE}")
     if version > FORMAT_VERSION:
         raise ValueError(
             f"The certificate has the newer format version {version}; this release reads up to "
             f"{FORMAT_VERSION}. Upgrade pacbayes_sklearn."
         )
     return body
+
+
+def _is_whole(value: Any) -> bool:
+    """Some JSON tools write 1 as 1.0."""
+    return type(value) is int or (type(value) is float and value.is_integer())
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -86,7 +155,10 @@ def _checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-_hints = cache(typing.get_type_hints)
+@cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {item.name: hints[item.name] for item in fields(kind)}
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:
@@ -101,13 +173,15 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     if origin is Mapping and isinstance(value, dict):
         return {key: _build(args[1], item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        hints = _hints(kind)
+        hints = _field_types(kind)
         if odd := sorted(set(hints) ^ set(value)):
-            raise ValueError(f"Malformed {where}: missing or unknown fields {odd}.")
+            raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
         return kind(**{key: _build(hints[key], value[key], f"{where}.{key}") for key in hints})
     if kind is float and type(value) in (int, float) and math.isfinite(value):
         return float(value)
-    if kind in (int, str) and type(value) is kind:
+    if kind is int and _is_whole(value):
+        return int(value)
+    if type(value) is kind and kind is not float:
         return value
     expected = (origin or kind).__name__
-    raise ValueError(f"Malformed {where}: expected {expected}, got {value!r}.")
+    raise ValueError(f"Malformed {where}: expected {expected}, got {reprlib.repr(value)}.")

@@ -65,9 +65,10 @@ class Preprocessing:
     fitted: Any
     steps: tuple[Any, ...]
     output: str = "default"  # scikit-learn's transform_output at fit, which the steps may rely on
+    for_network: bool = True  # so its output is made finite float32; else it is left as it is
 
     def blocks(self, X: Any) -> Iterator[Any]:
-        """The network's float32 inputs for X, a run of rows at a time."""
+        """The model's inputs for X, a run of rows at a time."""
         if tables.column_labels(X) and isinstance(self.fitted, TableEncoder):
             numbers = tables.as_numeric(X)
             if numbers is not None and not np.isinf(numbers.sum(dtype=np.float64)):
@@ -77,7 +78,9 @@ class Preprocessing:
             yield self._transform(tables.take(X, rows))
 
     def transform(self, X: Any) -> Any:
-        """All of `blocks` as one array or CSR matrix."""
+        """All of `blocks` as one table."""
+        if not self.for_network and not isinstance(self.fitted, TableEncoder):
+            return self._transform(X)
         blocks = self.blocks(X)
         first = next(blocks)
         if sparse.issparse(first):
@@ -95,7 +98,7 @@ class Preprocessing:
             for step in self.steps:
                 X = step.transform(X if isinstance(step, TableEncoder) else _widened(X))
         bounded = bool(self.steps) and isinstance(self.steps[-1], TableEncoder)
-        inputs = X if bounded else _as_inputs(X)
+        inputs = X if bounded or not self.for_network else _as_inputs(X)
         if inputs.shape[0] != n_rows:
             raise ValueError(
                 f"The preprocessor turned {n_rows} rows into {inputs.shape[0]}. Its transform "
@@ -105,19 +108,17 @@ class Preprocessing:
 
 
 def fit_preprocessor(
-    preprocessor: Any, X: Any, y: NDArray[Any], seed: int
+    preprocessor: Any, X: Any, y: NDArray[Any], seed: int, for_network: bool
 ) -> tuple[Preprocessing, Any, NDArray[Any]]:
     """Fit a copy on these rows. Return it, with the (resampled) inputs and labels to train on."""
-    # A frozen step is its own clone, and must not change when the user refits the original.
-    fitted = _seeded(copy.deepcopy(clone(preprocessor, safe=False)), seed)
+    fitted = seeded_copy(preprocessor, seed)
     every_step = list(_flatten(fitted))
     if every_step and all(hasattr(step, "fit_resample") for step in every_step):
         every_step.append(TableEncoder())  # samplers alone leave a table as messy as it came
     kept = tuple(step for step in every_step if not hasattr(step, "fit_resample"))
     automatic = all(isinstance(step, TableEncoder) for step in kept)
-    result = Preprocessing(
-        fitted, kept, "default" if automatic else get_config()["transform_output"]
-    )
+    output = "default" if automatic else get_config()["transform_output"]
+    result = Preprocessing(fitted, kept, output, for_network)
     inputs, labels = X, y
     try:
         with config_context(transform_output=result.output):
@@ -138,21 +139,25 @@ def fit_preprocessor(
         raise
     if automatic:
         return result, result.transform(inputs), np.asarray(labels)
+    if not for_network:  # its model is checked as a whole
+        return result, inputs, np.asarray(labels)
     _check_rows_are_independent(result, X)
     return result, _as_inputs(inputs), np.asarray(labels)
 
 
-def _seeded(preprocessor: Any, seed: int) -> Any:
-    """Seed the steps that would otherwise draw from numpy's global generator."""
-    if hasattr(preprocessor, "get_params"):
+def seeded_copy(estimator: Any, seed: int) -> Any:
+    """An unfitted copy, in which no part draws from numpy's global generator."""
+    # A frozen step is its own clone, and must not change when the user refits the original.
+    result = copy.deepcopy(clone(estimator, safe=False))
+    if hasattr(result, "get_params"):
         unset = [
             name
-            for name, value in preprocessor.get_params().items()
+            for name, value in result.get_params().items()
             if name.rpartition("__")[2] == "random_state" and value is None
         ]
         if unset:
-            preprocessor.set_params(**{name: (seed + i) % 2**32 for i, name in enumerate(unset)})
-    return preprocessor
+            result.set_params(**{name: (seed + i) % 2**32 for i, name in enumerate(unset)})
+    return result
 
 
 def _widened(X: Any) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import secrets
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,48 +37,55 @@ class Seeds:
 
 
 @dataclass(frozen=True)
-class Units:
-    """The independent units (rows, or groups of rows) in a random order.
+class Split:
+    """The independent units (rows, or groups of rows) in a random order. The first ones train.
 
-    A group enters a bound through one of its rows, picked at random. Those rows are
-    independent, so every bound for rows applies to them unchanged.
+    Where a bound needs one row for each unit, a group is represented by one of its rows,
+    picked at random. Those rows are independent, so any bound for rows applies to them.
     """
 
     position: Indices  # of each row's unit in the order
-    delegates: Indices  # the row that stands for the unit at each position
-    name: str
+    representatives: Indices  # the row that stands for the unit at each position
+    n_training_units: int
+    unit: str
 
     @classmethod
-    def shuffle(cls, n_rows: int, groups: NDArray[Any] | None, seeds: Seeds) -> Units:
+    def draw(
+        cls, n_rows: int, groups: NDArray[Any] | None, training_share: float, seeds: Seeds
+    ) -> Split:
+        """Unless `training_share` is 0, each side gets at least one unit."""
         unit = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
         position = np.random.default_rng(seeds("split")).permutation(unit.max() + 1)[unit]
         sizes = np.bincount(position)
         picks = (np.random.default_rng(seeds("delegates")).random(len(sizes)) * sizes).astype(int)
-        delegates = np.argsort(position, kind="stable")[np.cumsum(sizes) - sizes + picks]
-        return cls(position, delegates, "row" if groups is None else "group")
-
-    def __len__(self) -> int:
-        return len(self.delegates)
-
-    def rows_before(self, cut: int) -> Indices:
-        """Every row of the first `cut` units."""
-        return np.flatnonzero(self.position < cut)
-
-    def rows_from(self, cut: int) -> Indices:
-        """Every row of the other units."""
-        return np.flatnonzero(self.position >= cut)
-
-    def bound_rows(self, cut: int) -> Indices:
-        """One row for each of the other units."""
-        return np.sort(self.delegates[cut:])
-
-    def cut(self, fraction: float) -> int:
-        """How many units make up `fraction`, leaving at least one on each side."""
-        if fraction == 0:
-            return 0
-        if len(self) < 2:
+        representatives = np.argsort(position, kind="stable")[np.cumsum(sizes) - sizes + picks]
+        if training_share and len(sizes) < 2:
             raise ValueError(
-                "groups names only one group. It takes at least two: one to learn from and one "
-                "to certify on."
+                f"There is only one {'sample' if groups is None else 'group'}. It takes at least "
+                "two: one to learn from and one to certify on."
             )
-        return min(max(round(fraction * len(self)), 1), len(self) - 1)
+        n_training = min(max(round(training_share * len(sizes)), 1), len(sizes) - 1)
+        name = "row" if groups is None else "group"
+        return cls(position, representatives, n_training if training_share else 0, name)
+
+    def after(self, n_units: int) -> Split:
+        """The same order, with its first `n_units` on the training side."""
+        return replace(self, n_training_units=n_units)
+
+    @property
+    def n_bound_units(self) -> int:
+        return len(self.representatives) - self.n_training_units
+
+    @cached_property
+    def training_rows(self) -> Indices:
+        return np.flatnonzero(self.position < self.n_training_units)
+
+    @cached_property
+    def bound_rows(self) -> Indices:
+        """Every row of the other units."""
+        return np.flatnonzero(self.position >= self.n_training_units)
+
+    @cached_property
+    def independent_bound_rows(self) -> Indices:
+        """One row for each of the other units."""
+        return np.sort(self.representatives[self.n_training_units :])

@@ -53,11 +53,29 @@ n_mc_draws : int or "auto", default="auto"
     Passes over the bound rows, each row with weights of its own. Where that has no
     shortcut (Laplace weights, convolutions), the number of whole draws.
 """,
-    "common": """
+    "holdout": """
+holdout_fraction : float or "auto", default="auto"
+    The share of rows to certify on. "auto" follows the numbers of rows and classes.
+""",
+    "terms": """
 delta : float, default=0.05
     The total probability that the certificate is wrong.
 n_candidates : int, default=1
     How many models, settings or seeds you compare on these rows in all. They share `delta`.
+""",
+    "wrapper": """
+preprocessor : "auto", transformer or None, default="auto"
+    Cloned, and fitted on the training rows. It may be or hold an imbalanced-learn sampler.
+    "auto" passes X on as it came if it is numeric, or if the estimator picks or encodes columns
+    itself. Otherwise it encodes text, categories and dates, and scales numbers. It fills gaps
+    for an estimator that cannot take them.
+random_state : int, RandomState, Generator or None, default=None
+    Seeds the split, and each part of the estimator that has no seed of its own. Seeds that you
+    compare are candidates.
+verbose : int, default=0
+    1 shows a progress bar.
+""",
+    "network": """
 preprocessor : "auto", transformer or None, default="auto"
     Cloned, and fitted without the bound rows. It may be or hold an imbalanced-learn sampler.
     "auto" takes numbers, text, categories, dates and gaps; None takes finite numbers as is.
@@ -89,7 +107,7 @@ risk_certificate_ : float
 certificate_ : Certificate
     The same bound, with its evidence and assumptions.
 certification_indices_ : ndarray
-    The positions of the rows that the prior (or the plain network) never saw.
+    The positions of the rows that were set aside to certify the model.
 preprocessor_ : transformer or None
     The fitted preprocessor.
 classes_ : ndarray
@@ -98,6 +116,8 @@ n_features_in_ : int
     The number of columns in X.
 feature_names_in_ : ndarray
     Their names, if all are text.
+""",
+    "history": """
 history_ : skorch.history.History
     The last phase of training, epoch by epoch.
 loss_curve_ : list of float

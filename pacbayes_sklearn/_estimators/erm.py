@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-from sklearn.utils._param_validation import Interval, StrOptions
-
-from .._data import tables
-from .._nn import runtime
-from .._nn.predictors import FixedNetwork
-from . import defaults
-from .base import AUTO, OPEN_UNIT, BaseCertifiedClassifier
+from .._core import shares
+from .._core.holdout import HoldOutCertifier
+from .._core.protocol import Certifier, Learner, Schema
+from .._nn.mlp_learner import MLPLearner
+from . import networks
+from .base import CertifiedEstimator
+from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .layers import LAYER_CONSTRAINTS, mlp_for, regularise
-from .plan import Outcome, Sample, Start
-from .unseen import count_by_class
+from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints
 
 
 @documented
-class ERMTestBoundClassifier(BaseCertifiedClassifier):
+class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
     """A neural classifier trained on some rows and certified on the others.
 
     It is the network that :class:`SelfCertifiedMLPClassifier` uses as its prior, with a
@@ -33,17 +27,18 @@ class ERMTestBoundClassifier(BaseCertifiedClassifier):
     {layers}
     bound : {"binomial", "chernoff"}, default="binomial"
         The binomial bound is never the looser.
-    holdout_fraction : float or "auto", default="auto"
-        The share of rows to certify on. "auto" follows the numbers of rows and classes.
+    {holdout}
     alpha : float or "auto", default="auto"
         Weight decay: decoupled for "adam", an L2 penalty for "sgd". "auto" is 0.2 and 0.
     dropout : float, default=0.1
         The dropout rate in training.
-    {common}
+    {terms}
+    {network}
 
     Attributes
     ----------
     {attributes}
+    {history}
 
     Examples
     --------
@@ -53,15 +48,13 @@ class ERMTestBoundClassifier(BaseCertifiedClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseCertifiedClassifier._parameter_constraints,
-        **LAYER_CONSTRAINTS,
-        "bound": [StrOptions({"binomial", "chernoff"})],
-        "holdout_fraction": [AUTO, OPEN_UNIT],
-        "alpha": [AUTO, Interval(Real, 0, None, closed="left")],
-        "dropout": [Interval(Real, 0, 1, closed="left")],
+    _parameter_constraints: ClassVar[Constraints] = {
+        **networks.NETWORK,
+        **networks.LAYERS,
+        **HOLD_OUT,
+        "alpha": [AUTO, NON_NEGATIVE],
+        "dropout": [BELOW_ONE],
     }
-    _late_params = BaseCertifiedClassifier._late_params | {"bound"}
 
     def __init__(
         self,
@@ -106,29 +99,12 @@ class ERMTestBoundClassifier(BaseCertifiedClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _first_fraction(self, sample: Sample) -> float:
-        if isinstance(self.holdout_fraction, str):
-            return defaults.training_fraction(sample.n_units, len(sample.classes))
-        return 1 - self.holdout_fraction
-
-    def _learn(self, start: Start, inputs: Any, codes: NDArray[np.int64]) -> None:
-        network = mlp_for(start, self.hidden_layer_sizes, self.activation, self.dropout)
-        start.network = network.to(start.device)
-        rows = runtime.Rows(inputs, codes, start.device)
-        schedule = regularise(start, rows, self.solver, self.class_weight)
-        schedule = self._adjusted(schedule, len(codes), self.learning_rate_init, self.max_iter)
-        if not isinstance(self.alpha, str):
-            schedule = replace(schedule, weight_decay=self.alpha)
-        self._train_network("network", "learning_rate_init", start, rows, schedule)
-
-    def _conclude(self, start: Start) -> Outcome:
-        sample, predictor = start.sample, FixedNetwork(start.network)
-        blocks = start.preprocessing.blocks(tables.take(sample.X, start.bound_rows))
-        codes = sample.codes[start.bound_rows]
-        wrong = predictor.labels(blocks, start.device) != codes
-        return Outcome(
-            predictor,
-            start.history,
-            {"method": self.bound, "predictor": "deterministic", "n_errors": int(wrong.sum())},
-            count_by_class(wrong, codes, len(sample.classes), method=self.bound),
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        share = shares.before_holdout(self.holdout_fraction, schema)
+        settings = networks.training_settings(self, "network", weight_decay=self.alpha)
+        learner = MLPLearner(
+            dropout=self.dropout,
+            **networks.layers(self),
+            **networks.learner_settings(self, share, settings),
         )
+        return learner, HoldOutCertifier(self.bound)

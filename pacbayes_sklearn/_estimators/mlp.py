@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any, ClassVar
 
-from sklearn.utils._param_validation import Interval
-from torch import nn
-
-from .._nn.runtime import Rows
-from .._nn.training import Schedule
+from .._core.protocol import Certifier, Learner, Schema
+from .._nn.mlp_learner import MLPLearner
+from . import networks
+from .base import CertifiedEstimator
+from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .layers import LAYER_CONSTRAINTS, mlp_for, regularise
-from .plan import Start
-from .self_certified import BaseSelfCertifiedClassifier
+from .parameters import BELOW_ONE, Constraints
+from .posterior_methods import PosteriorMethods
 
 
 @documented
-class SelfCertifiedMLPClassifier(BaseSelfCertifiedClassifier):
+class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedEstimator):
     """A neural classifier with a PAC-Bayes certificate on its true error rate.
 
     A prior over weights is learnt on some rows, a posterior on all of them, and the rows that
@@ -34,11 +32,13 @@ class SelfCertifiedMLPClassifier(BaseSelfCertifiedClassifier):
         The dropout rate while the prior's network trains.
     {certification}
     {posterior}
-    {common}
+    {terms}
+    {network}
 
     Attributes
     ----------
     {attributes}
+    {history}
     {prior_attributes}
 
     Examples
@@ -50,10 +50,10 @@ class SelfCertifiedMLPClassifier(BaseSelfCertifiedClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseSelfCertifiedClassifier._parameter_constraints,
-        **LAYER_CONSTRAINTS,
-        "prior_dropout": [Interval(Real, 0, 1, closed="left")],
+    _parameter_constraints: ClassVar[Constraints] = {
+        **networks.SELF_CERTIFIED,
+        **networks.LAYERS,
+        "prior_dropout": [BELOW_ONE],
     }
 
     def __init__(
@@ -119,9 +119,7 @@ class SelfCertifiedMLPClassifier(BaseSelfCertifiedClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _build(self, start: Start) -> nn.Module:
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        learner, certifier = networks.self_certified(self, schema)
         dropout = self.prior_dropout if self.prior == "learned" else 0
-        return mlp_for(start, self.hidden_layer_sizes, self.activation, dropout)
-
-    def _ready_prior(self, start: Start, rows: Rows) -> Schedule:
-        return regularise(start, rows, self.solver, self.class_weight)
+        return MLPLearner(dropout=dropout, **networks.layers(self), **learner), certifier

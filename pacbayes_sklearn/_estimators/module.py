@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from sklearn.utils._param_validation import StrOptions
 from torch import nn
 
-from .._data import tables
+from .._core.protocol import Certifier, Learner, Schema
 from .._data.encoder import TableEncoder
 from .._nn import adapter, runtime
-from .._nn.training import Schedule
-from . import defaults, statements
+from .._nn.module_learner import AuditingCertifier, ModuleLearner
+from .._sklearn_private import StrOptions
+from . import networks
+from .base import CertifiedEstimator
+from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .plan import Outcome, Start
-from .self_certified import BaseSelfCertifiedClassifier
+from .parameters import Constraints
+from .posterior_methods import PosteriorMethods
 
 _PREFIX = "module__"
 _LOOKUPS = (nn.Embedding, nn.EmbeddingBag)
 
 
 @documented
-class SelfCertifiedClassifier(BaseSelfCertifiedClassifier):
+class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEstimator):
     """:class:`SelfCertifiedMLPClassifier` for any ``torch.nn.Module``, on tables or images.
 
     The prior's network trains in training mode, so dropout, BatchNorm and augmentation layers
@@ -44,7 +42,8 @@ class SelfCertifiedClassifier(BaseSelfCertifiedClassifier):
     {prior}
     {certification}
     {posterior}
-    {common}
+    {terms}
+    {network}
     **module_params
         ``module__name=value`` passes ``name=value`` to the module's constructor, as in
         skorch. Searches can set these.
@@ -52,6 +51,7 @@ class SelfCertifiedClassifier(BaseSelfCertifiedClassifier):
     Attributes
     ----------
     {attributes}
+    {history}
     {prior_attributes}
 
     Examples
@@ -65,8 +65,8 @@ class SelfCertifiedClassifier(BaseSelfCertifiedClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseSelfCertifiedClassifier._parameter_constraints,
+    _parameter_constraints: ClassVar[Constraints] = {
+        **networks.SELF_CERTIFIED,
         "module": [callable],
         "prior": [StrOptions({"learned", "random", "pretrained"})],
     }
@@ -152,49 +152,26 @@ class SelfCertifiedClassifier(BaseSelfCertifiedClassifier):
         super().set_params(**params)
         return self
 
-    def _own_randomness(self, seed: int, device: torch.device) -> AbstractContextManager[None]:
-        return runtime.borrowed_generator(seed, device)
-
-    def _instantiate(self) -> nn.Module:
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        learner, certifier = networks.self_certified(self, schema)
         params = {k.removeprefix(_PREFIX): v for k, v in self._module_params().items()}
-        return adapter.instantiate(self.module, params)
+        if isinstance(self.preprocessor, str):  # the module fixes the width, so add no flags
+            as_is = not learner["training_share"] or self._expects_raw_numbers(params)
+            learner["preprocessor"] = (
+                None if as_is and schema.is_numeric else TableEncoder(flag_missing=False)
+            )
+        return (
+            ModuleLearner(module=self.module, module_params=params, **learner),
+            AuditingCertifier(certifier),
+        )
 
-    def _auto_preprocessor(self, X: Any, has_rows: bool) -> Any:
-        """Leave numbers alone for weights that expect them as they are, and keep the width."""
+    def _expects_raw_numbers(self, params: dict[str, Any]) -> bool:
+        """Whether it has weights that were made for the input as it is."""
         with runtime.plain_torch(grad=True), runtime.borrowed_generator(0, runtime.CPU):
-            module = self._instantiate()
-        expects_raw = (
+            module = adapter.instantiate(self.module, params)
+        return (
             self.prior == "pretrained"
             or self.prior_max_iter == 0
             or not all(weight.requires_grad for weight in module.parameters())
             or any(isinstance(layer, _LOOKUPS) for layer in module.modules())
         )
-        if (expects_raw or not has_rows) and tables.as_numeric(
-            tables.take(X, slice(1))
-        ) is not None:
-            return None
-        return TableEncoder(flag_missing=False)
-
-    def _build(self, start: Start) -> nn.Module:
-        start.assumptions = (statements.PRETRAINED, statements.PURE_MODULE)
-        scorer = adapter.adapt(self._instantiate(), start.row_shape, len(start.sample.classes))
-        made_up = torch.rand((6, *start.row_shape), dtype=torch.float32) * 2
-        adapter.audit(scorer, made_up)  # before training, so that a refusal comes quickly
-        return scorer
-
-    def _ready_prior(self, start: Start, rows: runtime.Rows) -> Schedule:
-        return defaults.module_schedule(len(rows), self.solver)
-
-    def _learn(self, start: Start, inputs: Any, codes: NDArray[np.int64]) -> None:
-        super()._learn(start, inputs, codes)
-        if self.prior == "learned":
-            adapter.freeze_normalisation(start.network)
-
-    def _conclude(self, start: Start) -> Outcome:
-        # Trained weights and real rows can wake a dependence that made-up ones did not.
-        rows = start.rows()
-        sample = rows.batch(rows.index(start.units.delegates[:16]))[0]
-        adapter.audit(start.network, sample)
-        outcome = super()._conclude(start)
-        adapter.audit(self._posterior_.mean().network, sample.cpu())
-        return outcome

@@ -15,8 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._core.progress import progress_bar
 from .predictors import finite, precision
-from .progress import progress_bar
 from .runtime import Rows, generator, rows_per_chunk
 from .stochastic import StochasticNetwork, fresh_noise
 
@@ -63,7 +63,7 @@ def estimate(
     draws = [network.draws(source) for network in networks]
     sums = class_sums = torch.zeros((), dtype=torch.float64, device=rows.device)
     class_trials = torch.zeros(n_classes, dtype=torch.int64, device=rows.device)
-    healthy = torch.zeros((), dtype=dtype, device=rows.device)
+    sum_of_logits = torch.zeros((), dtype=dtype, device=rows.device)
     with progress_bar("Monte Carlo", total, "trial", verbose) as bar:
         for positions in _positions(networks[0], rows, len(index), total, source):
             x, y = rows.batch(index[positions])
@@ -75,7 +75,7 @@ def estimate(
                     for network, moment, weights in zip(networks, moments, draws, strict=True)
                 ]
             )
-            healthy += logits.sum()
+            sum_of_logits += logits.sum()
             hits = torch.stack(list(events(logits.argmax(2) != y, positions)), dim=1).double()
             by_class = hits.new_zeros(n_classes, hits.shape[1]).index_add_(0, y, hits)
             counts = torch.zeros_like(class_trials).index_add_(0, y, torch.ones_like(y))
@@ -87,7 +87,7 @@ def estimate(
                 class_sums = class_sums + by_class / counts.clamp(min=1)[:, None]
                 class_trials += counts > 0
             bar.update(len(y) if per_row else 1)
-    finite(healthy)
+    finite(sum_of_logits)
     class_rates = class_sums / class_trials.clamp(min=1)[:, None]
     return Tally(
         total,

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from .._data.identity import hash_rows
 from .distributions import DISTRIBUTIONS
-from .runtime import plain_torch, rows_per_chunk
+from .runtime import plain_torch, prediction_device, rows_per_chunk
 from .stochastic import StochasticNetwork
 
 # A float32 lead smaller than this share of the scores is checked again in float64.
@@ -66,11 +66,12 @@ class Predictor:
     def _labels(self, blocks: Iterable[Any], device: torch.device) -> Iterator[Tensor]:
         return (logits.argmax(1) for logits in self._logits(blocks, device))
 
-    def probabilities(self, blocks: Iterable[Any], device: torch.device) -> NDArray[np.float64]:
-        return _collect(logits.double().softmax(1) for logits in self._logits(blocks, device))
+    def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:
+        parts = self._logits(blocks, prediction_device(device))
+        return _collect(logits.double().softmax(1) for logits in parts)
 
-    def labels(self, blocks: Iterable[Any], device: torch.device) -> NDArray[np.int64]:
-        return _collect(self._labels(blocks, device))
+    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
+        return _collect(self._labels(blocks, prediction_device(device)))
 
     def fingerprint(self) -> str:
         """The SHA-256 of every weight and buffer."""

@@ -35,6 +35,11 @@ def resolve_device(name: str | torch.device) -> torch.device:
     return device
 
 
+def prediction_device(name: str | torch.device) -> torch.device:
+    """A model that was fitted on a GPU predicts without one too."""
+    return resolve_device(name) if torch.cuda.is_available() else CPU
+
+
 def generator(seed: int, device: torch.device = CPU) -> torch.Generator:
     return torch.Generator(device).manual_seed(seed)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,45 +14,27 @@ from skorch.dataset import Dataset
 from skorch.history import History
 from torch import Tensor, nn
 
+from .._core.progress import progress_bar
 from .objectives import Loss, Objective
-from .progress import progress_bar
 from .runtime import Rows, generator
+from .schedule import Schedule, TrainingSettings, UpdateRule
 from .stochastic import StochasticNetwork
-from .tabular import FirstLayerMuon, add_group_lasso
 
 _WARM_UP = 0.05  # share of the steps over which Adam's rate rises
 _EXPLODED = 1e6  # growth of the largest weight that counts as divergence
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """How one phase trains. "adam" is AdamW with linear decay; "sgd" keeps its rate."""
-
-    solver: str
-    rate: float
-    momentum: float
-    epochs: int
-    batch_size: int
-    weight_decay: float = 0.0
-    smoothing: float = 0.0  # of the labels
-    # For the first dense layer: Muon's rate over `rate` (0 for Adam), and the group lasso.
-    muon: float = 0.0
-    lasso: float = 0.0
-
-
-@dataclass(frozen=True)
 class Phase:
     """One run of training: what it may see, and who watches it."""
 
-    name: str
+    settings: TrainingSettings
     rows: Rows
     index: Tensor
     schedule: Schedule
     loss: Loss
     seed: int
-    rate_name: str
-    callbacks: Sequence[Any] = ()
-    verbose: int = 0
+    rule: UpdateRule = field(default_factory=UpdateRule)
 
 
 @dataclass
@@ -131,7 +113,7 @@ class _Engine(NeuralNet):
             max_epochs=phase.schedule.epochs,
             batch_size=phase.schedule.batch_size,
             train_split=None,
-            callbacks=list(phase.callbacks),
+            callbacks=list(phase.settings.callbacks),
             device=phase.rows.device,
             predict_nonlinearity=None,
             verbose=0,
@@ -139,7 +121,6 @@ class _Engine(NeuralNet):
         self._phase = phase
         self._batches = _Batches(phase)
         self._step = 0
-        self._first_weight = next(module.parameters())
         self._resting = list(filter(_keeps_its_statistics, module.modules()))
 
     def _training_mode(self) -> None:
@@ -150,28 +131,9 @@ class _Engine(NeuralNet):
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("epoch_timer", EpochTimer())]
 
-    def _groups(self) -> list[dict[str, Any]]:
-        weights = [w for w in self.module_.parameters() if w.requires_grad]
-        schedule = self._phase.schedule
-        if not schedule.muon:
-            return [{"params": weights}]
-        first = {
-            "lr": schedule.muon * schedule.rate,
-            "weight_decay": schedule.weight_decay / schedule.muon,
-        }
-        return [{"params": weights[1:]}, {"params": weights[:1], "muon": True, **first}]
-
     def initialize_optimizer(self, triggered_directly: Any = None) -> _Engine:
         schedule = self._phase.schedule
-        options: dict[str, Any] = {"lr": schedule.rate, "weight_decay": schedule.weight_decay}
-        # Fused kernels need weights in the usual memory order, which channels_last is not.
-        options["fused"] = all(w.is_contiguous() for w in self.module_.parameters())
-        adam = FirstLayerMuon if schedule.muon else torch.optim.AdamW
-        self.optimizer_: torch.optim.Optimizer = (
-            adam(self._groups(), betas=(schedule.momentum, 0.99), **options)
-            if schedule.solver == "adam"
-            else torch.optim.SGD(self._groups(), momentum=schedule.momentum, **options)
-        )
+        self.optimizer_ = self._phase.rule.optimizer(self.module_, schedule)
         own = any(isinstance(callback, LRScheduler) for _, callback in self.callbacks_)
         annealed = schedule.solver == "adam" and not own
         self._annealed = [(g, g["lr"]) for g in self.optimizer_.param_groups] if annealed else []
@@ -207,9 +169,8 @@ class _Engine(NeuralNet):
         logits = self.infer(batch[0])
         loss = self._objective(self.criterion_(logits, batch[1]))
         loss.backward()
-        if self._phase.schedule.lasso:
-            add_group_lasso(self._first_weight, self._phase.schedule.lasso)
-        if self._phase.callbacks:
+        self._phase.rule.penalise(self.module_)
+        if self._phase.settings.callbacks:
             named = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
@@ -223,11 +184,11 @@ class _Engine(NeuralNet):
             return
         losses = []
         for batch in iterator:
-            if self._phase.callbacks:
+            if self._phase.settings.callbacks:
                 self.notify("on_batch_begin", batch=batch, training=True)
             step = self.train_step(batch)
             losses.append(step["loss"])
-            if self._phase.callbacks:  # only they make each step wait for the device
+            if self._phase.settings.callbacks:  # only they make each step wait for the device
                 self.history.record_batch("train_loss", float(step["loss"]))
                 self.history.record_batch("train_batch_size", len(batch[1]))
                 self.notify("on_batch_end", batch=batch, training=True, **step)
@@ -244,10 +205,11 @@ class _Engine(NeuralNet):
         """A hook for the two kinds of training."""
 
     def _diverged(self, symptom: str) -> ValueError:
+        settings = self._phase.settings
         return ValueError(
-            f"Training of the {self._phase.name} diverged by epoch {len(self.history)}: {symptom}, "
+            f"Training of the {settings.name} diverged by epoch {len(self.history)}: {symptom}, "
             "so there is no model to certify. The likely cause is too high a learning rate "
-            f"({self._phase.rate_name}={self.lr:g}) or unscaled inputs. Lower the rate, or use "
+            f"({settings.rate_name}={self.lr:g}) or unscaled inputs. Lower the rate, or use "
             'preprocessor="auto".'
         )
 
@@ -270,7 +232,9 @@ class _Engine(NeuralNet):
         data = _PhaseDataset(self._phase)
         self._training_mode()
         self.notify("on_train_begin", X=data, y=None)
-        self._bar = progress_bar(self._phase.name, self.max_epochs, "epoch", self._phase.verbose)
+        self._bar = progress_bar(
+            self._phase.settings.name, self.max_epochs, "epoch", self._phase.settings.verbose
+        )
         with self._bar:
             try:
                 self.fit_loop(data)
@@ -314,13 +278,6 @@ class _PosteriorEngine(_Engine):
         self._bound, self._per_row = objective, per_row
         self._source = generator(phase.seed + 1, phase.rows.device)
         self._risks: list[Tensor] = []
-
-    def _groups(self) -> list[dict[str, Any]]:
-        # Adam's steps ignore the gradient's size. rho is about ln σ, so this rate moves σ
-        # as fast as the mean.
-        schedule, scale = self._phase.schedule, float(self.module_.scale().detach().mean())
-        rate = min(schedule.rate / scale, 0.1) if schedule.solver == "adam" else schedule.rate
-        return [{"params": [self.module_.shift]}, {"params": [self.module_.rho], "lr": rate}]
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         return self.module_(x, self._source, self._per_row)

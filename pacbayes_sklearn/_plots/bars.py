@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from .._certificate import Certificate, ClassCertificates
-from .._certificate.accounting import breakdown
 from .._certificate.report import percent
 from .base import BLUE, GREEN, GREY, ORANGE, SKY, Display, literal
 
@@ -49,7 +48,7 @@ class CertificateDisplay(Display):
     def from_certificate(cls, certificate: Certificate, *, ax: Any = None) -> Self:
         """Plot a certificate."""
         return cls(
-            parts=breakdown(certificate),
+            parts=certificate._breakdown(),
             risk_bound=certificate.risk_bound,
             baseline_error=certificate.baseline_error,
             title=_VOID

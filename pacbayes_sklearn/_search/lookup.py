@@ -9,27 +9,31 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
-from sklearn.model_selection._search_successive_halving import (
-    HalvingGridSearchCV,
-    HalvingRandomSearchCV,
-)
-from sklearn.model_selection._split import GroupsConsumerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._certificate import Certificate, reissue
+from .._certificate import Certificate
+from .._core import statements
+from .._core.advice import warn_about
 from .._data.preprocessing import learns_from_rows
-from .._estimators import statements
-from .._estimators.base import BaseCertifiedClassifier
+from .._estimators.base import CertifiedEstimator
+from .._estimators.classifier_methods import classes_on_bound_rows
+from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV, HalvingRandomSearchCV
 
 
 @dataclass
-class Found:
+class Nesting:
     """A certified estimator, and what was passed on the way in to it."""
 
     estimator: Any = None
     searches: list[Any] = field(default_factory=list)
     steps: list[tuple[str, Any]] = field(default_factory=list)
+
+    def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Any:
+        """Where the estimator's bound rows are in X, or None if X holds new rows."""
+        for _, step in self.steps:
+            X = step.transform(X) if hasattr(step, "transform") else X
+        return self.estimator._find_bound_rows(X, y, groups)
 
 
 def is_search(estimator: Any) -> bool:
@@ -38,14 +42,14 @@ def is_search(estimator: Any) -> bool:
     )
 
 
-def find(fitted: Any) -> Found:
-    found = Found()
-    while not isinstance(fitted, BaseCertifiedClassifier):
+def unwrap(fitted: Any) -> Nesting:
+    nesting = Nesting()
+    while not isinstance(fitted, CertifiedEstimator):
         if isinstance(fitted, Pipeline):
-            found.steps += fitted.steps[:-1]
+            nesting.steps += fitted.steps[:-1]
             fitted = fitted.steps[-1][1]
         elif isinstance(fitted, FrozenEstimator):
-            if any(step not in (None, "passthrough") for _, step in found.steps):
+            if any(step not in (None, "passthrough") for _, step in nesting.steps):
                 raise TypeError(
                     "The frozen classifier was not fitted behind this Pipeline's steps, so its "
                     "certificate does not cover them. Use certify_classifier on unseen rows."
@@ -55,7 +59,7 @@ def find(fitted: Any) -> Found:
             check_is_fitted(fitted)
             if not hasattr(fitted, "best_estimator_"):
                 raise ValueError("The search kept no model to certify. Fit it with refit=True.")
-            found.searches.append(fitted)
+            nesting.searches.append(fitted)
             fitted = fitted.best_estimator_
         else:
             raise TypeError(
@@ -63,8 +67,8 @@ def find(fitted: Any) -> Found:
                 "its predictions. Use certify_classifier(fitted, X, y) on unseen rows."
             )
     check_is_fitted(fitted)
-    found.estimator = fitted
-    return found
+    nesting.estimator = fitted
+    return nesting
 
 
 class Searched(int):
@@ -111,7 +115,7 @@ def innermost(estimator: Any) -> Any:
 def require_one_delta(estimator: Any, settings: list[dict[str, Any]]) -> None:
     """A union bound adds up the candidates' deltas, so the winner's must stand for them all."""
     finals = [innermost(configured(estimator, params)) for params in settings]
-    deltas = {final.delta for final in finals if isinstance(final, BaseCertifiedClassifier)}
+    deltas = {final.delta for final in finals if isinstance(final, CertifiedEstimator)}
     if len(deltas) > 1:
         raise ValueError(
             f"The search varies delta over {sorted(deltas)}, so its certificates cannot share one. "
@@ -122,8 +126,8 @@ def require_one_delta(estimator: Any, settings: list[dict[str, Any]]) -> None:
 def with_leaks(certificate: Certificate, steps: list[tuple[str, Any]]) -> Certificate:
     leaked = tuple(name for name, step in steps if learns_from_rows(step))
     if steps:  # a step that learns nothing may still use its batch's statistics
-        certificate = reissue(
-            certificate, assumptions=(*certificate.assumptions, statements.PIPELINE)
+        certificate = certificate._reissued(
+            assumptions=(*certificate.assumptions, statements.PIPELINE)
         )
     if not leaked:
         return certificate
@@ -131,22 +135,32 @@ def with_leaks(certificate: Certificate, steps: list[tuple[str, Any]]) -> Certif
         f"Pipeline steps {list(leaked)} were fitted on the bound rows, so the certificate is not "
         "guaranteed, and can be far too small. Pass them as the classifier's preprocessor= instead."
     )
-    return reissue(certificate, leaked_steps=leaked, caveats=(*certificate.caveats, caveat))
+    return certificate._reissued(leaked_steps=leaked, caveats=(*certificate.caveats, caveat))
 
 
-def paid_certificate(found: Found) -> Certificate:
+def paid_certificate(nesting: Nesting) -> Certificate:
     """The certificate once every search is paid for and every leak recorded."""
-    certificate = found.estimator.certificate_
-    searched = math.prod(_count(search) for search in found.searches)
+    certificate = nesting.estimator.certificate_
+    searched = math.prod(_count(search) for search in nesting.searches)
     # A CertificateSearch has raised its winner's count; start from what the user declared.
-    nearest = found.searches[-1] if found.searches else None
+    nearest = nesting.searches[-1] if nesting.searches else None
     declared = getattr(nearest, "_declared_candidates_", certificate.n_candidates)
     if not hasattr(nearest, "_declared_candidates_") and isinstance(
-        found.estimator.n_candidates, Searched
+        nesting.estimator.n_candidates, Searched
     ):
         declared = Searched(declared)
-    certificate = reissue(certificate, n_candidates=total_candidates(declared, searched))
-    return with_leaks(certificate, found.steps)
+    certificate = certificate._reissued(n_candidates=total_candidates(declared, searched))
+    by_group = any(
+        isinstance(getattr(s, "cv", None), GroupsConsumerMixin) for s in nesting.searches
+    )
+    if by_group and certificate.unit == "row":
+        caveat = (
+            "The search split by group, but its groups did not reach the classifier, whose "
+            "certificate counts rows as independent. Use CertificateSearch.fit(X, y, groups=...), "
+            "or route groups to the classifier with set_fit_request(groups=True)."
+        )
+        certificate = certificate._reissued(caveats=(*certificate.caveats, caveat))
+    return with_leaks(certificate, nesting.steps)
 
 
 def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
@@ -186,21 +200,14 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
     >>> get_certificate(search.fit(*load_breast_cancer(return_X_y=True))).n_candidates
     2
     """
-    found = find(fitted)
-    certificate = paid_certificate(found)
-    by_group = any(isinstance(getattr(s, "cv", None), GroupsConsumerMixin) for s in found.searches)
-    if by_group and certificate.unit == "row":
-        caveat = (
-            "The search split by group, but its groups did not reach the classifier, whose "
-            "certificate counts rows as independent. Use CertificateSearch.fit(X, y, groups=...), "
-            "or route groups to the classifier with set_fit_request(groups=True)."
-        )
-        certificate = reissue(certificate, caveats=(*certificate.caveats, caveat))
+    nesting = unwrap(fitted)
+    nesting.estimator._check_unchanged()
+    certificate = paid_certificate(nesting)
     if per_class:
-        result = found.estimator._per_class(certificate)
-        statements.warn_about(result.balanced)
+        result = classes_on_bound_rows(nesting.estimator, certificate)
+        warn_about(result.balanced)
         return result
-    statements.warn_about(certificate)
+    warn_about(certificate)
     return certificate
 
 
@@ -210,4 +217,4 @@ def certificate_scorer(estimator: Any, X: Any = None, y: Any = None) -> float:
     `X` and `y` are ignored. Read the winner's bound with :func:`get_certificate`, which pays
     for the choice; neither ``best_score_`` nor ``best_estimator_.risk_certificate_`` does.
     """
-    return -paid_certificate(find(estimator)).risk_bound
+    return -paid_certificate(unwrap(estimator)).risk_bound

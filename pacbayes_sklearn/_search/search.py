@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
+import copy
+import warnings
 from dataclasses import replace
-from typing import Any, Self
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._certificate import Certificate, ClassCertificates
+from .._core.advice import warn_about
+from .._core.fitting import forget_fit, warn_after_fit
+from .._core.progress import progress_bar
+from .._core.unseen import Examination, examine
 from .._data.split import Seeds
-from .._estimators import statements
-from .._estimators.base import BaseCertifiedClassifier
-from . import families
-from .lookup import (
-    Searched,
-    configured,
-    find,
-    innermost,
-    require_one_delta,
-    total_candidates,
-)
+from .._estimators.base import default_parameters, restated, terms_for_new_rows
+from .._estimators.classifier_methods import ClassifierMethods, classes_on_bound_rows
+from .._estimators.parameters import Constraints
+from .._metrics import Error
+from .._sklearn_private import StrOptions
+from .candidates import Outcome, Runner, keep_best_model
+from .lookup import Searched, innermost, require_one_delta, total_candidates, unwrap
+from .sharing import Planner, last_step, light_copy
 
 MAX_CANDIDATES = 100_000
 
@@ -34,17 +39,24 @@ MAX_CANDIDATES = 100_000
 class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Fit each candidate once on all rows, keep the tightest certificate, and pay for the choice.
 
-    Candidates that differ only in how the posterior is trained or certified share one prior
-    network. All candidates without a `random_state` get the same one, and so the same split.
+    Candidates that would train the same model on the training rows, and differ only in what
+    follows, share that work. All without a `random_state` get the same one, and so one split.
 
     Parameters
     ----------
     estimator : estimator
-        One of this package's classifiers, or a Pipeline that ends in one.
+        One of this package's classifiers of the error rate, or a Pipeline that ends in one.
     param_grid : dict or list of dicts
         As for ``GridSearchCV``. Write it down before looking at any certificate.
+    scoring : {"error", "balanced_error"}, default="error"
+        The certificate to rank by. "balanced_error" is the one that `certify_per_class` gives.
+    error_score : "raise" or float, default="raise"
+        A number, usually ``numpy.nan``, lets the search go on past a candidate that fails, and
+        stands as its score. A failed candidate ranks last, and still takes its share of delta.
     n_jobs : int, default=None
         The number of joblib workers. It does not change the result.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -53,34 +65,61 @@ class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     best_params_ : dict
         Its settings.
     best_index_ : int
-        Its position in `results_`.
+        Its position in `cv_results_`.
+    best_score_ : float
+        Minus the certificate that it won by.
+    cv_results_ : dict of arrays
+        A column for each key, ready for ``pandas.DataFrame``: ``param_<name>``, those of
+        `results_`, ``mean_test_score`` (minus the certificate ranked by), ``rank_test_score``
+        and ``mean_fit_time`` (seconds, with shared work divided evenly). The names are
+        ``GridSearchCV``'s, though each candidate is fitted once.
     results_ : dict of lists
         For each candidate: ``params``, ``risk_certificate``, ``empirical_risk`` and ``kl``.
-        All the certificates hold together.
+        All the certificates in one column hold together.
     certificate_ : Certificate
-        The winner's certificate, with the union bound paid.
+        The certificate on the winner's error rate, with the union bound paid.
     risk_certificate_ : float
         Its bound.
 
     Examples
     --------
     >>> from sklearn.datasets import load_breast_cancer
-    >>> from pacbayes_sklearn import SelfCertifiedMLPClassifier
-    >>> model = SelfCertifiedMLPClassifier(random_state=0)
-    >>> search = CertificateSearch(model, {"prior_scale": [0.001, 0.01]})
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from pacbayes_sklearn import CertifiedClassifier
+    >>> model = CertifiedClassifier(DecisionTreeClassifier(), random_state=0)
+    >>> search = CertificateSearch(model, {"estimator__max_depth": [1, 3]})
     >>> search.fit(*load_breast_cancer(return_X_y=True)).certificate_.n_candidates
     2
     """
 
-    def __init__(self, estimator: Any, param_grid: Any, *, n_jobs: int | None = None) -> None:
+    _parameter_constraints: ClassVar[Constraints] = {
+        "scoring": [StrOptions({"error", "balanced_error"})],
+        "error_score": [StrOptions({"raise"}), Real],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        scoring: str = "error",
+        error_score: Any = "raise",
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
+        self.scoring = scoring
+        self.error_score = error_score
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit every candidate. The arguments are those of the classifier's ``fit``."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        forget_fit(self)
+        self._validate_params()
         grid = ParameterGrid(self.param_grid)
         if not 1 <= len(grid) <= MAX_CANDIDATES:
             raise ValueError(
@@ -88,59 +127,61 @@ class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
         settings = list(grid)
         require_one_delta(self.estimator, settings)
-        candidates, declared = self._candidates(settings)
+        runner = Runner(self.scoring == "balanced_error", tolerant=self.error_score != "raise")
+        planner, outcomes, declared = Planner(X, y, groups), [], []
+        fresh_seed = Seeds.of(None).root
+        for index, params in enumerate(settings):  # bad settings show before any training
+            candidate = light_copy(self.estimator).set_params(**light_copy(params))
+            declared.append(_charge(last_step(candidate), len(settings), fresh_seed))
+            try:
+                planner.add(index, candidate)
+            except Exception as error:
+                if not runner.tolerant:
+                    raise
+                outcomes.append(Outcome(index, error=error))
 
-        certificates: dict[int, Certificate] = {}
-        for found, winner, model in self._fit_all(
-            families.group(candidates, settings), X, y, groups
-        ):
-            certificates |= found
-            if winner == min(certificates, key=lambda i: families.rank(i, certificates[i])):
-                index, best = winner, model
+        with progress_bar("search", len(settings), "candidate", self.verbose) as bar:
+            bar.update(len(outcomes))
+            for batch in runner.run(list(planner.families.values()), self.n_jobs):
+                outcomes += batch
+                keep_best_model(outcomes)
+                bar.update(len(batch))
+        outcomes.sort(key=lambda outcome: outcome.index)
+        best = min(outcomes, key=lambda outcome: outcome.standing)
+        _report_failures(outcomes, settings)
+        assert best.certificate is not None
 
-        ordered = [certificates[i] for i in range(len(settings))]
-        self._declared_candidates_ = declared[index]
-        self.best_estimator_, self.best_index_, self.best_params_ = best, index, settings[index]
-        self.certificate_, self.risk_certificate_ = ordered[index], ordered[index].risk_bound
-        self.results_ = {
-            "params": settings,
-            "risk_certificate": [certificate.risk_bound for certificate in ordered],
-            "empirical_risk": [certificate.empirical_risk for certificate in ordered],
-            "kl": [certificate.kl for certificate in ordered],
-        }
-        find(best).estimator._warn(self.certificate_)
+        self._declared_candidates_ = declared[best.index]
+        self.best_estimator_, self.best_index_ = best.model, best.index
+        self.best_params_ = settings[best.index]
+        self.certificate_, self.risk_certificate_ = best.certificate, best.certificate.risk_bound
+        self._tabulate(outcomes, settings)
+        warn_after_fit(last_step(best.model), self.certificate_)
         return self
 
-    def _candidates(self, settings: list[dict[str, Any]]) -> tuple[list[Any], list[int]]:
-        """The unfitted candidates, each paying for all, and the counts that the user declared."""
-        candidates = [configured(self.estimator, params) for params in settings]
-        declared, fresh = [], Seeds.of(None).root
-        for candidate in candidates:
-            final = families.last_step(candidate)[1]
-            if not isinstance(final, BaseCertifiedClassifier):
-                raise TypeError(
-                    "estimator must be one of this package's classifiers, or a Pipeline that ends "
-                    f"in one; got {type(final).__name__}."
+    def _tabulate(self, outcomes: list[Outcome], settings: list[dict[str, Any]]) -> None:
+        fields = {"risk_certificate": "risk_bound", "empirical_risk": "empirical_risk", "kl": "kl"}
+        self.results_: dict[str, list[Any]] = {"params": settings} | {
+            column: [getattr(outcome.certificate, name, np.nan) for outcome in outcomes]
+            for column, name in fields.items()
+        }
+        scores = [-o.ranked_by.risk_bound if o.ranked_by else self.error_score for o in outcomes]
+        standings = np.array([outcome.standing[:2] for outcome in outcomes], dtype=float)
+        table: dict[str, Any] = {}
+        for i, params in enumerate(settings):
+            for name, value in params.items():
+                table.setdefault(f"param_{name}", np.ma.masked_all(len(settings), object))[i] = (
+                    value
                 )
-            final._check_settings(1)  # now, not after hours of other candidates
-            declared.append(final.n_candidates)
-            final.n_candidates = Searched(total_candidates(final.n_candidates, len(settings)))
-            unseeded = final.random_state is None
-            final.random_state = fresh if unseeded else Seeds.of(final.random_state).root
-        return candidates, declared
-
-    def _fit_all(self, kin: list[families.Family], *data: Any) -> list[Any]:
-        workers = effective_n_jobs(self.n_jobs)
-        parallel = Parallel(self.n_jobs)
-        if len(kin) >= workers:
-            return parallel(delayed(families.fit)(family, *data) for family in kin)
-        # Too few priors to keep the workers busy, so share out their candidates too.
-        priors = parallel(delayed(families.prepare)(family[0][1], *data) for family in kin)
-        return parallel(
-            delayed(families.complete)(family[i::workers], shared)
-            for family, shared in zip(kin, priors, strict=True)
-            for i in range(min(workers, len(family)))
-        )
+        self.best_score_ = scores[self.best_index_]
+        self.cv_results_ = {
+            **table,
+            "params": settings,
+            **{column: np.array(self.results_[column], dtype=float) for column in fields},
+            "mean_test_score": np.array(scores, dtype=float),
+            "rank_test_score": rankdata(standings @ [2, 1], method="min").astype(np.int32),
+            "mean_fit_time": np.array([outcome.seconds for outcome in outcomes]),
+        }
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -159,17 +200,58 @@ class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
 
+    @available_if(
+        lambda self: hasattr(vars(self).get("best_estimator_", self.estimator), "predict_proba")
+    )
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The winner's scores."""
         check_is_fitted(self)
         return self.best_estimator_.predict_proba(X)
 
-    def certify_per_class(self) -> ClassCertificates:
-        """The winner's per-class certificates, with the union bound paid."""
-        check_is_fitted(self)
-        result = find(self).estimator._per_class(self.certificate_)
-        statements.warn_about(result.balanced)
+    def certify(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        delta: float | None = None,
+        groups: Any = None,
+        check_overlap: bool = True,
+    ) -> Certificate:
+        """As the winner's ``certify``, with the search and any Pipeline steps accounted for."""
+        if new_rows := self._examine(X, y, delta, groups, check_overlap):
+            certificate = new_rows.certify(Error())
+        else:
+            certificate = restated(self.certificate_, delta)
+        warn_about(certificate)
+        return certificate
+
+    def certify_per_class(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        delta: float | None = None,
+        groups: Any = None,
+        check_overlap: bool = True,
+    ) -> ClassCertificates:
+        """As the winner's ``certify_per_class``, accounted for in the same way."""
+        final = unwrap(self).estimator
+        if X is not None and (new_rows := self._examine(X, y, delta, groups, check_overlap)):
+            result = new_rows.per_class()
+        else:
+            final._check_unchanged()
+            result = classes_on_bound_rows(final, restated(self.certificate_, delta))
+        warn_about(result.balanced)
         return result
+
+    def _examine(
+        self, X: Any, y: Any, delta: float | None, groups: Any, strict: bool
+    ) -> Examination | None:
+        """The winner's answers on new rows; None if they are the rows that `fit` saw."""
+        if unwrap(self).find_bound_rows(X, y, groups) is not None:
+            return None
+        terms = terms_for_new_rows(self.certificate_, delta)
+        return examine(self, X, y, groups, strict=strict, **terms)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "results_" in vars(self)
@@ -177,3 +259,33 @@ class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         inner = get_tags(innermost(self.estimator))
         return replace(super().__sklearn_tags__(), input_tags=replace(inner.input_tags))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**default_parameters(type(self)), **state})
+
+
+def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:
+    """Make a candidate pay for all, fix its seed, and return the count that the user declared."""
+    if not isinstance(final, ClassifierMethods):
+        raise TypeError(
+            "estimator must be one of this package's classifiers of the error rate, or a Pipeline "
+            f"that ends in one; got {type(final).__name__}. Wrap it in CertifiedClassifier."
+        )
+    declared, seed = final.n_candidates, final.random_state
+    final.n_candidates = Searched(total_candidates(declared, n_searched))
+    final.random_state = fresh_seed if seed is None else Seeds.of(copy.deepcopy(seed)).root
+    return declared
+
+
+def _report_failures(outcomes: list[Outcome], settings: list[dict[str, Any]]) -> None:
+    failed = [outcome for outcome in outcomes if outcome.error is not None]
+    if not failed:
+        return
+    first = f"The first, {settings[failed[0].index]}, raised {failed[0].error!r}"
+    if len(failed) == len(outcomes):
+        raise ValueError(f"All {len(failed)} candidates failed. {first}") from failed[0].error
+    warnings.warn(
+        f"{len(failed)} of {len(outcomes)} candidates failed, and still share delta. {first}",
+        FitFailedWarning,
+        stacklevel=3,
+    )

@@ -1,7 +1,6 @@
-"""Every "auto" rule. None reads a bound row, and none can affect validity.
+"""The "auto" rules for priors, posteriors and Monte Carlo.
 
-The rules were tuned on the benchmark's tables and a dozen others; ``docs/defaults.md`` says
-what each is for.
+None reads a bound row, and none can affect validity. ``docs/defaults.md`` says what each is for.
 """
 
 from __future__ import annotations
@@ -10,10 +9,10 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from .._nn.training import Schedule
 from ..bounds import kl_inverse_upper
+from .schedule import Schedule
 
 LOGIT_NOISE = 0.02  # that a learnt prior's spread adds to its scores
 RANDOM_SCALE = 1.5  # a random prior's spread, over the size of its weights
@@ -25,71 +24,18 @@ PILOT_TRIALS = 5_000
 STAGE_PASSES = 50
 
 
-def training_fraction(n_units: int, n_classes: int) -> float:
-    """More classes need more rows to learn; more rows need a smaller share to certify."""
-    certifying = 0.66 * (n_classes / 2) ** -0.25 * (1 + n_units / 1000) ** -0.17
-    return 1 - min(max(certifying, 0.1), 0.5 + n_units / 600)  # a tiny table splits evenly
-
-
-def preprocessing_fraction(n_units: int) -> float:
-    return min(0.2, 3 / math.sqrt(n_units))
-
-
 def n_stages(n_units: int) -> int:
     return max(1 + (n_units >= 200), 1 + round(math.log2(n_units / 2000)))
 
 
-def _schedule(
-    solver: str, rate: float, steps: float, batch: int, n_rows: int, **more: float
-) -> Schedule:
-    epochs = math.ceil(steps / math.ceil(n_rows / batch))
-    if solver == "sgd":
-        return Schedule("sgd", rate, 0.95, epochs, batch)
-    return Schedule("adam", rate, more.pop("momentum", 0.9), epochs, batch, **more)
-
-
-def mlp_schedule(n_rows: int, n_inputs: int, solver: str) -> Schedule:
-    steps, batch = 80 * (n_rows / 50) ** 0.33, max(128, int(2 * math.sqrt(n_rows)))
-    if solver == "sgd":
-        return _schedule(solver, 0.01, 4 * steps, batch, n_rows)
-    return _schedule(
-        solver,
-        0.02,
-        steps,
-        batch,
-        n_rows,
-        momentum=0.8,
-        weight_decay=0.2,
-        smoothing=0.1,
-        muon=4.0,
-        lasso=0.5 / n_rows,
-    )
-
-
-def relevance(explained: Tensor, n_rows: int, n_classes: int) -> Tensor:
-    """A scale for each column, from the variance that the class explains and chance would."""
-    scale = (explained + 2 * (n_classes - 1) / n_rows) ** 0.4
-    return scale / scale.square().mean().sqrt()
-
-
-def input_noise(explained: Tensor, n_rows: int) -> Tensor:
-    """More noise for more columns and fewer rows, and less on columns that tell the class."""
-    return min(1.2, 0.26 * (len(explained) / 30 * 250 / n_rows) ** 0.45) * (1 - explained) ** 0.75
-
-
-def module_schedule(n_rows: int, solver: str) -> Schedule:
-    steps = max(300, 10 * n_rows / 128)
-    return _schedule(solver, 0.005, steps, 128, n_rows, weight_decay=0.05)
-
-
-def posterior_schedule(n_rows: int, scale: float, solver: str, *, travels: bool) -> Schedule:
+def posterior_schedule(n_rows: int, scale: float, solver: str, *, from_scratch: bool) -> Schedule:
     """Rates are in units of the prior's `scale`: its square for "sgd", where KL's pull is 1/σ²."""
-    if travels:
+    if from_scratch:
         steps, batch, rate = min(100 + n_rows / 5, max(1500, n_rows / 50)), 250, 0.1
     else:
         steps, batch, rate = 8, min(max(n_rows // 8, 256), 1024), 0.001
     rate = rate * scale if solver == "adam" else min(0.01, 0.05 * n_rows * scale**2)
-    return _schedule(solver, rate, steps, batch, n_rows)
+    return Schedule.of_steps(solver, rate, steps, batch, n_rows)
 
 
 def weight_size(network: nn.Module) -> float:

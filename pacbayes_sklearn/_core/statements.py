@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import platform
 import re
-import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._certificate import Certificate, ClassCertificates, issue
-from .._certificate.report import percent
+from .._certificate import Certificate, ClassAverage, ClassCertificates, Evidence, issue
+from .._certificate.frozen import freeze
+from .._metrics import ClassError
 from .._version import __version__
-from ..exceptions import DataLeakageWarning, VacuousCertificateWarning
 
 # Copies of training rows are worth a warning from this share of all bound rows, or of a class.
 _MANY_COPIES, _MANY_IN_A_CLASS, _FEW_COPIES = 0.1, 0.5, 5
@@ -33,13 +33,14 @@ PURE_MODULE = "In evaluation mode, the module is a fixed function of one row and
 PIPELINE = "The Pipeline was fitted as a whole, and its earlier steps treat each row alone."
 CALLBACKS = "The callbacks brought in nothing that was learnt from these rows in another fit."
 PRETRAINED = "The module's initial or pretrained weights were obtained without any of these rows."
+OWN_ESTIMATOR = "Whatever the estimator knew before this fit came from none of these rows."
 OWN_PREPROCESSOR = "Whatever the preprocessor knew before this fit came from none of these rows."
 
 
 def assumptions(unit: str) -> tuple[str, ...]:
     sampling = (
         "Groups are drawn independently from the source that future groups come from. Each "
-        "counts once, whatever its size, through one of its rows picked at random."
+        "counts once, whatever its size."
         if unit == "group"
         else "Rows are drawn independently from the source that future rows come from."
     )
@@ -76,72 +77,50 @@ def copies_caveat(is_copy: NDArray[np.bool_], codes: NDArray[np.int64], of: str)
     )
 
 
+def terms_of(certificate: Certificate) -> dict[str, Any]:
+    """What further claims about the same model and rows take over from `certificate`."""
+    names = "delta", "n_candidates", "unit", "leaked_steps", "assumptions", "caveats", "record"
+    return {name: getattr(certificate, name) for name in (*names, "n_repeated")}
+
+
 def class_certificates(
-    overall: Certificate, classes: NDArray[Any], evidence: Sequence[Mapping[str, Any]]
+    classes: list[Any], evidence: Sequence[Evidence], terms: Mapping[str, Any]
 ) -> ClassCertificates:
-    """One certificate for each class from its `evidence`, sharing the delta of `overall`."""
-    names = ("delta", "n_candidates", "predictor", "unit", "leaked_steps")
-    shared = {name: getattr(overall, name) for name in (*names, "assumptions", "caveats", "record")}
+    """One certificate for each class from its `evidence`. They share the delta in `terms`."""
+    terms = freeze(terms)  # once, so that all classes hold the same record
     parts = tuple(
         issue(
-            target="class_error",
-            label=str(label),
+            own,
             n_classes_sharing=len(classes),
-            baseline_error=float(label != overall.record["largest_class"]),
-            **{**shared, **own},
+            baseline_error=float(str(label) != terms["record"]["largest_class"]),
+            **{**terms, **ClassError(label).stored(), "n_repeated": None},
         )
-        for label, own in zip(map(str, classes.tolist()), evidence, strict=True)
+        for label, own in zip(classes, evidence, strict=True)
     )
-    balanced = issue(
-        target="balanced_error",
-        method="mean",
-        n_samples=sum(part.n_samples for part in parts),
-        parts=parts,
-        baseline_error=1 - 1 / len(classes),
-        n_repeated=overall.n_repeated,
-        **shared,
-    )
-    return ClassCertificates(classes.tolist(), balanced)
-
-
-def warn_about(certificate: Certificate, stacklevel: int = 3) -> None:
-    for caveat in certificate.caveats:
-        warnings.warn(caveat, DataLeakageWarning, stacklevel=stacklevel)
-    warn_if_vacuous(certificate, stacklevel + 1)
-
-
-def warn_if_vacuous(certificate: Certificate, stacklevel: int = 3) -> None:
-    baseline = certificate.baseline_error
-    if baseline is not None and certificate.risk_bound >= baseline:
-        warnings.warn(
-            f"The certified {certificate.target.replace('_', ' ')} of "
-            f"{percent(certificate.risk_bound)} does not beat always guessing the largest class "
-            f"({baseline:.2%}). It is valid, but shows no skill. Use more rows or better features; "
-            'for a rare class, see certify_per_class() and class_weight="balanced".',
-            VacuousCertificateWarning,
-            stacklevel=stacklevel,
-        )
+    average = ClassAverage(predictor=parts[0].predictor, n_samples=0, parts=parts)
+    balanced = issue(average, target="balanced_error", baseline_error=1 - 1 / len(classes), **terms)
+    return ClassCertificates(classes, balanced)
 
 
 @cache
 def _versions() -> dict[str, str]:
-    libraries = ("numpy", "scipy", "scikit-learn", "torch", "skorch")
-    return {
-        "pacbayes_sklearn": __version__,
-        "python": platform.python_version(),
-        **{name: version(name) for name in libraries},
-    }
+    versions = {"pacbayes_sklearn": __version__, "python": platform.python_version()}
+    for name in ("numpy", "scipy", "scikit-learn", "torch", "skorch"):
+        with suppress(PackageNotFoundError):  # an auditor may have no torch
+            versions[name] = version(name)
+    return versions
 
 
 def record(model: Any, classes: NDArray[Any], codes: NDArray[np.int64], **more: Any) -> Any:
     """Who made a certificate, from what. `codes` index `classes`, or go past them."""
     params = model.get_params(deep=False) if hasattr(model, "get_params") else {}
+    names = [str(label) for label in classes.tolist()]
     return {
         "versions": _versions(),
         "estimator": type(model).__name__,
         "parameters": describe(params),
-        "classes": [str(label) for label in classes.tolist()],
-        "largest_class": str(classes.tolist()[np.bincount(codes)[: len(classes)].argmax()]),
+        "classes": names,
+        "largest_class": names[np.bincount(codes)[: len(names)].argmax()] if names else None,
         "n_rows": len(codes),
         **describe(more),
     }

@@ -1,0 +1,69 @@
+"""Bounds on the mean of a loss that takes more values than 0 and 1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ... import _mean_bounds
+from ... import _numerics as num
+from ..._metrics import Metric
+from .holdout import FixedModel, finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundedMean(FixedModel):
+    """`counts` of the units had each of these mean losses, which lie in [`lower`, `upper`].
+
+    Where only some of a group's rows count, `weights` holds their share of the group.
+    """
+
+    proves = (
+        ("deterministic", "gaffke"),
+        ("deterministic", "chernoff_mean"),
+        ("draw", "gaffke"),
+        ("draw", "chernoff_mean"),
+    )
+
+    values: tuple[float, ...] = ()
+    counts: tuple[int, ...] = ()
+    weights: tuple[float, ...] | None = None
+    lower: float
+    upper: float
+
+    def _arrays(self) -> tuple[num.Floats, num.Floats, num.Floats]:
+        lower, upper = finite("lower", self.lower), finite("upper", self.upper)
+        values = num.checked(
+            "values", self.values, "in range", lambda v: (v >= lower) & (v <= upper)
+        )
+        counts = num.count("counts", self.counts)
+        weights = (
+            np.ones_like(values) if self.weights is None else num.rate("weights", self.weights)
+        )
+        if not values.shape == counts.shape == weights.shape or not weights.all():
+            raise ValueError("each value needs one count and one positive weight.")
+        if counts.sum() != self.n_samples:
+            raise ValueError(f"the counts do not add up to n_samples, {self.n_samples}.")
+        return values, counts, weights
+
+    @property
+    def n_errors(self) -> float | None:
+        """For a rate, the total loss. A group's mean error makes it a fraction."""
+        if (self.lower, self.upper) != (0, 1):
+            return None
+        return self.observed() * self.n_samples if self.n_samples else 0.0
+
+    def observed(self) -> float:
+        values, counts, weights = self._arrays()
+        return float(np.average(values, weights=counts * weights))
+
+    def bound_at(self, log_delta: float) -> float:
+        if self.method == "gaffke":
+            return _mean_bounds.gaffke(*self._arrays(), self.upper, log_delta)
+        return _mean_bounds.chernoff(*self._arrays(), self.lower, self.upper, log_delta)
+
+    def check(self, metric: Metric) -> None:
+        self.check_predictor()
+        if metric.loss_range != (self.lower, self.upper) or metric.name == "balanced_error":
+            raise ValueError(f"losses in [{self.lower}, {self.upper}] are not {metric.name!r}.")

@@ -1,0 +1,193 @@
+"""A bound together with what it is about, and the check that the two follow from the evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, Self
+
+from .._metrics import Metric
+from ..exceptions import CertificateVerificationError
+from .evidence import Evidence
+from .frozen import FrozenMap, freeze_fields
+from .ledger import Ledger
+
+_TOLERANCE = 1e-10  # other versions of scipy may differ in the last digits
+
+
+@dataclass(frozen=True, kw_only=True, init=False, repr=False)
+class Statement:
+    """The data and arithmetic of a `Certificate`, without its wording and its JSON.
+
+    The fields of `evidence` can be read, and given to the constructor, as if they were its own.
+    """
+
+    risk_bound: float
+    empirical_risk: float | None
+    evidence: Evidence
+
+    # What is bounded.
+    target: str = "error"
+    label: str | None = None
+    settings: Mapping[str, Any] = field(default=FrozenMap())
+    subgroup: str | None = None
+    unit: str = "row"
+
+    # How sure it is.
+    delta: float
+    n_candidates: int = 1
+    statement_share: float = 1.0
+    n_classes_sharing: int = 1
+    delta_spent: Mapping[str, float] = field(default=FrozenMap())
+
+    # Context.
+    baseline_error: float | None = None
+    n_repeated: int | None = None
+    leaked_steps: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    record: Mapping[str, Any] = field(default=FrozenMap())
+
+    def __init__(self, **values: Any) -> None:
+        flat = {name: values.pop(name) for name in values.keys() & Evidence.field_names}
+        if flat:
+            given = vars(values["evidence"]) if "evidence" in values else {}
+            values["evidence"] = Evidence.from_fields({**given, **flat})
+        own = {item.name: values.pop(item.name, item.default) for item in fields(self)}
+        if odd := [*values, *(name for name, value in own.items() if value is MISSING)]:
+            raise TypeError(f"A certificate has unknown or missing fields: {odd}.")
+        vars(self).update(own)
+        freeze_fields(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Statement.__init__(self, **state)  # format 1 stored the evidence's fields flat
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Evidence.field_names:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.evidence, name, () if name in ("stages", "parts") else None)
+
+    @property
+    def _metric(self) -> Metric:
+        return Metric.restore(self.target, self.label, self.settings)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return Ledger(self.delta, self.n_candidates, self.statement_share, self.n_classes_sharing)
+
+    @property
+    def bound(self) -> float:
+        """The bound in the metric's own direction: a recall is at least this, a cost at most."""
+        return self._metric.from_risk(self.risk_bound)
+
+    @property
+    def observed(self) -> float | None:
+        """The metric's value on the bound rows; None if none of them counts."""
+        risk = self.empirical_risk
+        return None if risk is None else self._metric.from_risk(risk)
+
+    def _reissued(self, **changes: Any) -> Self:
+        """The same evidence on other terms, such as another `delta`. Every bound is made here."""
+        draft = replace(self, **changes)
+        spent = draft._ledger.spend(draft.evidence.uses_of_delta())
+        evidence = draft.evidence.completed(spent)
+        has_rows = evidence.n_samples != 0
+        return replace(
+            draft,
+            risk_bound=evidence.bound(spent) if has_rows else draft._metric.loss_range[1],
+            empirical_risk=evidence.observed() if has_rows else None,
+            evidence=evidence,
+            delta=float(draft.delta),
+            n_candidates=int(draft.n_candidates),
+            delta_spent=spent,
+        )
+
+    def verify(self) -> bool:
+        """Recompute the certificate from its evidence, and return True if it matches.
+
+        This checks the arithmetic, and that the target, label, predictor and evidence fit
+        together. It cannot check that the evidence is true, or that the assumptions hold.
+
+        Raises
+        ------
+        CertificateVerificationError
+            If a figure differs, or the evidence is incomplete or impossible.
+        """
+        for part in self.parts:
+            part.verify()
+        try:
+            expected = self._reissued()
+            self._check_fields_agree()
+        except (TypeError, ValueError, ArithmeticError) as error:
+            raise CertificateVerificationError(f"The evidence is unusable: {error}") from error
+        stated, computed = self._figures(), expected._figures()
+        lower, upper = self._metric.loss_range
+        slack = 0 if (lower, upper) == (0, 1) else _TOLERANCE * (upper - lower)
+        for name in (*computed, *stated):
+            if not _close(stated.get(name), computed.get(name), slack * ("risk" in name)):
+                raise CertificateVerificationError(
+                    f"The certificate gives {name} as {stated.get(name)!r}, but its evidence "
+                    f"gives {computed.get(name)!r}. Get a fresh copy from the fitted estimator."
+                )
+        return True
+
+    def _check_fields_agree(self) -> None:
+        metric, record = self._metric, self.record
+        self.evidence.check(metric)
+        if self.unit not in ("row", "group"):
+            raise ValueError(f"unknown unit {self.unit!r}.")
+        classes = record.get("classes", ())
+        if self.label is not None and classes and self.label not in classes:
+            raise ValueError(f"label {self.label!r} is none of the recorded classes.")
+        if self.target == "class_error":
+            guess = float(self.label != record.get("largest_class"))
+            if classes and (self.n_classes_sharing, self.baseline_error) != (len(classes), guess):
+                raise ValueError(f"it was not issued for class {self.label!r} among these classes.")
+        elif self.n_classes_sharing != 1:
+            raise ValueError(f"one class's evidence does not bound the {self.target!r}.")
+        whole = metric.counts_every_row and self.subgroup is None and not self.parts
+        if whole and self.n_samples != record.get("n_bound_units", self.n_samples):
+            raise ValueError(f"the {self.target!r} must count every bound {self.unit}.")
+        if self.parts:
+            shared = ("delta", "n_candidates", "statement_share", "predictor", "unit", "subgroup")
+            labels = tuple(part.label for part in self.parts)
+            if labels != (classes or labels) or not all(
+                (part.target, part.n_classes_sharing) == ("class_error", len(labels))
+                and all(getattr(part, name) == getattr(self, name) for name in shared)
+                for part in self.parts
+            ):
+                raise ValueError(
+                    "the classes' certificates do not share this one's delta and rows."
+                )
+
+    def _figures(self) -> dict[str, Any]:
+        """The derived numbers by name, each after those that it rests on."""
+        return {
+            **self.evidence.figures(),
+            **{f"the delta spent on {use}": value for use, value in self.delta_spent.items()},
+            "empirical_risk": self.empirical_risk,
+            "risk_bound": self.risk_bound,
+        }
+
+    def _breakdown(self) -> dict[str, float]:
+        """Split the bound into four parts that sum to it, adding one cause of slack at a time."""
+        observed, no_kl, exact = self.empirical_risk or 0.0, self.risk_bound, self.risk_bound
+        if self.parts:
+            parts = [part._breakdown() for part in self.parts]
+            return {name: sum(part[name] for part in parts) / len(parts) for name in parts[0]}
+        if self.n_samples:
+            no_kl, exact = self.evidence.ideal_bounds(self.delta_spent)
+            no_kl = min(no_kl, exact)
+        return {
+            "observed error": observed,
+            "sample size": no_kl - observed,
+            "KL": exact - no_kl,
+            "Monte Carlo": self.risk_bound - exact,
+        }
+
+
+def _close(stated: Any, computed: float | None, slack: float) -> bool:
+    if computed is None or not isinstance(stated, int | float):
+        return stated is None and computed is None
+    return math.isclose(stated, computed, rel_tol=_TOLERANCE, abs_tol=slack)

@@ -1,0 +1,86 @@
+"""The hold-out: from a fixed model's losses on unseen rows to evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._certificate import BoundedMean, Evidence, HoldOut
+from .._mean_bounds import summarise
+from .._metrics import ClassError, Error, Metric
+from .protocol import Finding, FitResult, Trained
+
+_MEAN_METHODS = {"binomial": "gaffke", "gaffke": "gaffke", "chernoff": "chernoff_mean"}
+
+
+@dataclass(frozen=True)
+class Answers:
+    """True and predicted values, on rows that the model is independent of.
+
+    A drawn network is not, and pays for that with the fields of `FixedModel` in `draw`.
+    """
+
+    y: NDArray[Any]
+    predicted: NDArray[Any]
+    groups: NDArray[Any] | None = None
+    bound: str = "binomial"
+    draw: Mapping[str, Any] = field(default_factory=dict)
+
+    def evidence(self, metric: Metric, within: NDArray[np.bool_] | None = None) -> Evidence:
+        """Evidence about `metric`, perhaps only `within` some of the rows."""
+        counted = np.asarray(metric.counted(self.y, self.predicted))
+        counted = counted if within is None else counted & within
+        losses = metric.losses(self.y[counted], self.predicted[counted]).astype(np.float64)
+        lower, upper = metric.loss_range
+        weights = np.ones(len(losses))
+        if self.groups is not None:
+            _, group, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+            present, group, n_counted = np.unique(
+                group[counted], return_inverse=True, return_counts=True
+            )
+            losses = np.clip(np.bincount(group, losses) / n_counted, lower, upper)
+            weights = n_counted / sizes[present]
+        shared = {**self.draw, "n_samples": len(losses)}
+
+        if (weights < 1).any():
+            pairs, tally = np.unique(np.c_[losses, weights], axis=0, return_counts=True)
+            counts = tally.astype(np.float64)
+            values, shared["weights"] = pairs[:, 0], pairs[:, 1].tolist()
+        elif (lower, upper) == (0, 1) and np.isin(losses, (0, 1)).all():
+            method = "chernoff" if self.bound == "chernoff" else "binomial"  # Gaffke's equals it
+            return HoldOut(method=method, n_errors=int(losses.sum()), **shared)
+        else:  # rounding up to K values adds about √n/K of the margin
+            values, counts = summarise(losses, upper, max(2048, 20 * math.isqrt(len(losses))))
+        return BoundedMean(
+            method=_MEAN_METHODS[self.bound],
+            values=values.tolist(),
+            counts=counts.astype(int).tolist(),
+            lower=lower,
+            upper=upper,
+            **shared,
+        )
+
+    def class_evidence(self, classes: Any, within: Any = None) -> list[Evidence]:
+        return [self.evidence(ClassError(label), within) for label in classes]
+
+
+@dataclass(frozen=True)
+class HoldOutCertifier:
+    """Certifies the learnt model as it stands."""
+
+    bound: str
+
+    def certify(self, trained: Trained) -> FitResult:
+        learned, table, rows = trained.learned, trained.table, trained.split.bound_rows
+        predicted = learned.predictor.labels(trained.blocks(rows), learned.device)
+        answers = Answers(table.codes[rows], predicted, trained.groups_of(rows), self.bound)
+        return FitResult(
+            predictor=learned.predictor,
+            findings=[Finding(answers.evidence(Error()))],
+            class_evidence=answers.class_evidence(range(len(table.classes))),
+        )

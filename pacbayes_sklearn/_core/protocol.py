@@ -1,0 +1,185 @@
+"""The parts of a fit, and what passes between them.
+
+A `Learner` is handed the training rows and can reach no others. A `Certifier` may read every
+row. That division is what the guarantee rests on.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._certificate import Evidence
+from .._data import tables
+from .._data.encoder import TableEncoder
+from .._data.identity import Identity
+from .._data.preprocessing import Preprocessing, fit_preprocessor
+from .._data.split import Indices, Seeds, Split
+from .._data.validation import encode_labels
+from .._metrics import Error, Metric
+
+_ROWS_FOR_SHAPE = 32
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All that may be known of a table before it is split."""
+
+    n_rows: int
+    n_units: int  # rows, or groups if there are any
+    classes: NDArray[Any]  # empty in regression
+    columns: list[Any] | None  # their names
+    is_numeric: bool  # by the columns' types
+
+
+@dataclass(frozen=True)
+class Table:
+    """The checked arguments of `fit`. `codes` index `classes`; in regression they are all 0."""
+
+    X: Any
+    y: NDArray[Any]
+    classes: NDArray[Any]
+    codes: NDArray[np.int64]
+    groups: NDArray[Any] | None
+    identity: Identity
+
+    @cached_property
+    def schema(self) -> Schema:
+        n_units = len(self.y if self.groups is None else np.unique(self.groups))
+        is_numeric = tables.as_numeric(tables.take(self.X, slice(1))) is not None
+        return Schema(len(self.y), n_units, self.classes, tables.column_labels(self.X), is_numeric)
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The training rows, preprocessed and perhaps resampled. There may be none."""
+
+    inputs: Any
+    y: NDArray[Any]
+    classes: NDArray[Any]  # of the whole table, so some may be absent here
+    groups: NDArray[Any] | None  # None too if a sampler has changed the rows
+    encoded: bool  # by preprocessor="auto", so that dense columns have unit scale
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def codes(self) -> NDArray[np.int64]:
+        return encode_labels(self.y, self.classes) if len(self) else np.zeros(0, dtype=np.int64)
+
+
+class Predictor(Protocol):
+    """What `predict` runs, on blocks of preprocessed rows. `device` is the user's setting."""
+
+    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[Any]:
+        """Each row's index among the classes; in regression, its value."""
+
+    def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]: ...
+
+    def fingerprint(self) -> str:
+        """The SHA-256 of what was learnt."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learned:
+    """What a learner made. Candidates in a search may share it, so nothing may change it."""
+
+    predictor: Any
+    device: Any = "cpu"
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # for the fitted estimator
+    assumptions: tuple[str, ...] = ()
+    fitted_elsewhere: Any = None  # a frozen model, whose own training rows must not certify it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    """Settings from which, with the training rows and the seeds, a model follows.
+
+    Its fields are all that it depends on, so a search trains equal learners once.
+    """
+
+    is_network: ClassVar[bool] = False  # so it takes finite float32, and treats each row alone
+
+    training_share: float
+    preprocessor: Any = None
+
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> Learned:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A fit half done: the split, and all that was learnt from its training side."""
+
+    table: Table
+    split: Split
+    seeds: Seeds
+    learner: Learner
+    preprocessing: Preprocessing
+    learned: Any  # the learner's kind of `Learned`
+
+    def blocks(self, rows: Indices) -> Iterator[Any]:
+        """These rows, preprocessed as `predict` would."""
+        return self.preprocessing.blocks(tables.take(self.table.X, rows))
+
+    @cached_property
+    def inputs(self) -> Any:
+        """Every row, likewise."""
+        return self.preprocessing.transform(self.table.X)
+
+    def groups_of(self, rows: Indices) -> Indices | None:
+        return None if self.table.groups is None else self.split.position[rows]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Evidence about one metric, with its share of the fit's delta."""
+
+    evidence: Evidence
+    metric: Metric = field(default_factory=Error)
+    share: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitResult:
+    """A predictor and the evidence about it. The first finding becomes `certificate_`."""
+
+    predictor: Predictor
+    findings: Sequence[Finding]
+    class_evidence: Sequence[Evidence] = ()  # for each class's error
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    assumptions: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+
+
+class Certifier(Protocol):
+    def certify(self, trained: Trained) -> FitResult:
+        """Choose the predictor, and gather the evidence on the bound rows."""
+
+
+def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
+    """Split the table, and hand the training side to the preprocessor and the learner."""
+    split = Split.draw(len(table.y), table.groups, learner.training_share, seeds)
+    rows = split.training_rows
+    # With no training rows the preprocessor is stateless. It is shown a few for their shape.
+    shown = rows if len(rows) else np.arange(min(len(table.y), _ROWS_FOR_SHAPE))
+    y = table.y[shown]
+    preprocessing, inputs, labels = fit_preprocessor(
+        learner.preprocessor,
+        tables.take(table.X, shown),
+        y,
+        seeds("preprocessor"),
+        learner.is_network,
+    )
+    groups = table.groups[rows] if table.groups is not None and labels is y else None
+    if not len(rows):
+        inputs, labels = copy.deepcopy(tables.take(inputs, slice(0))), labels[:0].copy()
+    encoded = isinstance(preprocessing.fitted, TableEncoder)
+    learned = learner.learn(TrainingRows(inputs, labels, table.classes, groups, encoded), seeds)
+    return Trained(table, split, seeds, learner, preprocessing, learned)

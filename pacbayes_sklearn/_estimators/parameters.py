@@ -1,0 +1,31 @@
+"""The constraints on parameters that several estimators share."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from .._sklearn_private import HasMethods, Interval, StrOptions
+
+Constraints = dict[str, list[Any]]
+
+AUTO = StrOptions({"auto"})
+OPEN_UNIT = Interval(Real, 0, 1, closed="neither")
+BELOW_ONE = Interval(Real, 0, 1, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+COUNT = Interval(Integral, 1, None, closed="left")
+
+COMMON: Constraints = {
+    "delta": [OPEN_UNIT],
+    "n_candidates": [COUNT],
+    "preprocessor": [AUTO, None, HasMethods(["fit"]), HasMethods(["fit_resample"])],
+    "random_state": ["random_state", np.random.Generator],
+    "verbose": ["verbose"],
+}
+HOLD_OUT: Constraints = {
+    "bound": [StrOptions({"binomial", "chernoff"})],
+    "holdout_fraction": [AUTO, OPEN_UNIT],
+}

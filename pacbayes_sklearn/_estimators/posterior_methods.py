@@ -1,0 +1,65 @@
+"""The methods that only the PAC-Bayes classifiers have."""
+
+from __future__ import annotations
+
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._data.split import Seeds
+from .._nn import runtime
+from .._nn.predictors import FixedNetwork, SampledNetwork
+from .networks import MAX_DRAWS, MAX_TRIALS
+
+
+def posterior_of(model: Any) -> SampledNetwork:
+    return getattr(model, "_posterior_", model._predictor_)
+
+
+class PosteriorMethods:
+    """For a `CertifiedEstimator` that keeps a posterior."""
+
+    def predict_mean(self: Any, X: Any) -> NDArray[Any]:
+        """Predict with the posterior's mean weights. **No certificate covers this.**"""
+        blocks = self._blocks(X)
+        return self.classes_[posterior_of(self).mean().labels(blocks, self._device)]
+
+    def sample_predictions(
+        self: Any, X: Any, n_draws: int = 100, random_state: Any = None
+    ) -> NDArray[Any]:
+        """Predict with fresh networks from the posterior, to see where they disagree.
+
+        No certificate covers one of these networks, nor their vote.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to predict.
+        n_draws : int, default=100
+            The number of networks. Each predicts every row.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_draws, n_samples)
+            Class labels.
+        """
+        n_rows = self._check_rows(X).shape[0]
+        limit = min(MAX_DRAWS, MAX_TRIALS // 10 // n_rows)
+        if not isinstance(n_draws, Integral) or not 1 <= n_draws <= limit:
+            raise ValueError(
+                f"n_draws must be a whole number from 1 to the limit for {n_rows:,} rows, "
+                f"{limit:,}; got {n_draws!r}."
+            )
+        posterior, inputs = posterior_of(self), list(self._blocks(X))
+        source = runtime.generator(Seeds.of(random_state)("sample"))
+        with runtime.plain_torch(grad=False):
+            networks = (
+                FixedNetwork(posterior.network.fixed(weights, posterior.dtype))
+                for weights in islice(posterior.network.draws(source), n_draws)
+            )
+            return self.classes_[np.stack([n.labels(inputs, self._device) for n in networks])]

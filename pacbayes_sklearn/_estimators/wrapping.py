@@ -1,0 +1,112 @@
+"""From a wrapper's `estimator` parameter to a learner, with the preprocessing that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import Tags, get_tags
+
+from .._core import shares
+from .._core.protocol import Learner, Schema
+from .._core.stock import EstimatorLearner
+from .._data.encoder import TableEncoder
+from .._data.preprocessing import learns_from_rows
+from .base import CertifiedEstimator
+
+_ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
+
+
+def learner_for(model: Any, schema: Schema, share_if_frozen: float = 0.0) -> Learner:
+    """The learner of a wrapper. A frozen estimator needs no training rows of its own."""
+    estimator = HistGradientBoostingClassifier() if model.estimator == "auto" else model.estimator
+    _check_kind(estimator, "classifier" if len(schema.classes) else "regressor")
+    preprocessor = model.preprocessor
+    if isinstance(preprocessor, str):
+        preprocessor = _automatic_preprocessor(estimator, schema)
+    share = shares.before_holdout(model.holdout_fraction, schema)
+    is_frozen = isinstance(estimator, FrozenEstimator) and not learns_from_rows(preprocessor)
+    return EstimatorLearner(
+        estimator=_without_own_holdout(estimator),
+        preprocessor=preprocessor,
+        training_share=share_if_frozen if is_frozen and model.holdout_fraction == "auto" else share,
+        verbose=model.verbose,
+    )
+
+
+def inherit_input_tags(tags: Tags, model: Any) -> Tags:
+    """A wrapper takes sparse input, and negative numbers, if its estimator does."""
+    if _is_estimator(model.estimator):
+        inner = get_tags(model.estimator).input_tags
+        tags.input_tags.sparse, tags.input_tags.positive_only = inner.sparse, inner.positive_only
+    return tags
+
+
+def _is_estimator(value: Any) -> bool:
+    return hasattr(value, "__sklearn_tags__") and not isinstance(value, type)
+
+
+def _check_kind(estimator: Any, kind: str) -> None:
+    if not _is_estimator(estimator) or get_tags(estimator).estimator_type != kind:
+        raise TypeError(
+            f"estimator must be an instance of a scikit-learn {kind}, or a Pipeline that ends in "
+            f"one; got {estimator!r:.80}. Transformers go in preprocessor=."
+        )
+    if get_tags(estimator).input_tags.pairwise:
+        raise ValueError(
+            "The estimator takes precomputed kernels or distances, whose columns are the rows "
+            "themselves, so no row can be held out. Let it compute them from features."
+        )
+
+
+def _without_own_holdout(estimator: Any) -> Any:
+    """The wrapper certifies, so one of our estimators inside it may train on all that it gets."""
+    if not isinstance(estimator, CertifiedEstimator):
+        return estimator
+    params = estimator.get_params(deep=False)
+    if params.get("holdout_fraction") == "auto" and "target" not in params:
+        return clone(estimator).set_params(holdout_fraction=1 - _ALMOST_ALL)
+    if (params.get("prior"), params.get("prior_fraction")) == ("learned", "auto"):
+        return clone(estimator).set_params(prior_fraction=_ALMOST_ALL)
+    return estimator
+
+
+def _automatic_preprocessor(estimator: Any, schema: Schema) -> Any:
+    values = [estimator, *estimator.get_params().values()]
+    parts = list(filter(_is_estimator, values))
+    names = {name for name in schema.columns or () if isinstance(name, str)}
+    if any(map(_reads_raw_columns, parts)) or not names.isdisjoint(_listed_words(values)):
+        return None
+    if not schema.is_numeric:
+        return TableEncoder()
+    if any(map(_takes_gaps, parts)):
+        return None
+    return SimpleImputer(keep_empty_features=True)  # it leaves all other numbers as they are
+
+
+def _reads_raw_columns(part: Any) -> bool:
+    if isinstance(part, ColumnTransformer | FunctionTransformer | FrozenEstimator):
+        return True
+    tags, library = get_tags(part), type(part).__module__.partition(".")[0]
+    is_users_step = tags.estimator_type is None and library not in ("sklearn", "imblearn")
+    is_encoder = tags.input_tags.categorical and not hasattr(part, "categorical_features")
+    reads_text = not tags.input_tags.two_d_array
+    return isinstance(part, CertifiedEstimator) or is_users_step or is_encoder or reads_text
+
+
+def _takes_gaps(part: Any) -> bool:
+    is_imputer = type(part).__module__.startswith("sklearn.impute")
+    return is_imputer or (hasattr(part, "predict") and get_tags(part).input_tags.allow_nan)
+
+
+def _listed_words(values: list[Any]) -> Iterator[str]:
+    """Text in parameters that are lists or dicts, where an estimator may name columns."""
+    for value in values:
+        if isinstance(value, list | set | dict):
+            yield from (word for word in value if isinstance(word, str))

@@ -1,0 +1,84 @@
+"""What the PAC-Bayes certifiers share: putting a prior on a network, and training a posterior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from .._core import statements
+from .._core.protocol import Trained
+from .._data.split import Indices
+from .._data.validation import class_weights
+from . import defaults
+from .objectives import Loss, Objective, SmoothError
+from .runtime import Rows
+from .schedule import Schedule, TrainingSettings, UpdateRule
+from .stochastic import StochasticNetwork
+from .training import Phase, train_posterior
+
+
+def tensors_of(trained: Trained) -> Rows:
+    """Every row, on the network's device."""
+    return Rows(trained.inputs, trained.table.codes, trained.learned.device)
+
+
+class PosteriorRule(UpdateRule):
+    def groups(self, module: Any, schedule: Schedule) -> list[dict[str, Any]]:
+        # Adam's steps ignore the gradient's size. rho is about ln σ, so this rate moves σ
+        # as fast as the mean.
+        scale = float(module.scale().detach().mean())
+        rate = min(schedule.rate / scale, 0.1) if schedule.solver == "adam" else schedule.rate
+        return [{"params": [module.shift]}, {"params": [module.rho], "lr": rate}]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PosteriorCertifier:
+    settings: TrainingSettings
+    delta: float
+    prior_scale: Any
+    weight_distribution: str
+    kl_weight: float
+    mc_share: float
+    n_mc_draws: Any
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return (statements.CALLBACKS,) if self.settings.callbacks else ()
+
+    def prior_around(self, learned: Any, scale: float) -> StochasticNetwork:
+        prior = StochasticNetwork(learned.network, scale, self.weight_distribution)
+        row = torch.zeros((1, *learned.row_shape), dtype=torch.float32, device=learned.device)
+        prior.find_shortcut(row)
+        return prior
+
+    def train_posterior(
+        self,
+        name: str,
+        trained: Trained,
+        prior: StochasticNetwork,
+        rows: Rows,
+        index: Indices,
+        objective: Objective,
+        *,
+        from_scratch: bool,
+        floor: float | None,
+    ) -> tuple[StochasticNetwork, Any]:
+        """Train on the rows at `index`. A `floor` on probabilities selects the published loss."""
+        table, settings = trained.table, replace(self.settings, name=name)
+        weights = class_weights(settings.class_weight, table.classes, table.codes[index])
+        scale = float(prior.scale().detach().mean())
+        schedule = defaults.posterior_schedule(
+            len(index), scale, settings.solver, from_scratch=from_scratch
+        )
+        phase = Phase(
+            settings,
+            rows,
+            rows.index(index),
+            settings.applied_to(schedule, len(index)),
+            SmoothError(weights) if floor is None else Loss(weights, floor=floor),
+            trained.seeds(name),
+            PosteriorRule(),
+        )
+        return train_posterior(prior, phase, objective, per_row=from_scratch)

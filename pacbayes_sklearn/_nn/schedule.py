@@ -1,0 +1,84 @@
+"""How a phase of training runs: its length and rates, its optimiser, and the user's say."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Solver "adam" is AdamW with linear decay; "sgd" keeps its rate."""
+
+    solver: str
+    rate: float
+    momentum: float
+    epochs: int
+    batch_size: int
+    weight_decay: float = 0.0
+    smoothing: float = 0.0  # of the labels
+
+    @classmethod
+    def of_steps(
+        cls, solver: str, rate: float, steps: float, batch: int, n_rows: int, **for_adam: Any
+    ) -> Schedule:
+        epochs = math.ceil(steps / math.ceil(n_rows / batch))
+        if solver == "sgd":
+            return cls("sgd", rate, 0.95, epochs, batch)
+        return cls("adam", rate, for_adam.pop("momentum", 0.9), epochs, batch, **for_adam)
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """A network's parameter groups, optimiser and penalty. By default, one group and none."""
+
+    def groups(self, module: Any, schedule: Schedule) -> list[dict[str, Any]]:
+        return [{"params": [w for w in module.parameters() if w.requires_grad]}]
+
+    def adam(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, **options)
+
+    def penalise(self, module: Any) -> None:
+        """Add a penalty's gradient to that of the loss."""
+
+    def optimizer(self, module: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+        options: dict[str, Any] = {"lr": schedule.rate, "weight_decay": schedule.weight_decay}
+        # Fused kernels need weights in the usual memory order, which channels_last is not.
+        options["fused"] = all(w.is_contiguous() for w in module.parameters())
+        groups = self.groups(module, schedule)
+        if schedule.solver == "adam":
+            return self.adam(groups, betas=(schedule.momentum, 0.99), **options)
+        return torch.optim.SGD(groups, momentum=schedule.momentum, **options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """What the user has set for one phase. "auto" leaves a default schedule as it is."""
+
+    name: str  # of the phase, in progress bars and errors
+    rate_name: str  # of the parameter that sets `rate`
+    solver: str
+    rate: Any
+    epochs: Any
+    momentum: Any
+    batch_size: Any
+    class_weight: Any
+    callbacks: tuple[Any, ...]
+    verbose: int
+    weight_decay: Any = "auto"
+
+    def applied_to(self, schedule: Schedule, n_rows: int) -> Schedule:
+        steps = schedule.epochs * math.ceil(n_rows / schedule.batch_size)
+        # If only one of batch size and epochs is set, the other tries to keep the steps.
+        if self.batch_size != "auto":
+            passes = math.ceil(steps / math.ceil(n_rows / self.batch_size))
+            schedule = replace(schedule, batch_size=int(self.batch_size), epochs=passes)
+        elif self.epochs != "auto":
+            size = min(max(32, math.ceil(n_rows * self.epochs / steps)), schedule.batch_size)
+            schedule = replace(schedule, batch_size=size)
+        chosen = {k: getattr(self, k) for k in ("rate", "epochs", "momentum", "weight_decay")}
+        return replace(schedule, **{k: v for k, v in chosen.items() if v != "auto"})
