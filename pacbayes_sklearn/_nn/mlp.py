@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .distributions import Gaussian
+from .replay import per_step
 from .runtime import CPU, generator
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid, "identity": nn.Identity}
@@ -34,13 +36,15 @@ class _Seeded(nn.Module):
         raise NotImplementedError
 
     def noise(self, x: Tensor) -> Tensor:
-        size = x.numel()
+        return per_step(partial(self._next, x.numel(), x.dtype, x.device)).view_as(x)
+
+    def _next(self, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         if self.pool is None or len(self.pool[0]) < size + _POOL // 2:
-            source = generator(self.seed, x.device)
-            uniform = torch.rand(size + _POOL, generator=source, dtype=x.dtype, device=x.device)
+            source = generator(self.seed, device)
+            uniform = torch.rand(size + _POOL, generator=source, dtype=dtype, device=device)
             self.pool = self.shape_noise(uniform), random.Random(self.seed)
         numbers, offsets = self.pool
-        return numbers.narrow(0, offsets.randrange(len(numbers) - size), size).view_as(x)
+        return numbers.narrow(0, offsets.randrange(len(numbers) - size), size)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "pool": None}  # it is large, and may be on a GPU

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..bounds import kl_inverse_upper
+from .replay import per_step
 
 
 class Loss(nn.Module):
@@ -32,6 +33,10 @@ class Loss(nn.Module):
     def forward(self, logits: Tensor, y: Tensor) -> Tensor:
         losses = self.per_row(logits, y)
         return (losses if self.class_weights is None else losses * self.class_weights[y]).mean()
+
+    def of_batch(self, logits: Tensor, y: Tensor, index: Tensor) -> Tensor:
+        """What training minimises. `index` says which of the phase's rows these are."""
+        return self(logits, y)
 
 
 class SmoothError(Loss):
@@ -72,9 +77,10 @@ class Objective:
             return risk + (b / 2).sqrt()
         if self.name == "quad":
             return ((risk + b / 2).sqrt() + (b / 2).sqrt()).square()
+        free = per_step(lambda: self.free)
         if self.name == "lambda":
-            return (risk + b / self.free) / (1 - self.free / 2)
-        return torch.expm1(-self.free * risk - b) / math.expm1(-self.free)
+            return (risk + b / free) / (1 - free / 2)
+        return torch.expm1(-free * risk - b) / per_step(lambda: math.expm1(-self.free))
 
     def refresh(self, risk: Tensor, kl: Tensor) -> None:
         if self.name not in ("lambda", "kl"):

@@ -38,7 +38,7 @@ class PerRowNoise(TorchFunctionMode):
         self.unused = set(moments)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not any(id(item) in self.moments for item in _leaves((args, kwargs))):
+        if not any(id(item) in self.moments for item in leaves((args, kwargs))):
             return func(*args, **(kwargs or {}))
         if func is not F.linear or kwargs or id(args[0]) in self.moments:
             raise NoShortcut
@@ -60,11 +60,11 @@ class PerRowNoise(TorchFunctionMode):
         return torch.addcmul(mean, variance.sqrt_(), self.noise(mean))
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):
         for item in value:
-            yield from _leaves(item)
+            yield from leaves(item)
     else:
         yield value

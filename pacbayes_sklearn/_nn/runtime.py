@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 CPU = torch.device("cpu")
 _SMALL_NETWORK = 300_000  # weights
-_GLOBAL_GENERATOR = threading.RLock()
+GLOBAL_STATE = threading.RLock()  # held by whoever uses torch's global generators or switches
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -77,7 +77,7 @@ def threads_for(network: nn.Module) -> Iterator[None]:
 def borrowed_generator(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's global generator for a user's module, then put it back as it was."""
     devices = [device] if device.type == "cuda" else []
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices):
+    with GLOBAL_STATE, torch.random.fork_rng(devices):
         torch.default_generator.manual_seed(seed)
         if devices:
             with torch.cuda.device(device):
@@ -90,8 +90,8 @@ class Rows:
 
     def __init__(self, inputs: Any, labels: Any, device: torch.device) -> None:
         self.device = device
-        dense = not sparse.issparse(inputs)
-        self.inputs: Any = torch.as_tensor(inputs, device=device) if dense else inputs
+        self.is_sparse = sparse.issparse(inputs)
+        self.inputs: Any = inputs if self.is_sparse else torch.as_tensor(inputs, device=device)
         self.labels = torch.tensor(labels, device=device)
         self.width = int(np.prod(inputs.shape[1:]))
 
@@ -102,7 +102,7 @@ class Rows:
         return torch.as_tensor(rows, device=self.device)
 
     def batch(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        if sparse.issparse(self.inputs):
+        if self.is_sparse:
             x = torch.from_numpy(self.inputs[index.cpu().numpy()].toarray()).to(self.device)
         else:
             x = self.inputs.index_select(0, index)

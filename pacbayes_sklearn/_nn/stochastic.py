@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from .distributions import DISTRIBUTIONS, Gaussian
 from .per_row import Noise, NoShortcut, PerRowNoise
+from .replay import per_step
 
 
 def _scale(rho: Tensor) -> Tensor:
@@ -105,8 +107,9 @@ class StochasticNetwork(nn.Module):
     def draws(self, source: torch.Generator) -> Iterator[Tensor]:
         """Independent weights from the posterior, without end."""
         law, mean, scale = DISTRIBUTIONS[self.distribution], self.mean(), self.scale()
+        standard = partial(law.sample, mean.shape, torch.float32, source)
         while True:
-            yield torch.addcmul(mean, scale, law.sample(mean.shape, torch.float32, source))
+            yield torch.addcmul(mean, scale, per_step(standard))
 
     def forward(self, x: Tensor, source: torch.Generator, per_row: bool = True) -> Tensor:
         """Logits under fresh weights: for each row if that is cheap, else one draw for all."""
@@ -162,4 +165,4 @@ class StochasticNetwork(nn.Module):
 
 def fresh_noise(source: torch.Generator) -> Noise:
     """Standard normal noise. It is float32, which torch draws several times faster."""
-    return lambda mean: Gaussian.sample(mean.shape, torch.float32, source)
+    return lambda mean: per_step(partial(Gaussian.sample, mean.shape, torch.float32, source))

@@ -54,7 +54,10 @@ class FirstLayerMuon(torch.optim.AdamW):
                     self._momenta[id(weight)] = torch.zeros_like(weight)
                 momentum = self._momenta[id(weight)].mul_(beta).add_(gradient)
                 weight.mul_(1 - rate * group["weight_decay"])
-                weight.sub_(orthogonalise(gradient.add_(momentum, alpha=beta)), alpha=rate)
+                direction = orthogonalise(gradient.add_(momentum, alpha=beta))
+                if isinstance(rate, Tensor):  # as in a CUDA graph, where `alpha` is a constant
+                    direction, rate = direction.mul_(rate), 1
+                weight.sub_(direction, alpha=rate)
         return super().step(closure)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from skorch.history import History
 from torch import Tensor, nn
 
 from .._core.progress import progress_bar
+from . import replay
 from .objectives import Loss, Objective
 from .runtime import Rows, generator
 from .schedule import Schedule, TrainingSettings, UpdateRule
@@ -47,7 +49,7 @@ class Validation:
 
 
 class _Batches:
-    """Shuffled batches of nearly equal size, sliced from tensors on the device."""
+    """The rows of each batch in an epoch: shuffled, and of at most two sizes."""
 
     def __init__(self, phase: Phase) -> None:
         self.rows, self.index = phase.rows, phase.index
@@ -55,10 +57,9 @@ class _Batches:
         self.count = max(1, min(self.count, len(self.index) // 2))  # BatchNorm needs two rows
         self.source = generator(phase.seed, self.rows.device)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Tensor]:
         order = torch.randperm(len(self.index), generator=self.source, device=self.rows.device)
-        parts = self.index[order].tensor_split(min(self.count, max(1, len(order) // 2)))
-        return map(self.rows.batch, parts)
+        return iter(self.index[order].tensor_split(min(self.count, max(1, len(order) // 2))))
 
 
 class _PhaseDataset(Dataset):
@@ -155,26 +156,47 @@ class _Engine(NeuralNet):
             self._training_mode()
             return logits
 
-    def _objective(self, loss: Tensor) -> Tensor:
-        return loss
+    def _measures(self, loss: Tensor) -> tuple[Tensor, ...]:
+        """What to minimise, and then whatever else `_end_epoch` is to get from each step."""
+        return (loss,)
 
-    def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Tensor]:
+    def _rate(self, peak: float) -> float:
         total = self.max_epochs * self._batches.count
         rise = min(1.0, (self._step + 1) / max(1.0, _WARM_UP * total))
-        for group, rate in self._annealed:
-            group["lr"] = rate * rise * (1 - self._step / total)
-        self._step += 1
+        return peak * rise * (1 - self._step / total)
+
+    def _learn(self) -> tuple[Tensor, ...]:
+        """One step, on the rows at `_index`. Without callbacks, a CUDA graph can replay it."""
+        phase, index = self._phase, replay.per_step(lambda: self._index)
+        batch = phase.rows.batch(index)
+        if phase.settings.callbacks:
+            self.notify("on_batch_begin", batch=batch, training=True)
+        for group, peak in self._annealed:
+            group["lr"] = replay.per_step(partial(self._rate, peak))
+            group["capturable"] = replay.is_capturing()  # fused Adam only asks to be told
         for weight in self._weights:
             weight.grad = None
         logits = self.infer(batch[0])
-        loss = self._objective(self.criterion_(logits, batch[1]))
-        loss.backward()
-        self._phase.rule.penalise(self.module_)
-        if self._phase.settings.callbacks:
+        measures = self._measures(self.criterion_.of_batch(logits, batch[1], index))
+        measures[0].backward()
+        phase.rule.penalise(self.module_)
+        if phase.settings.callbacks:
             named = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
-        return {"loss": loss.detach(), "y_pred": logits}
+        measures = tuple(measure.detach() for measure in measures)
+        if phase.settings.callbacks:  # only they make each step wait for the device
+            self.history.record_batch("train_loss", float(measures[0]))
+            self.history.record_batch("train_batch_size", len(index))
+            self.notify("on_batch_end", batch=batch, training=True, loss=measures[0], y_pred=logits)
+        return measures
+
+    def _graphs(self) -> replay.CudaGraphs | None:
+        """None if each step needs the host: for callbacks, sparse rows or an unfused optimiser."""
+        fused = all(group.get("fused", True) for group in self.optimizer_.param_groups)
+        if self._phase.settings.callbacks or self._phase.rows.is_sparse or not fused:
+            return None
+        return replay.graphs_on(self._phase.index.device)
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         return self.module_(x)
@@ -182,26 +204,22 @@ class _Engine(NeuralNet):
     def run_single_epoch(self, iterator: Any, training: bool, prefix: str, **_: Any) -> None:
         if iterator is None:
             return
-        losses = []
-        for batch in iterator:
-            if self._phase.settings.callbacks:
-                self.notify("on_batch_begin", batch=batch, training=True)
-            step = self.train_step(batch)
-            losses.append(step["loss"])
-            if self._phase.settings.callbacks:  # only they make each step wait for the device
-                self.history.record_batch("train_loss", float(step["loss"]))
-                self.history.record_batch("train_batch_size", len(batch[1]))
-                self.notify("on_batch_end", batch=batch, training=True, **step)
-        loss = float(torch.stack(losses).mean())
+        steps = []
+        for index in iterator:
+            self._index = index
+            steps.append(self._repeated(len(index)))
+            self._step += 1
+        losses, *others = (torch.stack(measure) for measure in zip(*steps, strict=True))
+        loss = float(losses.mean())
         if not math.isfinite(loss):
             raise self._diverged(f"the loss became {loss}")
         self.history.record("train_loss", loss)
         self.history.record("train_batch_count", len(losses))
-        self._end_epoch()
+        self._end_epoch(*others)
         self._bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
         self._bar.update()
 
-    def _end_epoch(self) -> None:
+    def _end_epoch(self, *measures: Tensor) -> None:
         """A hook for the two kinds of training."""
 
     def _diverged(self, symptom: str) -> ValueError:
@@ -235,7 +253,7 @@ class _Engine(NeuralNet):
         self._bar = progress_bar(
             self._phase.settings.name, self.max_epochs, "epoch", self._phase.settings.verbose
         )
-        with self._bar:
+        with self._bar, replay.RepeatedStep(self._learn, self._graphs()) as self._repeated:
             try:
                 self.fit_loop(data)
             except KeyboardInterrupt:
@@ -258,7 +276,7 @@ class _NetworkEngine(_Engine):
             shuffled = phase.index[order.to(phase.index.device)]
             self._withheld, self._batches.index = shuffled.tensor_split([validation.n_rows])
 
-    def _end_epoch(self) -> None:
+    def _end_epoch(self, *measures: Tensor) -> None:
         validation = self._validation
         if validation and validation.n_rows and len(self.history) == max(1, self.max_epochs // 2):
             for part in self._withheld.split(256):
@@ -277,24 +295,21 @@ class _PosteriorEngine(_Engine):
         super().__init__(posterior, phase)
         self._bound, self._per_row = objective, per_row
         self._source = generator(phase.seed + 1, phase.rows.device)
-        self._risks: list[Tensor] = []
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         return self.module_(x, self._source, self._per_row)
 
-    def _objective(self, loss: Tensor) -> Tensor:
+    def _measures(self, loss: Tensor) -> tuple[Tensor, ...]:
         kl = self.module_.kl(torch.float32)
-        if self._step == 1:
+        if self._step == 0:
             self._bound.refresh(loss.detach(), kl.detach())
-        self._risks.append(loss.detach())
-        self._kl = kl.detach()
-        return self._bound(loss, kl)
+        return self._bound(loss, kl), loss, kl
 
-    def _end_epoch(self) -> None:
-        risk, self._risks = torch.stack(self._risks).mean(), []
-        self._bound.refresh(risk, self._kl)
+    def _end_epoch(self, *measures: Tensor) -> None:
+        risk, kl = measures[0].mean(), measures[1][-1]
+        self._bound.refresh(risk, kl)
         self.history.record("surrogate_risk", float(risk))
-        self.history.record("kl", float(self._kl))
+        self.history.record("kl", float(kl))
 
 
 def train_network(network: nn.Module, phase: Phase, validation: Validation | None) -> History:
