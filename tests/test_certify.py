@@ -83,6 +83,7 @@ def test_natural_duplicates_pass_but_the_shuffled_table_does_not():
         small("erm").fit(doubled, labels).certify(doubled[::-1], labels[::-1])
 
 
+@pytest.mark.filterwarnings("ignore:100 of 300 rows have labels")
 def test_labels_in_another_encoding_are_refused_and_new_ones_are_errors():
     model = small("erm").fit(X, y)
     with pytest.raises(ValueError, match="Encode y"):

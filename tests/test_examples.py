@@ -72,6 +72,10 @@ def quick(monkeypatch, capsys, tmp_path):
     return run
 
 
+def test_quick_sizes(quick):
+    assert "per-class JSON" in quick("benchmarks.sizes")
+
+
 def test_quick_figures(quick):
     assert "binomial, bound rows" in quick("reproduce.figures")
 

@@ -50,6 +50,7 @@ def test_boolean_x():
 
 @kinds
 @pytest.mark.parametrize("filler", [7.0, np.nan])
+@pytest.mark.filterwarnings("ignore:X differs")
 def test_constant_and_empty_columns(kind, filler):
     padded = np.column_stack([X, np.full(len(X), filler)])
     model = small(kind).fit(padded, y)

@@ -22,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from support import assert_same_fit, blobs, small
 
 from pacbayes_sklearn import CertificateWarning
+from pacbayes_sklearn._data.one_hot import OneHotRows
 
 X, y = blobs(240)
 N = len(y)
@@ -56,6 +57,7 @@ def test_pandas_and_polars_agree_and_are_silent(kind):
     pd.testing.assert_frame_equal(frame, messy())
 
 
+@pytest.mark.filterwarnings("ignore:X differs")
 def test_new_categories_and_new_gaps():
     model = small("erm").fit(messy(), y)
     later = messy().assign(level="never seen", wait=None)
@@ -146,6 +148,22 @@ def test_sparse_input_is_never_dense_all_at_once(kind):
     tracemalloc.stop()
     assert accuracy > 0.9
     assert peak < 4000 * 10_000 * 4 / 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["erm", "stochastic"])
+def test_categories_are_never_one_hot_all_at_once(kind, monkeypatch):
+    codes = np.random.default_rng(0).integers(60, size=(12_000, 30))
+    frame, labels = pd.DataFrame(codes).astype("category"), codes[:, 0] < 30
+    settings = {"max_iter": 1, **({} if kind == "erm" else {"prior_max_iter": 1, "n_mc_draws": 1})}
+    small(kind).fit(X, y)  # so that imports are not counted
+    tracemalloc.start()
+    model = small(kind, **settings).fit(frame, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12_000 * 1800 * 4 / 3
+    monkeypatch.setattr(OneHotRows, "dense_if_cheap", OneHotRows.toarray)
+    assert_same_fit(model, small(kind, **settings).fit(frame, labels), frame[:100])
 
 
 def test_own_preprocessor_is_fitted_on_a_copy_and_on_first_rows():

@@ -10,11 +10,14 @@ from ..bounds import required_sample_size
 from ..exceptions import CertificateWarning, DataLeakageWarning, VacuousCertificateWarning
 
 NOT_REACHED = "The target was not reached."  # opens a caveat that is not about a leak
+NOT_COMPARED = "These rows could not be compared"  # opens one that is only recorded
 _RARE = 0.2  # a baseline error below this means that one class dominates
 
 
 def warn_about(certificate: Certificate, stacklevel: int = 3) -> None:
     for caveat in certificate.caveats:
+        if caveat.startswith(NOT_COMPARED):
+            continue
         kind = CertificateWarning if caveat.startswith(NOT_REACHED) else DataLeakageWarning
         warnings.warn(caveat, kind, stacklevel=stacklevel)
     baseline = certificate.baseline_error

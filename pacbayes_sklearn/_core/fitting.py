@@ -17,16 +17,15 @@ from .._data import tables
 from .._data.encoder import TableEncoder
 from .._data.identity import identify
 from .._data.split import Indices, Seeds
-from .._data.validation import check_column, check_table, learn_labels
+from .._data.validation import check_column, check_groups, check_table, learn_labels
 from ..exceptions import CertificateWarning
 from . import seal
 from .advice import warn_about
 from .issuing import issue_certificates
-from .overlap import SeenRows
+from .overlap import REMEMBERED_ANSWERS, SeenRows
 from .protocol import Certifier, Learner, Table, Trained, train
 
 MODEL_FORMAT = 2
-REMEMBERED_ANSWERS = 1000
 
 
 def forget_fit(model: Any) -> None:
@@ -54,8 +53,7 @@ def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     model._validate_params()
     X = as_table(model, X)
     y = check_column(y, "y", X.shape[0])
-    if groups is not None:
-        groups = check_column(groups, "groups", len(y))
+    groups = check_groups(groups, len(y))
     if is_classifier(model):
         classes, codes = learn_labels(y)
     else:
@@ -108,7 +106,8 @@ class Fit:
             _metric_=result.findings[0].metric,
             _class_evidence_=list(result.class_evidence),
             _layout_=(tables.column_labels(table.X), tuple(table.X.shape[1:])),
-            _seen_=SeenRows.of(table, rows),
+            _seen_=SeenRows.of(trained),
+            _profile_=trained.profile,
             _first_answers_=answers,
         )
         model._seal_ = model._current_seal()

@@ -3,105 +3,178 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
-from .._data.identity import Hashes, Identity, identify, overlap
+from .._data import tables
+from .._data.identity import Hashes, Identity, Overlap, identify, overlap
+from .._data.row_memory import LabelMarks, RowMemory
 from .._data.split import Indices
 from .._data.validation import check_table
-from .protocol import Table
+from .advice import NOT_COMPARED
+from .protocol import Trained
+from .wrappers import Inner, certified_inside
+
+REMEMBERED_ANSWERS = 1000
+_MAX_MEMBERS = 8  # of an ensemble, whose rows are compared
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A sign that rows are not new. A grave one is refused."""
+
+    sentence: str
+    grave: bool
 
 
 @dataclass(frozen=True)
 class SeenRows:
-    """What a fitted model remembers of the table that `fit` saw."""
+    """What a fitted model remembers of the table that `fit` saw. Format 1 kept four fields."""
 
     fingerprint: str
     hashes: Hashes  # sorted
     groups: NDArray[Any] | None  # the distinct ones
     bound_rows: Indices
-    group_of_row: Indices | None = None  # an index into `groups`; format 1 did not keep it
+    group_of_row: Indices | None = None  # an index into `groups`
+    memory: RowMemory | None = None
+    first_bound_rows: str | None = None  # the fingerprint of those whose answers are remembered
 
     @classmethod
-    def of(cls, table: Table, bound_rows: Indices) -> SeenRows:
+    def of(cls, trained: Trained) -> SeenRows:
+        table, rows = trained.table, trained.split.bound_rows
         groups = group_of_row = None
         if table.groups is not None:
             groups, group_of_row = np.unique(table.groups, return_inverse=True)
-        identity = table.identity
-        return cls(
-            identity.fingerprint, np.sort(identity.rounded), groups, bound_rows, group_of_row
-        )
+        first = _fingerprint(tables.take(table.X, rows[:REMEMBERED_ANSWERS]))
+        fingerprint, hashes = table.identity.fingerprint, np.sort(table.identity.rounded)
+        return cls(fingerprint, hashes, groups, rows, group_of_row, trained.row_memory, first)
 
     def find_bound_rows(self, X: Any, y: NDArray[Any], groups: Any) -> Indices | None:
-        """Where each of `bound_rows` is in X, if X is the fit's own table; else None."""
-        identity = try_to_identify(X, y)
-        if identity is None or identity.fingerprint != self.fingerprint:
-            return None
-        if groups is not None and (
-            self.groups is None or not np.array_equal(np.unique(groups), self.groups)
-        ):
-            raise ValueError("fit did not split by these groups. Refit with fit(X, y, groups).")
-        return self.bound_rows
-
-    def doubts(self, identity: Identity, groups: Any, *, strict: bool) -> tuple[int, list[str]]:
-        """How many rows repeat seen ones, and caveats. If `strict`, clear overlap is an error."""
-        seen, doubts = overlap(identity.rounded, self.hashes), []
-        repeated = (
-            f"{seen.found} of these {len(identity.rounded)} rows overlap the rows that fit saw, "
-            f"where the data's own duplicates explain about {seen.expected:.0f}."
-        )
-        if seen.excessive:
-            doubts.append(repeated)
-        if self.groups is not None:
-            if groups is None:
-                raise ValueError("fit had groups, so rows are not independent. Pass groups= too.")
-            if shared := len(set(groups.tolist()) & set(self.groups.tolist())):
-                doubts.append(f"{shared} of these groups overlap the groups that fit saw.")
-        if doubts and strict:
-            raise ValueError(
-                f"{' '.join(doubts)} A bound on them would be too small. Pass only unseen rows, or "
-                "read certificate_ for the fit's own bound. If you know them to be new, call the "
-                "classifier's certify with check_overlap=False."
+        """Where each of `bound_rows` is in X, if X is the fit's table or just them; else None."""
+        rows, own_groups = None, self.groups
+        if self.memory:
+            rows = self.memory.same_table.find(X, y, self.bound_rows)
+        if rows is None and len(y) == len(self.hashes):
+            identity = try_to_identify(X, y)
+            rows = (
+                self.bound_rows if identity and identity.fingerprint == self.fingerprint else None
             )
-        if not seen.excessive and seen.found >= max(5, 3 * seen.expected):
-            doubts.append(repeated)
-        return seen.found, [f"{d} Unless they are new, the bound is too small." for d in doubts]
+        if rows is None or groups is None:
+            return rows
+        if own_groups is not None and self.group_of_row is not None and len(rows) == len(y):
+            own_groups = np.unique(own_groups[self.group_of_row[self.bound_rows]])
+        if own_groups is None or not np.array_equal(np.unique(groups), own_groups):
+            raise ValueError("fit did not split by these groups. Refit with fit(X, y, groups).")
+        return rows
+
+    def is_verbatim(self, first_bound_rows: Any) -> bool:
+        """Whether these are exactly as at fit, so that they must get the same answers."""
+        return _fingerprint(first_bound_rows) == self.first_bound_rows
+
+    def doubts_about_rows(
+        self, X: Any, identity: Identity, n_originals: int | None
+    ) -> tuple[int, list[Doubt]]:
+        """How many rows equal seen ones; and a doubt if those, or near copies, are too many."""
+        exact = overlap(identity.rounded, self.hashes, n_originals)
+        found: list[tuple[Overlap | None, str]] = [(exact, "")]
+        if self.memory and not exact.excessive:
+            near = self.memory.near_copies.among(_as_table(X))
+            found.append((near, ", but for rounding or a few columns"))
+        return exact.found, [
+            Doubt(
+                f"{'About ' * bool(how)}{seen.found} of these {len(identity.rounded)} rows overlap "
+                f"the rows that fit saw{how}, where the data's own duplicates explain about "
+                f"{seen.expected:.0f}.",
+                seen.excessive,
+            )
+            for seen, how in found
+            if seen and seen.suspicious
+        ]
+
+    def doubts_about_labels(self, marks: LabelMarks, *, rows_compared: bool) -> list[Doubt]:
+        if self.memory and marks.order and marks.order == self.memory.labels.order:
+            sentence = "These rows have the same labels in the same order as the rows that fit saw."
+            return [Doubt(f"{sentence} They probably overlap.", not rows_compared)]
+        same_counts = self.memory and marks.counts and marks.counts == self.memory.labels.counts
+        if same_counts and not rows_compared:
+            return [Doubt("There are exactly as many rows of each class as fit saw.", False)]
+        return []
+
+    def doubts_about_groups(self, groups: Any) -> list[Doubt]:
+        if self.groups is None:
+            return []
+        if groups is None:
+            raise ValueError("fit had groups, so rows are not independent. Pass groups= too.")
+        shared = len(set(groups.tolist()) & set(self.groups.tolist()))
+        sentence = f"{shared} of these groups overlap the groups that fit saw."
+        return [Doubt(sentence, True)] if shared else []
+
+
+def _as_table(X: Any) -> Any:
+    is_documents = isinstance(X, np.ndarray) and X.ndim == 1
+    return X[:, None] if is_documents else check_table(X, allow_nd=True)
+
+
+def _fingerprint(X: Any) -> str:
+    return identify(X, np.zeros(X.shape[0])).fingerprint
 
 
 def try_to_identify(X: Any, y: NDArray[Any]) -> Identity | None:
     try:
-        is_documents = isinstance(X, np.ndarray) and X.ndim == 1
-        return identify(X[:, None] if is_documents else check_table(X, allow_nd=True), y)
+        return identify(_as_table(X), y)
     except (TypeError, ValueError):  # the model is the judge of its input
         return None
 
 
-def certified_inside(fitted: Any, X: Any) -> tuple[Any, Any]:
-    """One of this package's estimators inside Pipelines and searches, and the X that it gets."""
-    steps = []
-    while "_seen_" not in vars(fitted):
-        if isinstance(fitted, Pipeline):
-            steps += [step for _, step in fitted.steps[:-1] if hasattr(step, "transform")]
-            fitted = fitted.steps[-1][1]
-        elif isinstance(fitted, FrozenEstimator):
-            fitted = fitted.estimator
-        elif hasattr(fitted, "best_estimator_"):
-            fitted = fitted.best_estimator_
-        else:
-            return None, X
-    for step in steps:
-        X = step.transform(X)
-    return fitted, X
+def _inputs_as_at_fit(inner: Inner, X: Any) -> Any:
+    """X as the inner estimator would have got it at fit, or None if that cannot be known."""
+    if inner.obstacle:
+        return None
+    inputs = inner.inputs(X)
+    try:
+        return inner.model._check_rows(inputs)
+    except (TypeError, ValueError):  # some wrapper changes X in a way of its own
+        return None
 
 
 def check_overlap(
-    fitted: Any, X: Any, y: NDArray[Any], groups: Any, *, strict: bool
+    fitted: Any, X: Any, y: Any, groups: Any, *, strict: bool, known: Identity | None = None
 ) -> tuple[int | None, list[str]]:
-    """`SeenRows.doubts` for any fitted model. The count is None if it remembers no rows."""
-    inner, inputs = certified_inside(fitted, X)
-    identity = None if inner is None else try_to_identify(inputs, y)
-    return (None, []) if identity is None else inner._seen_.doubts(identity, groups, strict=strict)
+    """How many rows repeat those of a fit inside `fitted`, if that can be told; and caveats.
+
+    If `strict`, clear overlap is an error. `known` is the identity of X, if it is at hand.
+    """
+    counts, doubts, obstacles, compared = [], [], [], False
+    for inner in islice(certified_inside(fitted), _MAX_MEMBERS):
+        seen, inputs = inner.model._seen_, _inputs_as_at_fit(inner, X)
+        own: list[Doubt] = []
+        if inputs is not None:
+            identity = known if known and not inner.steps else identify(inputs, y)
+            count, own = seen.doubts_about_rows(inputs, identity, inner.n_originals)
+            counts.append(count)
+        if inputs is None:
+            obstacles.append(f"because {inner.obstacle or type(fitted).__name__} changes them")
+        elif inner.n_originals:  # its rows' many copies would explain any number of near ones
+            obstacles.append("except as exact copies, because bagging resamples them")
+        else:
+            compared = True
+        own = own or seen.doubts_about_labels(LabelMarks.of(y), rows_compared=inputs is not None)
+        doubts += own + seen.doubts_about_groups(groups)
+        if any(doubt.grave for doubt in doubts):
+            break
+    if strict and (grave := [doubt.sentence for doubt in doubts if doubt.grave]):
+        raise ValueError(
+            f"{' '.join(grave)} A bound on them would be too small. Pass only unseen rows, or "
+            "read certificate_ for the fit's own bound. If you know them to be new, call the "
+            "classifier's certify with check_overlap=False."
+        )
+    caveats = [f"{doubt.sentence} Unless they are new, the bound is too small." for doubt in doubts]
+    if obstacles and not compared:
+        caveats.append(
+            f"{NOT_COMPARED} with the rows that fit saw, {obstacles[0]}. "
+            "The bound holds only if none of them was used in fitting."
+        )
+    return max(counts, default=None), list(dict.fromkeys(caveats))

@@ -20,6 +20,8 @@ from .._data import tables
 from .._data.encoder import TableEncoder
 from .._data.identity import Identity
 from .._data.preprocessing import Preprocessing, fit_preprocessor
+from .._data.profile import Profile
+from .._data.row_memory import RowMemory
 from .._data.split import Indices, Seeds, Split
 from .._data.validation import encode_labels
 from .._metrics import Error, Metric
@@ -132,6 +134,25 @@ class Trained:
     def inputs(self) -> Any:
         """Every row, likewise."""
         return self.preprocessing.transform(self.table.X)
+
+    @cached_property
+    def row_memory(self) -> RowMemory:
+        table = self.table
+        return RowMemory.of(table.X, table.y, table.codes, self.split.bound_rows)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """Of one row from each training unit; from every unit if none was set aside."""
+        steps, split = self.preprocessing.steps, self.split
+        checks_itself = hasattr(self.learned.attributes.get("estimator_"), "_profile_")
+        if len(self.table.X.shape) == 1 or (checks_itself and not steps):  # documents have none
+            return None
+        rows = np.sort(split.representatives[: split.n_training_units or None])
+        encoder = steps[0] if steps and isinstance(steps[0], TableEncoder) else None
+        group_size = len(split.position) / len(split.representatives)
+        return Profile.of(
+            tables.take(self.table.X, rows[:: 1 + len(rows) // 50_000]), encoder, group_size
+        )
 
     def groups_of(self, rows: Indices) -> Indices | None:
         return None if self.table.groups is None else self.split.position[rows]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._certificate import Certificate, ClassCertificates, issue
 from .._data.split import Seeds, Split
-from .._data.validation import check_column, encode_labels
+from .._data.validation import check_column, check_groups, encode_labels, unknown_labels
 from .._metrics import BalancedError, Error, Metric
+from ..exceptions import CertificateWarning
 from . import overlap, statements
 from .advice import warn_about
 from .holdout import Answers
+from .wrappers import certified_inside
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,9 @@ class Examination:
 
     def per_class(self, within: Any = None, **terms: Any) -> ClassCertificates:
         classes = self.classes.tolist()
-        if not set(np.unique(self.answers.y).tolist()) <= set(classes):
+        if unknown := unknown_labels(self.answers.y, self.classes):
             raise ValueError(
-                f"y holds labels other than the model's classes {classes}. "
-                "Drop those rows to certify the known classes, or refit with them."
+                f"{unknown} Drop those rows to certify the known classes, or refit with them."
             )
         evidence = self.answers.class_evidence(classes, within)
         return statements.class_certificates(classes, evidence, {**self.terms, **terms})
@@ -83,15 +86,16 @@ def examine(
     classes = np.asarray(fitted.classes_ if is_classifier(fitted) else [])
     predicted = answers_of(fitted, X)
     y = check_column(y, "y", len(predicted))
-    if groups is not None:
-        groups = check_column(groups, "groups", len(y))
+    groups = check_groups(groups, len(y))
     codes = encode_labels(y, classes) if len(classes) else np.zeros(len(y), int)
-    n_repeated, caveats = overlap.check_overlap(fitted, X, y, groups, strict=strict)
     identity = overlap.try_to_identify(X, y)
+    n_repeated, caveats = overlap.check_overlap(fitted, X, y, groups, strict=strict, known=identity)
+    if len(classes) and (unknown := unknown_labels(y, classes)):
+        warnings.warn(f"{unknown} They count as errors.", CertificateWarning, stacklevel=3)
     record = {"data_sha256": identity and identity.fingerprint}
-    if (inner := overlap.certified_inside(fitted, X)[0]) is not None:
-        record["seed"] = inner.certificate_.record["seed"]
-        record["weights_sha256"] = inner._predictor_.fingerprint()
+    if len(inside := [inner.model for inner in islice(certified_inside(fitted), 2)]) == 1:
+        record["seed"] = inside[0].certificate_.record["seed"]
+        record["weights_sha256"] = inside[0]._predictor_.fingerprint()
     if identity:
         rows = Split.draw(len(y), groups, 0, Seeds(0)).independent_bound_rows
         is_copy = statements.repeats(identity.exact[rows])

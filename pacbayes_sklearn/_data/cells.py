@@ -16,13 +16,15 @@ Cell = float | str | None
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])
-_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|(?a:inf|infinity))", re.IGNORECASE)
+_WORDY = re.compile(r"[a-dghj-mo-su-xz_]")  # not in "e" or "infinity"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([ \u00a0\u202f']\d{3})+([.,]\d*)?")
 _WITH_UNIT = re.compile(r"[$€£¥<>~]?\s?[+-]?\d[\d.,]*\s?[^\d\s]{0,6}")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d)(?:[-/](\d\d)(.*))?")
 _CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
+_TIMELIKE = re.compile(r"\d{4}[-/]\d\d|-?\d+(:| day)|P-?\d+D")
 _ISO_DURATION = re.compile(r"P(-?\d+)D(?:T(\d+)H(\d+)M(\d+(?:\.\d+)?)S)?")
 _DAYS = re.compile(r"(-?\d+) days?")
 _LAST_SECOND = 2.6e11  # just after the year 9999
@@ -71,15 +73,19 @@ def as_number(cell: Cell, decimal: str = ".") -> float | None:
     """The number or ISO date in a cell: NaN if it is marked missing, None if it is other text."""
     if not isinstance(cell, str):
         return np.nan if cell is None else cell
-    if cell.lower() in _MISSING_WORDS:
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
+    if (word := cell.lower()) in _MISSING_WORDS:
         return np.nan
-    if cell.lower() in ("true", "false"):
-        return float(cell.lower() == "true")
+    if word in ("true", "false"):
+        return float(word == "true")
     if _ISO_DATE.match(cell):
         try:
             return as_number(read_cell(dt.datetime.fromisoformat(cell)))
         except ValueError:
             return None
+    if _WORDY.search(word):  # an ID, say, which is not worth the steps below
+        return None
     text = cell.replace("\u2212", "-")
     if _SPACED.fullmatch(text):
         text = re.sub(r"[^\d.,+-]", "", text)
@@ -92,6 +98,8 @@ def as_number(cell: Cell, decimal: str = ".") -> float | None:
 
 def as_seconds(text: str) -> float | None:
     """A time, duration or month as CSV and JSON writers spell it, or a date with slashes."""
+    if not _TIMELIKE.match(text):
+        return None
     if match := _YEAR_FIRST.fullmatch(text):
         year, month, day, rest = match.groups()
         return as_number(f"{year}-{month}-{day or '01'}{rest or ''}")

@@ -4,29 +4,45 @@ from __future__ import annotations
 
 import hashlib
 import json
+import zlib
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse
 
 from . import tables
 from .cells import Cell, as_category, as_number
+from .chance import chance_of_at_least
 
 Hashes = NDArray[np.uint64]
 
 # How rarely honest new rows may be mistaken for training rows.
-_FALSE_ALARM = 1e-4
+FALSE_ALARM = 1e-4
 
 
-def _salts(count: int) -> Hashes:
-    """Odd multipliers from SplitMix64. Stored models depend on these exact values."""
-    z = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+def scramble(z: Hashes) -> Hashes:
+    """SplitMix64's output function, in which each bit depends on all the bits of `z`."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (z ^ (z >> np.uint64(31))) | np.uint64(1)
+    return z ^ (z >> np.uint64(31))
+
+
+def salts(count: int) -> Hashes:
+    """Odd multipliers from SplitMix64. Stored models depend on these exact values."""
+    states = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return scramble(states) | np.uint64(1)
+
+
+def fractions(hashes: Hashes) -> NDArray[np.float64]:
+    """A number in [0, 1) for each hash, the same in every release of NumPy."""
+    return (hashes >> np.uint64(11)) / 2.0**53
+
+
+def text_hash(text: str) -> int:
+    return zlib.crc32(text.encode(errors="backslashreplace"))
 
 
 def _canonical(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
@@ -41,11 +57,11 @@ def _canonical(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
 def hash_rows(block: Any, dtype: Any = np.float32) -> Hashes:
     """A 64-bit multilinear hash of each row's values. Dense and sparse rows hash alike."""
     words = np.dtype(dtype).itemsize // 4
-    salts = _salts(block.shape[1] * words)
+    factors = salts(block.shape[1] * words)
     if not sparse.issparse(block):
-        return _canonical(block, dtype).view(np.uint32).astype(np.uint64) @ salts
+        return _canonical(block, dtype).view(np.uint32).astype(np.uint64) @ factors
     bits = _canonical(block.data, dtype).view(np.uint32).reshape(-1, words)
-    terms = (bits * salts.reshape(-1, words)[block.indices]).sum(axis=1, dtype=np.uint64)
+    terms = (bits * factors.reshape(-1, words)[block.indices]).sum(axis=1, dtype=np.uint64)
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
     return np.diff(totals[block.indptr])
 
@@ -103,26 +119,30 @@ def identify(X: Any, y: NDArray[Any]) -> Identity:
 
 @dataclass(frozen=True)
 class Overlap:
-    """How many new rows equal a seen row, and what the seen rows' own duplicates lead to."""
+    """How many new rows match a seen row, and what the seen rows' own duplicates lead to."""
 
     found: int
     expected: float
-    excessive: bool
+    excessive: bool  # beyond doubt
+    suspicious: bool = True
 
 
-def overlap(new: Hashes, seen: Hashes) -> Overlap:
-    """Compare new rows with the sorted `seen` ones.
+def overlap(new: Hashes, seen: Hashes, n_originals: int | None = None) -> Overlap:
+    """Compare new rows with the sorted `seen` ones, which may be draws from `n_originals` rows.
 
     A fresh row has a twin among the seen ones about as often as a seen row has a twin
     among the others. Twins come in pairs, so they count as half as many observations.
     """
     distinct, counts = np.unique(seen, return_counts=True)
-    twins = int(counts[counts > 1].sum())
-    found, expected = int(np.isin(new, distinct).sum()), len(new) * twins / len(seen)
+    n_seen, twins = len(seen), int(counts[counts > 1].sum())
+    if n_originals:  # at most two twins for each original that is not distinct
+        n_seen, twins = n_originals, int(np.clip(2 * (n_originals - len(distinct)), 0, n_originals))
+    found, expected = int(np.isin(new, distinct).sum()), len(new) * twins / n_seen
     # Counts alone miss the whole table: reordered, or hidden among many more rows.
     reordered = len(distinct) >= 8 and np.array_equal(np.sort(new), seen)
-    contained = twins < len(seen) / 2 and np.isin(distinct, new).mean() > 0.9
-    if reordered or contained or found <= expected:
-        return Overlap(found, expected, bool(reordered or contained))
-    law = stats.betabinom(len(new), twins / 2 + 0.5, (len(seen) - twins) / 2 + 0.5)
-    return Overlap(found, expected, law.pmf(np.arange(found, len(new) + 1)).sum() < _FALSE_ALARM)
+    contained = twins < n_seen / 2 and np.isin(distinct, new).mean() > 0.9
+    excessive = bool(reordered or contained) or (
+        found > expected
+        and chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2) < FALSE_ALARM
+    )
+    return Overlap(found, expected, excessive, excessive or found >= max(5, 3 * expected))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 FLAG_SIZE = np.float32(2.4)  # so that a 0/1 column weighs about as much as a scaled number
-_SMALL = 2**22  # cells
+_SMALL = 2**21  # cells
 _MODEST_GROWTH = 8  # outputs for each column
 
 
@@ -22,6 +22,7 @@ class OneHotRows:
     numbers: NDArray[np.float32]
     slots: NDArray[np.int8]  # which output of each block is on; -1 for none
     widths: Sequence[int]
+    ndim: ClassVar[int] = 2
 
     @classmethod
     def stack(cls, parts: Sequence[OneHotRows]) -> OneHotRows:
@@ -45,6 +46,13 @@ class OneHotRows:
         cells = np.arange(0, dense.size, dense.shape[1])[:, None] + starts + self.slots
         dense.ravel()[cells[self.slots >= 0]] = FLAG_SIZE
         return dense
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        return self.toarray().astype(dtype or np.float32, copy=False)
+
+    def dense_blocks(self) -> Iterator[NDArray[np.float32]]:
+        step = max(1, _SMALL // self.shape[1])
+        return (self[start : start + step].toarray() for start in range(0, len(self), step))
 
     def dense_if_cheap(self) -> Any:
         """An array, which is quicker to train on, unless it would dwarf the table."""

@@ -20,6 +20,7 @@ from sklearn.utils import get_tags
 
 from . import tables
 from .encoder import TableEncoder
+from .one_hot import OneHotRows
 from .validation import TEXT_HINT, check_table
 
 # Squares of larger inputs, summed over a layer, leave float32's range.
@@ -69,20 +70,27 @@ class Preprocessing:
 
     def blocks(self, X: Any) -> Iterator[Any]:
         """The model's inputs for X, a run of rows at a time."""
+        for block in self._compact_blocks(X):
+            yield from block.dense_blocks() if isinstance(block, OneHotRows) else [block]
+
+    def _compact_blocks(self, X: Any) -> Iterator[Any]:
         if tables.column_labels(X) and isinstance(self.fitted, TableEncoder):
             numbers = tables.as_numeric(X)
             if numbers is not None and not np.isinf(numbers.sum(dtype=np.float64)):
                 X = numbers  # cheaper to slice; an error about infinity needs the names
         least = _MIN_CHUNK_ROWS if tables.column_labels(X) is None else _MIN_FRAME_ROWS
         for rows in tables.chunks(X.shape[0], int(np.prod(X.shape[1:])), least):
-            yield self._transform(tables.take(X, rows))
+            yield self._transform(X if X.shape[0] <= least else tables.take(X, rows))
 
     def transform(self, X: Any) -> Any:
-        """All of `blocks` as one table."""
+        """All of `blocks` as one table. A network may get `OneHotRows` for a large array."""
         if not self.for_network and not isinstance(self.fitted, TableEncoder):
             return self._transform(X)
-        blocks = self.blocks(X)
+        blocks = self._compact_blocks(X)
         first = next(blocks)
+        if isinstance(first, OneHotRows):
+            compact = OneHotRows.stack([first, *blocks])
+            return compact.dense_if_cheap() if self.for_network else compact.toarray()
         if sparse.issparse(first):
             return sparse.vstack([first, *blocks], format="csr")
         inputs = np.empty((X.shape[0], *first.shape[1:]), dtype=np.float32)
@@ -94,6 +102,8 @@ class Preprocessing:
 
     def _transform(self, X: Any) -> Any:
         n_rows = X.shape[0]
+        if len(self.steps) == 1 and isinstance(self.steps[0], TableEncoder):
+            return self.steps[0].encode(X)
         with config_context(transform_output=self.output):
             for step in self.steps:
                 X = step.transform(X if isinstance(step, TableEncoder) else _widened(X))

@@ -46,7 +46,7 @@ def check_table(X: Any, *, allow_nd: bool = False) -> Any:
         return X
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect() instead.")
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict; it must be a table. Pass pandas.DataFrame(X) instead.")
     X = _from_tensor(X)
     if isinstance(X, np.ma.MaskedArray):
@@ -175,8 +175,7 @@ def unknown_labels(y: NDArray[Any], classes: NDArray[Any]) -> str | None:
     more = f" and {len(unknown) - _NAMED} more" if len(unknown) > _NAMED else ""
     return (
         f"{sum(unknown.values()):,} of {len(y):,} rows have labels other than the model's classes: "
-        f"{', '.join(named)}{more}. It can never predict them, so they count as errors. If they "
-        "are misspelt, encode y as it was for fit."
+        f"{', '.join(named)}{more}. If they are misspelt, encode y as it was for fit."
     )
 
 

@@ -17,17 +17,17 @@ from .._core import seal, unseen
 from .._core.advice import warn_about
 from .._core.fitting import (
     MODEL_FORMAT,
-    REMEMBERED_ANSWERS,
     Fit,
     as_table,
     forget_fit,
     read_table,
     warn_after_fit,
 )
-from .._core.overlap import SeenRows
+from .._core.overlap import REMEMBERED_ANSWERS, SeenRows
 from .._core.protocol import Certifier, Learner, Schema
 from .._data import tables
 from .._data.preprocessing import Preprocessing
+from .._data.profile import Profile
 from .._data.split import Indices
 from .._data.validation import check_column
 from .._metrics import Error, Metric
@@ -53,6 +53,7 @@ class CertifiedEstimator(BaseEstimator):
     _predictor_: Any
     _class_evidence_: list[Evidence]
     _seen_: SeenRows
+    _profile_: Profile | None
     _layout_: tuple[list[Any] | None, tuple[int, ...]]
     _seal_: tuple[str, ...]
     _metric_: Metric
@@ -162,6 +163,8 @@ class CertifiedEstimator(BaseEstimator):
     def _blocks(self, X: Any) -> Iterator[Any]:
         """X, checked and preprocessed, a run of rows at a time."""
         X = self._check_rows(X)
+        if self._profile_:
+            self._profile_.check(X, stacklevel=3)
         return self._preprocessing_.blocks(X)
 
     def _examine(
@@ -176,7 +179,8 @@ class CertifiedEstimator(BaseEstimator):
         X = self._check_rows(X)
         rows = self._seen_.find_bound_rows(X, check_column(y, "y", X.shape[0]), groups)
         if rows is not None:
-            self._check_unchanged(tables.take(X, rows[:REMEMBERED_ANSWERS]))
+            first = tables.take(X, rows[:REMEMBERED_ANSWERS])
+            self._check_unchanged(first if self._seen_.is_verbatim(first) else None)
         return rows
 
     def _current_seal(self) -> tuple[str, ...]:
@@ -242,7 +246,7 @@ def _migrate_from_format_1(model: Any) -> None:
         for fields in state["_class_evidence_"]
     ]
     model._seal_ = (certificate.record["weights_sha256"], *model._current_seal()[1:])
-    state.update(_first_answers_=None, _metric_=Error(), _format_=MODEL_FORMAT)
+    state.update(_first_answers_=None, _profile_=None, _metric_=Error(), _format_=MODEL_FORMAT)
 
 
 def restated(certificate: Certificate, delta: float | None) -> Certificate:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from torch import Tensor, nn
 
 from .._data.identity import hash_rows
@@ -38,7 +37,7 @@ def _chunks(blocks: Iterable[Any], network: nn.Module, device: torch.device) -> 
         count = -(-block.shape[0] // step)
         for i in range(count):
             part = block[i * block.shape[0] // count : (i + 1) * block.shape[0] // count]
-            yield torch.from_numpy(part.toarray() if sparse.issparse(part) else part)
+            yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
 
 
 def _collect(parts: Iterator[Tensor]) -> NDArray[Any]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
 CPU = torch.device("cpu")
@@ -86,11 +85,11 @@ def borrowed_generator(seed: int, device: torch.device) -> Iterator[None]:
 
 
 class Rows:
-    """Inputs and labels on a device. Sparse inputs stay on the host, dense a batch at a time."""
+    """Inputs and labels on a device. CSR and `OneHotRows` stay on the host until a batch."""
 
     def __init__(self, inputs: Any, labels: Any, device: torch.device) -> None:
         self.device = device
-        self.is_sparse = sparse.issparse(inputs)
+        self.is_sparse = hasattr(inputs, "toarray")  # CSR, or `OneHotRows`
         self.inputs: Any = inputs if self.is_sparse else torch.as_tensor(inputs, device=device)
         self.labels = torch.tensor(labels, device=device)
         self.width = int(np.prod(inputs.shape[1:]))
