@@ -6,8 +6,8 @@ Estimators load on first use, so bounds and certificates can be read without tor
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from . import bounds, exceptions
-from ._certificate import Certificate
+from . import bounds, exceptions, metrics
+from ._certificate import Certificate, CertificateTable
 from ._version import __version__
 from .exceptions import (
     CertificateVerificationError,
@@ -18,32 +18,46 @@ from .exceptions import (
 
 if TYPE_CHECKING:
     from . import model_selection, plotting
+    from ._claims.difference import certify_difference
+    from ._claims.metrics import certify_metrics
     from ._core.unseen import certify_classifier
+    from ._estimators.abstaining import CertifiedAbstainingClassifier
     from ._estimators.any_classifier import CertifiedClassifier
     from ._estimators.erm import ERMTestBoundClassifier
     from ._estimators.mlp import SelfCertifiedMLPClassifier
     from ._estimators.module import SelfCertifiedClassifier
     from ._estimators.recursive import RecursivePACBayesClassifier
+    from ._estimators.regressor import CertifiedRegressor
+    from ._estimators.threshold import CertifiedThresholdClassifier
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
 _LAZY = {
     "CertificateSearch": ".model_selection",
+    "CertifiedAbstainingClassifier": "._estimators.abstaining",
     "CertifiedClassifier": "._estimators.any_classifier",
+    "CertifiedRegressor": "._estimators.regressor",
+    "CertifiedThresholdClassifier": "._estimators.threshold",
     "ERMTestBoundClassifier": "._estimators.erm",
     "RecursivePACBayesClassifier": "._estimators.recursive",
     "SelfCertifiedClassifier": "._estimators.module",
     "SelfCertifiedMLPClassifier": "._estimators.mlp",
     "certificate_scorer": ".model_selection",
     "certify_classifier": "._core.unseen",
+    "certify_difference": "._claims.difference",
+    "certify_metrics": "._claims.metrics",
     "get_certificate": ".model_selection",
 }
 
 __all__ = [
     "Certificate",
     "CertificateSearch",
+    "CertificateTable",
     "CertificateVerificationError",
     "CertificateWarning",
+    "CertifiedAbstainingClassifier",
     "CertifiedClassifier",
+    "CertifiedRegressor",
+    "CertifiedThresholdClassifier",
     "DataLeakageWarning",
     "ERMTestBoundClassifier",
     "RecursivePACBayesClassifier",
@@ -54,8 +68,11 @@ __all__ = [
     "bounds",
     "certificate_scorer",
     "certify_classifier",
+    "certify_difference",
+    "certify_metrics",
     "exceptions",
     "get_certificate",
+    "metrics",
     "model_selection",
     "plotting",
 ]

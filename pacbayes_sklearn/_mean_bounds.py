@@ -63,30 +63,14 @@ def chernoff(
     return scale.from_unit(float(num.bisect(is_rejected, ratio, np.ones(()))) * (1 + num.MARGIN))
 
 
-def summarise(
-    losses: Floats, upper: float, max_values: int = 2048, *, log_delta: float | None = None
-) -> tuple[Floats, Floats]:
+def summarise(losses: Floats, max_values: int) -> tuple[Floats, Floats]:
     """At most `max_values` sorted values, and their counts, that may stand for `losses`.
 
     Where the losses have more distinct values, each is rounded up to one of those kept, which
     is valid at every δ. That costs about √n/`max_values` of the margin of a bound on n rows.
-
-    Given the `log_delta` of the bound to come, losses are instead shared between the kept
-    values on either side, which costs next to nothing. Their sum does not fall, so Chernoff's
-    bound does not; that Gaffke's does not is checked, **at that δ alone**.
     """
-    values, tally = np.unique(np.asarray(losses, dtype=np.float64), return_counts=True)
-    counts = tally.astype(np.float64)
-    if values.size <= max_values:
-        return values, counts
-    if log_delta is not None and max_values > 1:
-        shared = _share_out(values, counts, _round_up(values, counts, max_values - 1)[0])
-        short, full = (
-            gaffke(v, n, np.ones_like(v), upper, log_delta) for v, n in (shared, (values, counts))
-        )
-        if short >= full:
-            return shared
-    return _round_up(values, counts, max_values)
+    values, counts = np.unique(np.asarray(losses, dtype=np.float64), return_counts=True)
+    return _round_up(values, counts.astype(np.float64), max_values)
 
 
 def _round_up(values: Floats, counts: Floats, size: int) -> tuple[Floats, Floats]:
@@ -103,22 +87,6 @@ def _round_up(values: Floats, counts: Floats, size: int) -> tuple[Floats, Floats
         kept[candidates[cost[candidates] <= limit][:n_merged]] = False
         values, counts = values[kept], np.diff(np.cumsum(counts)[kept], prepend=0.0)
     return values, counts
-
-
-def _share_out(values: Floats, counts: Floats, grid: Floats) -> tuple[Floats, Floats]:
-    """Move whole rows to the grid points on either side, so that their sum barely grows."""
-    grid = np.union1d(values[:1], grid)
-    cell = np.maximum(np.searchsorted(grid, values) - 1, 0)
-    widths = np.diff(grid / 2)
-    rows = np.bincount(cell, counts)
-    heights = np.bincount(cell, counts * ((values / 2 - grid[cell] / 2) / widths[cell]))
-    raised, surplus = np.zeros_like(rows), 0.0
-    for j in reversed(range(rows.size)):
-        due = heights[j] - surplus / widths[j]
-        raised[j] = math.ceil(min(max(due, 0.0), rows[j]))
-        surplus += (raised[j] - heights[j]) * widths[j]
-    shared = np.append(rows - raised, 0.0) + np.append(0.0, raised)
-    return grid[shared > 0], shared[shared > 0]
 
 
 class _UnitScale:

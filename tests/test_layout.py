@@ -10,12 +10,15 @@ from support import ROOT
 PACKAGE = ROOT / "pacbayes_sklearn"
 LAYERS = [
     {"_version", "_numerics", "_mean_bounds", "bounds", "exceptions", "_metrics", "metrics"},
+    {"_drawing"},
     {"_certificate"},
     {"_sklearn_private", "_data"},
     {"_core"},
+    {"_thresholds"},
     {"_nn"},
     {"_estimators"},
     {"_search", "model_selection", "_plots", "plotting"},
+    {"_claims"},
 ]
 FILES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

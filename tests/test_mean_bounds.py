@@ -246,36 +246,17 @@ def test_coverage_of_weighted_groups(bound):
 
 
 def test_a_short_summary_is_exact():
-    values, counts = summarise(np.array([2.0, -1.0, 2.0]), 3.0, 2)
+    values, counts = summarise(np.array([2.0, -1.0, 2.0]), 2)
     assert (values.tolist(), counts.tolist()) == ([-1, 2], [1, 2])
-    assert [array.size for array in summarise(np.array([]), 3.0)] == [0, 0]
+    assert [array.size for array in summarise(np.array([]), 2)] == [0, 0]
 
 
 @every_shape
 @pytest.mark.parametrize("max_values", [1, 2, 100])
 def test_a_summary_only_rounds_up(shape, max_values):
     losses = np.sort(losses_of(shape, 3000))
-    values, counts = summarise(losses, 1.0, max_values)
+    values, counts = summarise(losses, max_values)
     rounded = np.repeat(values, counts.astype(int))
     assert values.size == max_values
     assert ((losses <= rounded) & (rounded <= 1)).all()
     assert (rounded - losses).mean() < 0.6 / max_values  # an even grid would add 0.5/max_values
-
-
-@every_shape
-def test_a_summary_for_one_delta_costs_next_to_nothing(shape):
-    losses = losses_of(shape, 100_000)
-    values, counts = summarise(losses, 1.0, 512, log_delta=math.log(0.05))
-    assert values.size <= 512
-    assert counts.sum() == losses.size
-    for bound in (gaffke_bound, chernoff_mean_bound):
-        full = bound(losses, upper=1, delta=0.05)
-        short = bound(values, counts=counts, upper=1, delta=0.05)
-        assert full <= short < full + 0.001 * (full - losses.mean())
-
-
-def test_a_summary_never_lowers_the_bound_where_spread_would():
-    losses = losses_of("uniform", 2000)
-    values, counts = summarise(losses, 1.0, 4, log_delta=math.log(0.999))
-    short = gaffke_bound(values, counts=counts, upper=1, delta=0.999)
-    assert short >= gaffke_bound(losses, upper=1, delta=0.999)

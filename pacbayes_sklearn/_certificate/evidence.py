@@ -57,8 +57,8 @@ class Evidence:
 
     def check(self, metric: Metric) -> None:
         """Raise `ValueError` if this cannot be evidence about `metric`."""
-        if metric.loss_range != (0, 1) or metric.name == "balanced_error":
-            raise ValueError(f"method {self.method!r} does not bound the {metric.name!r}.")
+        if metric.loss_range != (0, 1) or metric.target == "balanced_error":
+            raise ValueError(f"method {self.method!r} does not bound the {metric.target!r}.")
 
     @staticmethod
     def from_fields(values: Mapping[str, Any]) -> Evidence:

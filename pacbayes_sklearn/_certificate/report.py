@@ -87,6 +87,7 @@ def facts(c: Statement) -> Facts:
         verdict = "beats" if c.risk_bound < c.baseline_error else "does not beat"
         guess = f"always guessing the largest class errs {c.baseline_error:.2%}"
         rows.append(("Baseline", f"{guess}; the certificate {verdict} that"))
+    rows += c._metric.remarks(c.risk_bound)
     rows += [(f"Class {p.label}", f"{limit(p)}; observed {observed(p)}") for p in c.parts]
     rows += [("Predictor", f"{c.predictor}: {_PREDICTORS[c.predictor]}"), ("Method", c.method)]
     rows += [

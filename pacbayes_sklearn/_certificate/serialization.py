@@ -24,6 +24,7 @@ from .evidence import Evidence
 from .statement import Statement
 
 CERTIFICATE = "pacbayes_sklearn.certificate"
+TABLE = "pacbayes_sklearn.certificate_table"
 FORMAT_VERSION = 2
 
 # An inner certificate leaves these out where they equal those of the one around it.

@@ -9,17 +9,20 @@ from .._certificate.report import percent
 from ..bounds import required_sample_size
 from ..exceptions import CertificateWarning, DataLeakageWarning, VacuousCertificateWarning
 
-NOT_REACHED = "The target was not reached."  # opens a caveat that is not about a leak
-NOT_COMPARED = "These rows could not be compared"  # opens one that is only recorded
+# These open the caveats that are not about a leak. The last is only recorded.
+NOT_REACHED = "The target was not reached."
+CLIPPED = "The loss was capped."
+NOT_COMPARED = "These rows could not be compared"
+
 _RARE = 0.2  # a baseline error below this means that one class dominates
 
 
 def warn_about(certificate: Certificate, stacklevel: int = 3) -> None:
     for caveat in certificate.caveats:
-        if caveat.startswith(NOT_COMPARED):
-            continue
-        kind = CertificateWarning if caveat.startswith(NOT_REACHED) else DataLeakageWarning
-        warnings.warn(caveat, kind, stacklevel=stacklevel)
+        if not caveat.startswith(NOT_COMPARED):
+            is_leak = not caveat.startswith((NOT_REACHED, CLIPPED))
+            kind = DataLeakageWarning if is_leak else CertificateWarning
+            warnings.warn(caveat, kind, stacklevel=stacklevel)
     baseline = certificate.baseline_error
     if baseline is not None and certificate.risk_bound >= baseline:
         warnings.warn(

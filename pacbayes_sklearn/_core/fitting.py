@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from .._certificate import Certificate
+from .._certificate import Certificate, CertificateTable
 from .._data import tables
 from .._data.encoder import TableEncoder
 from .._data.identity import identify
@@ -110,5 +110,7 @@ class Fit:
             _profile_=trained.profile,
             _first_answers_=answers,
         )
+        if len(certificates) > 1:
+            model.certificates_ = CertificateTable(certificates)
         model._seal_ = model._current_seal()
         model.risk_certificate_ = certificates[0].risk_bound

@@ -30,11 +30,13 @@ class Answers:
     groups: NDArray[Any] | None = None
     bound: str = "binomial"
     draw: Mapping[str, Any] = field(default_factory=dict)
+    decided: NDArray[np.bool_] | None = None  # only these rows count, if the model may abstain
 
     def evidence(self, metric: Metric, within: NDArray[np.bool_] | None = None) -> Evidence:
         """Evidence about `metric`, perhaps only `within` some of the rows."""
         counted = np.asarray(metric.counted(self.y, self.predicted))
-        counted = counted if within is None else counted & within
+        for mask in (within, self.decided):
+            counted = counted if mask is None else counted & mask
         losses = metric.losses(self.y[counted], self.predicted[counted]).astype(np.float64)
         lower, upper = metric.loss_range
         weights = np.ones(len(losses))
@@ -55,7 +57,7 @@ class Answers:
             method = "chernoff" if self.bound == "chernoff" else "binomial"  # Gaffke's equals it
             return HoldOut(method=method, n_errors=int(losses.sum()), **shared)
         else:  # rounding up to K values adds about √n/K of the margin
-            values, counts = summarise(losses, upper, max(2048, 20 * math.isqrt(len(losses))))
+            values, counts = summarise(losses, max(2048, 20 * math.isqrt(len(losses))))
         return BoundedMean(
             method=_MEAN_METHODS[self.bound],
             values=values.tolist(),

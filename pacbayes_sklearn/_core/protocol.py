@@ -10,7 +10,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,6 +113,18 @@ class Learner:
 
     def learn(self, rows: TrainingRows, seeds: Seeds) -> Learned:
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class OuterLearner(Learner):
+    """A learner that adds something to what `inner` learns from the same rows."""
+
+    inner: Learner
+
+    @classmethod
+    def around(cls, inner: Learner, **own: Any) -> Self:
+        shared = {"training_share": inner.training_share, "preprocessor": inner.preprocessor}
+        return cls(inner=inner, **shared, **own)
 
 
 @dataclass(frozen=True)

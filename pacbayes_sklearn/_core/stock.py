@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._data.preprocessing import seeded_copy
 from .._data.split import Seeds
 from .._sklearn_private import GroupsConsumerMixin
+from ..exceptions import VacuousCertificateWarning
 from . import seal, statements
 from .progress import progress_bar
 from .protocol import Learned, Learner, TrainingRows
@@ -68,6 +71,13 @@ class EstimatorPredictor:
         return seal.digest(self.estimator)
 
 
+def _quiet_if_certified(estimator: Any) -> AbstractContextManager[Any]:
+    """The certificate of one of our estimators is not used inside another, so it may be weak."""
+    if hasattr(estimator, "certify"):
+        return warnings.catch_warnings(action="ignore", category=VacuousCertificateWarning)
+    return nullcontext()
+
+
 @dataclass(frozen=True, kw_only=True)
 class EstimatorLearner(Learner):
     estimator: Any
@@ -82,7 +92,8 @@ class EstimatorLearner(Learner):
             splits_by_group = isinstance(getattr(estimator, "cv", None), GroupsConsumerMixin)
             takes_groups = splits_by_group or has_fit_parameter(estimator, "groups")
             extra = {"groups": rows.groups} if takes_groups and rows.groups is not None else {}
-            with progress_bar(type(estimator).__name__, 1, "fit", self.verbose) as bar:
+            progress = progress_bar(type(estimator).__name__, 1, "fit", self.verbose)
+            with progress as bar, _quiet_if_certified(estimator):
                 try:
                     estimator.fit(rows.inputs, rows.y, **extra)
                 except (TypeError, ValueError) as error:

@@ -15,7 +15,7 @@ from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
 from .parameters import COMMON, HOLD_OUT, Constraints
-from .wrapping import inherit_input_tags, learner_for
+from .wrapping import has_probabilities, inherit_input_tags, learner_for
 
 
 @documented
@@ -79,10 +79,7 @@ class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         return learner_for(self, schema), HoldOutCertifier(self.bound)
 
-    def _has_probabilities(self) -> bool:
-        return isinstance(self.estimator, str) or hasattr(self.estimator, "predict_proba")
-
-    predict_proba = available_if(_has_probabilities)(ClassifierMethods.predict_proba)
+    predict_proba = available_if(has_probabilities)(ClassifierMethods.predict_proba)
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> NDArray[np.float64]:

@@ -106,16 +106,22 @@ risk_certificate_ : float
     With probability at least 1 - `delta`, the true error of `predict` is at most this.
 certificate_ : Certificate
     The same bound, with its evidence and assumptions.
+{table_attributes}
+{classes}
+""",
+    "table_attributes": """
 certification_indices_ : ndarray
     The positions of the rows that were set aside to certify the model.
 preprocessor_ : transformer or None
     The fitted preprocessor.
-classes_ : ndarray
-    The class labels.
 n_features_in_ : int
     The number of columns in X.
 feature_names_in_ : ndarray
     Their names, if all are text.
+""",
+    "classes": """
+classes_ : ndarray
+    The class labels.
 """,
     "history": """
 history_ : skorch.history.History

@@ -19,7 +19,13 @@ from .parameters import Constraints
 from .posterior_methods import PosteriorMethods
 
 _PREFIX = "module__"
+_STEM = "module_"  # scikit-learn sets "module_params", so such names are refused only by fit
 _LOOKUPS = (nn.Embedding, nn.EmbeddingBag)
+
+
+def _unknown(name: str) -> TypeError:
+    cure = f"For the module's, write {_PREFIX}{name.removeprefix(_STEM)}."
+    return TypeError(f"Unknown parameter {name!r}. {cure}")
 
 
 @documented
@@ -132,14 +138,12 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         self.random_state = random_state
         self.verbose = verbose
         for name, value in module_params.items():
-            if not name.startswith(_PREFIX):
-                raise TypeError(
-                    f"Unknown parameter {name!r}. For the module's, write {_PREFIX}{name}."
-                )
+            if not name.startswith(_STEM):
+                raise _unknown(name)
             setattr(self, name, value)
 
     def _module_params(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name.startswith(_PREFIX)}
+        return {name: value for name, value in vars(self).items() if name.startswith(_STEM)}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The estimator's parameters, those for the module included."""
@@ -147,13 +151,15 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``module__name`` goes to the module's constructor."""
-        for name in [name for name in params if name.startswith(_PREFIX)]:
+        for name in [name for name in params if name.startswith(_STEM)]:
             setattr(self, name, params.pop(name))
         super().set_params(**params)
         return self
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         learner, certifier = networks.self_certified(self, schema)
+        if odd := [name for name in self._module_params() if not name.startswith(_PREFIX)]:
+            raise _unknown(odd[0])
         params = {k.removeprefix(_PREFIX): v for k, v in self._module_params().items()}
         if isinstance(self.preprocessor, str):  # the module fixes the width, so add no flags
             as_is = not learner["training_share"] or self._expects_raw_numbers(params)

@@ -25,6 +25,7 @@ COMMON: Constraints = {
     "random_state": ["random_state", np.random.Generator],
     "verbose": ["verbose"],
 }
+WRAPPER: Constraints = {**COMMON, "holdout_fraction": [AUTO, OPEN_UNIT]}
 HOLD_OUT: Constraints = {
     "bound": [StrOptions({"binomial", "chernoff"})],
     "holdout_fraction": [AUTO, OPEN_UNIT],

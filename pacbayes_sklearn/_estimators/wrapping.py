@@ -20,6 +20,7 @@ from .._data.encoder import TableEncoder
 from .._data.preprocessing import learns_from_rows
 from .base import CertifiedEstimator
 
+PLANNING_SHARE = 0.2  # of the rows, where a frozen estimator needs a grid or a range from some
 _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
 
 
@@ -38,6 +39,21 @@ def learner_for(model: Any, schema: Schema, share_if_frozen: float = 0.0) -> Lea
         training_share=share_if_frozen if is_frozen and model.holdout_fraction == "auto" else share,
         verbose=model.verbose,
     )
+
+
+def has_probabilities(model: Any) -> bool:
+    return isinstance(model.estimator, str) or hasattr(model.estimator, "predict_proba")
+
+
+def require_scores(estimator: Any) -> None:
+    if (
+        not any(hasattr(estimator, name) for name in ("predict_proba", "decision_function"))
+        and estimator != "auto"
+    ):
+        raise TypeError(
+            f"{type(estimator).__name__} gives no scores to put a threshold on. Use a classifier "
+            "with predict_proba or decision_function."
+        )
 
 
 def inherit_input_tags(tags: Tags, model: Any) -> Tags:

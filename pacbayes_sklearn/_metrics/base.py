@@ -16,22 +16,23 @@ Array = NDArray[Any]
 class Metric:
     """The mean of `losses` over the `counted` rows. By default it is a share of wrong answers.
 
-    A certificate stores a metric as its `name`, its `label` as text, and its `settings`.
+    A certificate stores a metric as its `target`, its `label` as text, and its `settings`.
     """
 
     known: ClassVar[dict[str, type[Metric]]] = {}
 
-    name: ClassVar[str]
+    target: ClassVar[str]
     wording: ClassVar[str]  # follows "this model's true"; may use the fields, as in {label!r}
-    higher_is_better: ClassVar[bool] = False
-    is_rate: ClassVar[bool] = True  # so it is shown as a percentage
+    higher_is_better: ClassVar[Any] = False
+    is_rate: ClassVar[Any] = True  # so it is shown as a percentage
     # Whether it is the error rate on rows that are picked by their label alone. A stochastic
     # predictor's own bound rows certify nothing else.
     is_error_by_label: ClassVar[bool] = False
+    picks_rows_by_prediction: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            Metric.known[cls.name] = cls
+        if "target" in vars(cls):
+            Metric.known[cls.target] = cls
 
     def losses(self, y: Array, predicted: Array) -> Array:
         return np.asarray(y != predicted)
@@ -54,11 +55,23 @@ class Metric:
     def describe(self) -> str:
         return self.wording.format(**vars(self))
 
+    def remarks(self, risk_bound: float) -> list[tuple[str, str]]:
+        """Further lines for a certificate's summary."""
+        return []
+
+    @property
+    def key(self) -> Any:
+        """What a table of certificates calls it."""
+        return getattr(self, "name", self.target)
+
+    def check_labels(self, classes: list[Any]) -> None:
+        """Raise `ValueError` if it names a label other than these."""
+
     def stored(self) -> dict[str, Any]:
         """The fields by which a certificate names this metric."""
         settings = {item.name: getattr(self, item.name) for item in fields(self)}
         label = str(settings.pop("label")) if "label" in settings else None
-        return {"target": self.name, "label": label, "settings": settings}
+        return {"target": self.target, "label": label, "settings": settings}
 
     @staticmethod
     def restore(target: str, label: str | None, settings: Mapping[str, Any]) -> Metric:

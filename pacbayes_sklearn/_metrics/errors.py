@@ -10,7 +10,7 @@ from .base import Array, Metric
 
 @dataclass(frozen=True)
 class Error(Metric):
-    name = "error"
+    target = "error"
     wording = "error rate"
     is_error_by_label = True
 
@@ -19,7 +19,7 @@ class Error(Metric):
 class ClassError(Metric):
     label: Any
 
-    name = "class_error"
+    target = "class_error"
     wording = "error rate on class {label!r}"
     is_error_by_label = True
 
@@ -31,6 +31,6 @@ class ClassError(Metric):
 class BalancedError(Metric):
     """It is bounded through each class's `ClassError`, and has no loss of its own."""
 
-    name = "balanced_error"
+    target = "balanced_error"
     wording = "balanced error rate (the mean over classes)"
     is_error_by_label = True

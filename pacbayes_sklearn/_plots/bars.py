@@ -9,7 +9,7 @@ import numpy as np
 
 from .._certificate import Certificate, ClassCertificates
 from .._certificate.report import percent
-from .base import BLUE, GREEN, GREY, ORANGE, SKY, Display, literal
+from .._drawing.base import BLUE, GREEN, GREY, ORANGE, SKY, Display, literal
 
 _VOID = "NOT GUARANTEED: a Pipeline step saw the bound rows"
 
@@ -46,7 +46,12 @@ class CertificateDisplay(Display):
 
     @classmethod
     def from_certificate(cls, certificate: Certificate, *, ax: Any = None) -> Self:
-        """Plot a certificate."""
+        """Plot a certificate on an error rate."""
+        if certificate.target not in ("error", "class_error", "balanced_error"):
+            raise ValueError(
+                f"This display is for error rates, not {certificate.target!r}. Use the plot method "
+                "of its table, or CertificateTable([certificate]).plot()."
+            )
         return cls(
             parts=certificate._breakdown(),
             risk_bound=certificate.risk_bound,

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._drawing.base import BLUE, GREY, ORANGE, Display, literal
 from ..exceptions import VacuousCertificateWarning
-from .base import BLUE, GREY, ORANGE, Display, literal
 
 
 class CertificateCurveDisplay(Display):

@@ -17,8 +17,12 @@ from .._core import statements
 from .._core.advice import warn_about
 from .._data.preprocessing import learns_from_rows
 from .._estimators.base import CertifiedEstimator
-from .._estimators.classifier_methods import classes_on_bound_rows
+from .._estimators.classifier_methods import ClassifierMethods, classes_on_bound_rows
 from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV, HalvingRandomSearchCV
+
+
+class NoCertificate(TypeError):
+    """No certificate from a fit covers what this model predicts."""
 
 
 @dataclass
@@ -29,11 +33,15 @@ class Nesting:
     searches: list[Any] = field(default_factory=list)
     steps: list[tuple[str, Any]] = field(default_factory=list)
 
-    def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Any:
-        """Where the estimator's bound rows are in X, or None if X holds new rows."""
+    def inputs(self, X: Any) -> Any:
+        """X as it reaches the estimator."""
         for _, step in self.steps:
             X = step.transform(X) if hasattr(step, "transform") else X
-        return self.estimator._find_bound_rows(X, y, groups)
+        return X
+
+    def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Any:
+        """Where the estimator's bound rows are in X, or None if X holds new rows."""
+        return self.estimator._find_bound_rows(self.inputs(X), y, groups)
 
 
 def is_search(estimator: Any) -> bool:
@@ -50,7 +58,7 @@ def unwrap(fitted: Any) -> Nesting:
             fitted = fitted.steps[-1][1]
         elif isinstance(fitted, FrozenEstimator):
             if any(step not in (None, "passthrough") for _, step in nesting.steps):
-                raise TypeError(
+                raise NoCertificate(
                     "The frozen classifier was not fitted behind this Pipeline's steps, so its "
                     "certificate does not cover them. Use certify_classifier on unseen rows."
                 )
@@ -62,7 +70,7 @@ def unwrap(fitted: Any) -> Nesting:
             nesting.searches.append(fitted)
             fitted = fitted.best_estimator_
         else:
-            raise TypeError(
+            raise NoCertificate(
                 f"{type(fitted).__name__} has no certificate, and one inside it would not cover "
                 "its predictions. Use certify_classifier(fitted, X, y) on unseen rows."
             )
@@ -204,6 +212,11 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
     nesting.estimator._check_unchanged()
     certificate = paid_certificate(nesting)
     if per_class:
+        if not isinstance(nesting.estimator, ClassifierMethods):
+            raise TypeError(
+                f"{type(nesting.estimator).__name__} has no per-class certificates from its fit. "
+                "Use certify_metrics on new rows."
+            )
         result = classes_on_bound_rows(nesting.estimator, certificate)
         warn_about(result.balanced)
         return result

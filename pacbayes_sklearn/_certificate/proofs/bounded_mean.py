@@ -65,5 +65,5 @@ class BoundedMean(FixedModel):
 
     def check(self, metric: Metric) -> None:
         self.check_predictor()
-        if metric.loss_range != (self.lower, self.upper) or metric.name == "balanced_error":
-            raise ValueError(f"losses in [{self.lower}, {self.upper}] are not {metric.name!r}.")
+        if metric.loss_range != (self.lower, self.upper) or metric.target == "balanced_error":
+            raise ValueError(f"losses in [{self.lower}, {self.upper}] are not {metric.target!r}.")

@@ -36,5 +36,5 @@ class ClassAverage(Evidence):
         return num.round_up(np.mean([part.risk_bound for part in self.parts], axis=0))
 
     def check(self, metric: Metric) -> None:
-        if metric.name != "balanced_error":
-            raise ValueError(f"method 'mean' does not bound the {metric.name!r}.")
+        if metric.target != "balanced_error":
+            raise ValueError(f"method 'mean' does not bound the {metric.target!r}.")

@@ -106,4 +106,4 @@ class Stochastic(_PACBayes):
     def check(self, metric: Metric) -> None:
         super().check(metric)
         if not metric.is_error_by_label:
-            raise ValueError(f"a stochastic predictor's evidence does not bound {metric.name!r}.")
+            raise ValueError(f"a stochastic predictor's evidence does not bound {metric.target!r}.")

@@ -18,7 +18,7 @@ class Display:
         try:
             from matplotlib import pyplot
         except ImportError as error:
-            raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+            raise ImportError('Plots need matplotlib, from the "plot" extra.') from error
         if ax is None:
             _, ax = pyplot.subplots(figsize=(7, height), layout="constrained")
         ax.spines[["top", "right"]].set_visible(False)

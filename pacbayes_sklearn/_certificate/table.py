@@ -1,0 +1,135 @@
+"""Certificates that share one delta, and so hold together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._drawing.metrics import MetricsDisplay
+from ..exceptions import CertificateVerificationError
+from . import report, serialization
+from .core import Certificate
+from .frozen import FrozenMap
+
+
+class CertificateTable(FrozenMap):
+    """Certificates by metric and subgroup. With probability 1 - delta, all of them are true.
+
+    ``table["recall"]`` is a :class:`Certificate`, and so is ``table["recall", "Female"]`` for a
+    subgroup. Printing the table gives its :meth:`summary`.
+
+    Parameters
+    ----------
+    certificates : sequence of Certificate
+        Those of one call to :func:`certify_metrics`, or of one fit.
+    """
+
+    def __init__(self, certificates: Sequence[Certificate]) -> None:
+        keys = (
+            c._metric.key if c.subgroup is None else (c._metric.key, c.subgroup)
+            for c in certificates
+        )
+        super().__init__(dict(zip(keys, certificates, strict=True)))
+        if len(self) < max(len(certificates), 1):
+            raise ValueError("A table needs certificates, each with a name of its own.")
+
+    def __getitem__(self, key: Any) -> Certificate:
+        text = (key[0], *map(str, key[1:])) if isinstance(key, tuple) and key else key
+        if text not in self._items:
+            raise KeyError(f"{key!r} is not among this table's certificates: {list(self)[:20]}.")
+        return self._items[text]
+
+    @property
+    def _first(self) -> Certificate:
+        return next(iter(self.values()))
+
+    def verify(self) -> bool:
+        """Verify each certificate, and that their shares add up to at most one delta."""
+        terms = {(c.delta, c.n_candidates, c.unit) for c in self.values() if c.verify()}
+        if len(terms) > 1 or sum(c.statement_share for c in self.values()) > 1 + 1e-9:
+            raise CertificateVerificationError(
+                "These certificates were not issued together, so they do not share one delta."
+            )
+        return True
+
+    def _words(self) -> tuple[str, report.Facts, Certificate]:
+        first = self._first
+        what = f"all these statements about the model hold together on {report.cases(first)}"
+        rows = [
+            (
+                c._metric.describe() + ("" if c.subgroup is None else f" in {c.subgroup!r}"),
+                f"{report.limit(c)} (observed {report.observed(c)})",
+            )
+            for c in self.values()
+        ]
+        rows += dict.fromkeys(row for c in self.values() for row in c._metric.remarks(c.risk_bound))
+        return report.guarantee(first, what), rows, first
+
+    def summary(self) -> str:
+        """Say in plain text what is guaranteed, on what evidence and assumptions."""
+        return report.as_text(*self._words())
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each certificate."""
+        try:
+            import pandas as pd
+        except ImportError as error:
+            raise ImportError('to_frame needs pandas, from the "examples" extra.') from error
+        return pd.DataFrame(
+            {
+                "metric": key[0] if isinstance(key, tuple) else key,
+                "subgroup": key[1] if isinstance(key, tuple) else None,
+                "direction": "at least" if c._metric.higher_is_better else "at most",
+                "bound": c.bound,
+                "observed": c.observed,
+                "n_samples": c.n_samples,
+            }
+            for key, c in self.items()
+        )
+
+    def plot(self, ax: Any = None) -> MetricsDisplay:
+        """Draw each bound beside the observed value, on `ax` or a new figure."""
+        panels: dict[str, list[dict[str, Any]]] = {}
+        for c in self.values():
+            panels.setdefault(c._metric.describe(), []).append(
+                {
+                    "name": "all rows" if c.subgroup is None else c.subgroup,
+                    "bound": c.bound,
+                    "observed": c.observed,
+                    "text": report.limit(c),
+                    "is_rate": c._metric.is_rate,
+                }
+            )
+        title = f"Valid together at δ = {self._first.delta:g}"
+        title = "NOT GUARANTEED" if self._first.leaked_steps else title
+        return MetricsDisplay(panels=panels, title=title).plot(ax)
+
+    def to_json(self) -> str:
+        """Write the table as JSON, with a format version and a checksum."""
+        first, *others = self.values()
+        bodies = [serialization.write(first), *(serialization.write(c, first) for c in others)]
+        return serialization.dumps(serialization.TABLE, {"certificates": bodies})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> CertificateTable:
+        """Read and verify a table written by :meth:`to_json`, as ``Certificate.from_json`` does."""
+        read: list[Certificate] = []
+        with serialization.loads(text, serialization.TABLE) as (body, version):
+            if list(body) != ["certificates"] or not isinstance(body["certificates"], list):
+                raise ValueError('Malformed table: it must hold one list, "certificates".')
+            for i, item in enumerate(body["certificates"]):
+                outer = read[0] if read else None
+                read.append(
+                    serialization.read(Certificate, item, version, outer, f"certificate {i}")
+                )
+        for certificate in read:  # first, since a key is read from a certificate's metric
+            certificate.verify()
+        table = cls(read)
+        table.verify()
+        return table
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return report.as_html(*self._words())

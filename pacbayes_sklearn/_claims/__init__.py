@@ -1,0 +1,1 @@
+"""Certificates on other metrics than the error, for any fitted model."""

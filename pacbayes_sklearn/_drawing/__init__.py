@@ -1,0 +1,1 @@
+"""Drawing numbers with matplotlib. Nothing here knows what an estimator is."""

@@ -1,0 +1,148 @@
+"""A classifier that decides only the rows that it can decide at a guaranteed error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from .._core.protocol import Certifier, Learner, Schema
+from .._core.unseen import Examination
+from .._thresholds.abstention import ClassErrorsCertifier, OverallErrorCertifier
+from .._thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
+from .base import CertifiedEstimator
+from .classifier_methods import ClassifierMethods
+from .docstrings import documented
+from .parameters import OPEN_UNIT, WRAPPER, Constraints
+from .wrapping import (
+    PLANNING_SHARE,
+    has_probabilities,
+    inherit_input_tags,
+    learner_for,
+    require_scores,
+)
+
+
+@documented
+class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
+    """Decides as many rows as it can at a guaranteed error, and certifies how many that is.
+
+    `predict` answers every row. **The guarantee covers the rows for which** :meth:`decides` **is
+    True**; refer the others to a person. If the rows cannot support `max_error`, `fit` warns,
+    and the certificate claims only what was reached.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Any scikit-learn classifier or Pipeline with ``predict_proba`` or ``decision_function``.
+        It is cloned. A ``FrozenEstimator`` is not trained again; it must have seen none of the
+        rows.
+    max_error : float or dict, default=0.02
+        A number limits the error rate among the decided rows. ``{label: rate}`` limits, for each
+        class named, the share of all its rows that are decided wrongly.
+    {holdout}
+    {terms}
+    {wrapper}
+
+    Attributes
+    ----------
+    certificates_ : CertificateTable
+        ``["error"]`` among the decided rows, ``["coverage"]``, which is the share decided, and
+        ``["error", label]`` for each class in `max_error`. They hold together.
+    certificate_ : Certificate
+        The first of those.
+    risk_certificate_ : float
+        Its bound.
+    estimator_ : classifier
+        The fitted clone. It takes rows as `preprocessor_` gives them.
+    {table_attributes}
+    {classes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = make_classification(3000, random_state=0)
+    >>> model = CertifiedAbstainingClassifier(LogisticRegression(), max_error=0.05, random_state=0)
+    >>> model.fit(X, y).certificates_["error"].bound
+    0.05
+    >>> bool(model.certificates_["coverage"].bound < model.decides(X).mean() < 1)
+    True
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {**WRAPPER, "max_error": [OPEN_UNIT, Mapping]}
+    _takes_documents = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        max_error: Any = 0.02,
+        holdout_fraction: float | str = "auto",
+        delta: float = 0.05,
+        n_candidates: int = 1,
+        preprocessor: Any = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.max_error = max_error
+        self.holdout_fraction = holdout_fraction
+        self.delta = delta
+        self.n_candidates = n_candidates
+        self.preprocessor = preprocessor
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        by_class = isinstance(self.max_error, Mapping)
+        learner = learner_for(self, schema, 0.0 if by_class else PLANNING_SHARE)
+        require_scores(self.estimator)
+        if not by_class:
+            certifier = OverallErrorCertifier(float(self.max_error), level(self, TARGET_SHARE))
+            return OutOfFoldLearner.around(learner), certifier
+        classes, rates = schema.classes.tolist(), self.max_error
+        if not rates or not all(
+            label in classes and isinstance(rate, Real) and 0 < float(rate) < 1
+            for label, rate in rates.items()
+        ):
+            raise ValueError(
+                f"max_error must map classes among {classes!r:.200} to rates strictly between 0 "
+                f"and 1; got {rates}."
+            )
+        limits = {classes.index(label): float(rate) for label, rate in rates.items()}
+        return learner, ClassErrorsCertifier(limits, level(self, TARGET_SHARE / len(limits)))
+
+    def decides(self, X: Any) -> NDArray[np.bool_]:
+        """Which rows get an answer from `predict` that the guarantee covers.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Raw rows, with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples,)
+            False where it abstains.
+        """
+        blocks = self._blocks(X)
+        return self._predictor_.decides(blocks, self._device)
+
+    predict_proba = available_if(has_probabilities)(ClassifierMethods.predict_proba)
+
+    def _examine(
+        self, X: Any, y: Any, delta: float | None, groups: Any, strict: bool
+    ) -> Examination:
+        whole = super()._examine(X, y, delta, groups, strict)
+        return replace(whole, answers=replace(whole.answers, decided=self.decides(X)))
+
+    def __sklearn_tags__(self) -> Tags:
+        return inherit_input_tags(super().__sklearn_tags__(), self)

@@ -1,0 +1,151 @@
+"""A classifier whose threshold guarantees a recall, a specificity or a precision."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from .._core.protocol import Certifier, Learner, Schema
+from .._core.tabulate import is_conventional, positive_class
+from .._sklearn_private import StrOptions
+from .._thresholds.binary import ThresholdCertifier
+from .._thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
+from ..exceptions import CertificateWarning
+from .base import CertifiedEstimator
+from .docstrings import documented
+from .parameters import OPEN_UNIT, WRAPPER, Constraints
+from .wrapping import (
+    PLANNING_SHARE,
+    inherit_input_tags,
+    learner_for,
+    require_scores,
+)
+
+
+@documented
+class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
+    """Picks the threshold that guarantees a target, and certifies the other side of it.
+
+    The estimator is trained on some rows, and the threshold is set on the others. If they are too
+    few for the target, `fit` warns, and the certificate claims only what was reached.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Any two-class scikit-learn classifier or Pipeline with ``predict_proba`` or
+        ``decision_function``. It is cloned. A ``FrozenEstimator`` is not trained again, so all
+        rows set the threshold (four fifths, for precision); it must have seen none of them.
+    metric : {"recall", "specificity", "precision"}, default="recall"
+        What to guarantee. The other side is specificity for recall, and recall otherwise.
+    target : float, default=0.9
+        The least value that `metric` may have.
+    pos_label : label, default=None
+        The positive class. None takes the last of `classes_`, with a warning unless it is 1.
+    {holdout}
+    {terms}
+    {wrapper}
+
+    Attributes
+    ----------
+    threshold_ : float
+        A row is positive if the estimator's score for `pos_label` is at least this.
+    certificates_ : CertificateTable
+        The certificates on `metric` and on the other side, which hold together.
+    certificate_ : Certificate
+        The first of those.
+    risk_certificate_ : float
+        One minus its ``bound``. It is **not** a bound on the error rate.
+    estimator_ : classifier
+        The fitted clone. It takes rows as `preprocessor_` gives them.
+    {table_attributes}
+    {classes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = CertifiedThresholdClassifier(GaussianNB(), target=0.9, pos_label=0, random_state=0)
+    >>> model.fit(X, y).certificates_["recall"].bound
+    0.9
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **WRAPPER,
+        "metric": [StrOptions({"recall", "specificity", "precision"})],
+        "target": [OPEN_UNIT],
+    }
+    _takes_documents = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        metric: str = "recall",
+        target: float = 0.9,
+        pos_label: Any = None,
+        holdout_fraction: float | str = "auto",
+        delta: float = 0.05,
+        n_candidates: int = 1,
+        preprocessor: Any = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.metric = metric
+        self.target = target
+        self.pos_label = pos_label
+        self.holdout_fraction = holdout_fraction
+        self.delta = delta
+        self.n_candidates = n_candidates
+        self.preprocessor = preprocessor
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        classes, label = schema.classes.tolist(), self.pos_label
+        if len(classes) != 2:
+            raise ValueError(
+                f"Only binary classification is supported; y has {len(classes)} classes. For one "
+                "class against the rest, pass y == label."
+            )
+        if label is None and not is_conventional(classes):
+            label = classes[1]
+            warnings.warn(
+                f"pos_label is not set, so {label!r} is taken as the positive class. Pass "
+                f"pos_label={label!r} or pos_label={classes[0]!r}.",
+                CertificateWarning,
+                stacklevel=4,
+            )
+        positive = classes.index(positive_class(label, classes))
+        plans = self.metric == "precision"
+        learner = learner_for(self, schema, PLANNING_SHARE if plans else 0.0)
+        require_scores(self.estimator)
+        return (
+            OutOfFoldLearner.around(learner) if plans else learner,
+            ThresholdCertifier(
+                self.metric, float(self.target), positive, level(self, TARGET_SHARE)
+            ),
+        )
+
+    @property
+    def threshold_(self) -> float:
+        """Read-only, since the certificates are about this threshold and no other."""
+        return float(self._predictor_.thresholds[0])
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """How far each row's score lies from the threshold; positive for the last of `classes_`."""
+        blocks = self._blocks(X)
+        excess = self._predictor_.excess(blocks, self._device)
+        return excess if self._predictor_.positive else -excess
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = inherit_input_tags(super().__sklearn_tags__(), self)
+        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.poor_score = True  # accuracy is not its aim
+        return tags
