@@ -164,10 +164,11 @@ def test_classes_that_differ_only_in_case_or_spaces(twin):
     ("groups", "expected"),
     [
         (np.linspace(0.5, 2, 200), "fractions.*sample_weight"),
-        (np.arange(200) % 4, "only 4 groups.*sample_weight"),
+        (np.arange(200) % 4, "only 4 group.*sample_weight"),
+        (np.minimum(np.arange(500), 40), "largest of 460 rows"),
         (np.arange(200.0) // 4, None),
     ],
 )
 def test_groups_that_look_like_a_slip(groups, expected):
-    said = [m for m in messages(small("erm").fit, *blobs(), groups) if "sample_weight" in m]
+    said = [m for m in messages(small("erm").fit, *blobs(len(groups)), groups) if "sample_weight" in m]
     assert [bool(re.search(expected, m)) for m in said] == ([True] if expected else [])

@@ -45,7 +45,7 @@ def read_cell(value: Any) -> Cell:
         return read_cell(value.decode(errors="backslashreplace"))
     if isinstance(value, float):  # the common case, and far quicker than what follows
         return None if math.isnan(value) else float(value)
-    if isinstance(value, int):
+    if isinstance(value, int | np.int64):
         return float(value)
     if is_missing(value):
         return None
@@ -123,6 +123,13 @@ def meaning(cell: Cell) -> Cell:
     if number is None or (isinstance(cell, str) and cell.isdigit() and number >= 2**53):
         return " ".join(unicodedata.normalize("NFKC", str(cell)).casefold().split())
     return number
+
+
+def is_number(value: Any) -> bool:
+    """Whether a value, as it came in the table, is a number or a boolean of ordinary size."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
+    return isinstance(value, int | float) and abs(value) < 2**63
 
 
 def is_date(value: Any) -> bool:

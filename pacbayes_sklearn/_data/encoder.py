@@ -20,6 +20,7 @@ from .cells import (
     as_quantity,
     epoch_seconds,
     is_date,
+    is_number,
     is_time,
     looks_numeric,
     read_cell,
@@ -195,9 +196,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """`_read` for one row, without the cost of each column. None if a cell needs more care."""
         numbers, slots = [], []
         for j, (value, mark) in enumerate(zip(row, self.decimal_marks_, strict=True)):
-            plain = isinstance(value, str | float) or (
-                isinstance(value, int) and abs(value) < 2**63
-            )
+            plain = isinstance(value, str | float) or is_number(value)
             if j in self.times_ or not (plain or value is None):
                 return None
             if mark is None:

@@ -44,7 +44,7 @@ class Positions:
         with np.errstate(over="ignore", invalid="ignore"):
             deviations = np.abs(few - centre)
         spread = _middle(np.where(deviations > 0, deviations, np.nan))
-        whole = ~(np.abs(few - np.round(few)) > 0).any(axis=0)
+        whole = ((few == np.round(few)) | np.isnan(few)).all(axis=0)
         order = np.argsort(-np.where(whole, np.maximum(spread, 10), spread), kind="stable")
         has_text = np.zeros(len(order), dtype=bool) if words is None else words.any(axis=0)
         keys = _keys(X, numbers, few, whole)

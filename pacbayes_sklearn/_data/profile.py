@@ -13,7 +13,7 @@ from scipy import sparse
 
 from ..exceptions import CertificateWarning
 from . import tables
-from .cells import as_number, is_date, is_time, meaning, read_cell
+from .cells import as_number, is_date, is_number, is_time, meaning, read_cell
 from .chance import chance_of_at_least
 from .encoder import TableEncoder, read_numbers
 from .levels import Levels
@@ -21,13 +21,13 @@ from .levels import Levels
 _FALSE_ALARM = 1e-5  # for a batch drawn as the training rows were
 _FIT_ROWS, _FIT_CELLS = 10_000, 2**19
 _BATCH_ROWS, _BATCH_CELLS = 1000, 2**16
-_MIN_ROWS = 3  # fewer prove nothing by counting
+_MIN_ROWS, _FEW_ROWS = 3, 30  # fewer prove nothing, and perhaps too little, by counting
 _MARGIN = 0.05  # of a range, on each side
 _GROWTH = 30  # ranges by which dates and serial numbers may run on
 _SHOWN = 3  # columns in a warning
 _ODDITIES = (
+    "are in a form or of a level that fit did not see",
     "are missing",
-    "are values that fit did not see, or could not read",
     "are outside the range that fit saw",
     "are on a smaller scale than fit saw",
 )
@@ -128,10 +128,11 @@ class Profile:
 
     def check(self, X: Any, stacklevel: int = 2) -> None:
         """Warn if some column of X is far stranger than chance allows."""
-        if X.shape[0] < _MIN_ROWS:
-            findings = self._changes_of_kind(X) if self.readers else []
-        else:
+        findings = []
+        if X.shape[0] >= _MIN_ROWS:
             findings = self._excesses(tables.thin(X, _row_limit(X, _BATCH_ROWS, _BATCH_CELLS)))
+        if self.readers and not findings and X.shape[0] < _FEW_ROWS:
+            findings = self._changes_of_kind(X)
         if findings:
             more = f" So do {len(findings) - _SHOWN} more columns." * (len(findings) > _SHOWN)
             warnings.warn(
@@ -145,21 +146,21 @@ class Profile:
     def _oddities(self, values: NDArray[Any], unseen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Which cells show each of `_ODDITIES`."""
         size = np.abs(values)
-        fractional = np.abs(values - np.rint(values)) > 1e-4
+        with np.errstate(invalid="ignore"):  # infinity is merely out of range
+            fractional = np.abs(values - np.rint(values)) > 1e-4
         shrunk = (size > 1e-9 * self.tiny) & (size < self.tiny) | fractional & self.whole
         return np.array(
-            [np.isnan(values), unseen, (values < self.low) | (values > self.high), shrunk]
+            [unseen, np.isnan(values), (values < self.low) | (values > self.high), shrunk]
         )
 
     def _excesses(self, X: Any) -> list[str]:
-        with np.errstate(invalid="ignore"):
-            odd = self._oddities(*_read(X, self.readers, self.mark, self.pooled))
+        odd = self._oddities(*_read(X, self.readers, self.mark, self.pooled))
         n_rows, counts = X.shape[0], odd.sum(axis=1)
         # A slight excess is left alone, as one class or one region would show it.
         needed = n_rows * np.minimum(_SLIGHT + 4 * self.rates, 0.6 + 0.4 * self.rates)
         kinds, columns = np.nonzero((counts > needed) & (counts >= _MIN_ROWS))
         findings: dict[int, str] = {}
-        for k in np.argsort(self.rates[kinds, columns] - counts[kinds, columns] / n_rows):
+        for k in np.argsort(self.rates[kinds, columns] - counts[kinds, columns] / n_rows, stable=True):
             kind, j = kinds[k], int(columns[k])
             count, rate = counts[kind, j], float(self.rates[kind, j])
             if j in findings:
@@ -178,7 +179,7 @@ class Profile:
         findings = []
         for j, value in enumerate(tables.first_row(X)):
             reader = self.readers[j]
-            if not (isinstance(reader, Categories) or j in self.dates) or not _is_number(value):
+            if not (isinstance(reader, Categories) or j in self.dates) or not is_number(value):
                 continue
             if isinstance(reader, Categories):
                 changed = reader.words_only
@@ -280,11 +281,6 @@ def _barely_common(column: tables.CellColumn, rare: NDArray[np.bool_]) -> NDArra
 
 def _commonest(column: tables.CellColumn) -> int:
     return int(np.argmax(column.counts() * [cell is not None for cell in column.cells]))
-
-
-def _is_number(value: Any) -> bool:
-    kinds = (int, float, np.integer, np.floating, np.bool_)
-    return bool(issubclass(type(value), kinds) and abs(value) < 2**63)
 
 
 def _literal(value: Any) -> Any:

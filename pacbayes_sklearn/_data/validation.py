@@ -149,7 +149,7 @@ def learn_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
                 f"The classes {other!r} and {label!r} in y differ only in case or spaces, and are "
                 "kept apart. If they are one class, clean y, as with y.str.strip().str.lower().",
                 CertificateWarning,
-                stacklevel=2,
+                stacklevel=4,
             )
             break
     return classes, codes.astype(np.int64)
@@ -192,15 +192,16 @@ def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
             "argument after y is groups, not sample_weight: rows with equal values are counted "
             "as one. To weight classes, use class_weight."
         )
-    if 1 < len(names) < _FEW_GROUPS and n_rows >= _HUGE_GROUP * len(names):
+    lopsided = np.sort(sizes)[-5:].sum() > 0.8 * n_rows
+    if len(names) < _FEW_GROUPS * (3 if lopsided else 1) and n_rows >= _HUGE_GROUP * len(names):
         doubts.append(
-            f"groups puts the {n_rows:,} rows in only {len(names)} groups, the largest of "
+            f"groups puts the {n_rows:,} rows in only {len(names)} group(s), the largest of "
             f"{sizes.max():,} rows. A bound counts groups, not rows, so almost nothing is left to "
             "certify on. Pass the smallest units that are independent, such as patients rather "
             "than hospitals. (If these are weights: the argument is not sample_weight.)"
         )
     if doubts:
-        warnings.warn(" ".join(doubts), CertificateWarning, stacklevel=2)
+        warnings.warn(" ".join(doubts), CertificateWarning, stacklevel=4)
     return groups
 
 
