@@ -170,5 +170,7 @@ def test_classes_that_differ_only_in_case_or_spaces(twin):
     ],
 )
 def test_groups_that_look_like_a_slip(groups, expected):
-    said = [m for m in messages(small("erm").fit, *blobs(len(groups)), groups) if "sample_weight" in m]
+    said = [
+        m for m in messages(small("erm").fit, *blobs(len(groups)), groups) if "sample_weight" in m
+    ]
     assert [bool(re.search(expected, m)) for m in said] == ([True] if expected else [])

@@ -193,6 +193,7 @@ def test_groups_are_split_and_counted(kind):
         model.certify(X_new[:200], y_new[:200], groups=groups)
 
 
+@pytest.mark.filterwarnings("ignore:groups puts")
 def test_bad_groups():
     for groups, message in [
         ([1] * 200, "only one group"),

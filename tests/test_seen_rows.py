@@ -118,6 +118,15 @@ def test_keys_neither_hide_old_rows_nor_condemn_new_ones():
     assert quietly(model.certify, mixed(1), flips(1)).n_samples == N
 
 
+def test_a_few_copies_are_suspicious_only_where_values_do_not_repeat():
+    def certify(X, new):
+        return fit(X, flips()).certify(np.vstack([X[:6], new[6:]]), flips(1))
+
+    with pytest.warns(DataLeakageWarning, match="6 of these 400 rows overlap"):
+        certify(normal(8), normal(8, 1))
+    assert quietly(certify, normal(8).round(1), normal(8, 1).round(1)).n_repeated == 6
+
+
 def test_the_labels_betray_rows_that_were_transformed():
     X, y = normal(8), flips()
     with pytest.warns(DataLeakageWarning, match="same labels in the same order"):
@@ -170,6 +179,7 @@ def test_the_table_and_its_bound_rows_give_the_fits_certificate(trip):
 
 
 @pytest.mark.filterwarnings("ignore:X differs")
+@pytest.mark.slow
 def test_no_other_table_gets_the_fits_certificate():
     X, y = mixed(), flips()
     model = fit(X, y)

@@ -78,7 +78,8 @@ class SeenRows:
         self, X: Any, identity: Identity, n_originals: int | None
     ) -> tuple[int, list[Doubt]]:
         """How many rows equal seen ones; and a doubt if those, or near copies, are too many."""
-        exact = overlap(identity.rounded, self.hashes, n_originals)
+        twins_are_rare = not self.memory or self.memory.near_copies.positions.has_unique_values
+        exact = overlap(identity.rounded, self.hashes, n_originals, twins_are_rare)
         found: list[tuple[Overlap | None, str]] = [(exact, "")]
         if self.memory and not exact.excessive:
             near = self.memory.near_copies.among(_as_table(X))

@@ -127,11 +127,12 @@ class Overlap:
     suspicious: bool = True
 
 
-def overlap(new: Hashes, seen: Hashes, n_originals: int | None = None) -> Overlap:
+def overlap(new: Hashes, seen: Hashes, n_originals: int | None, twins_are_rare: bool) -> Overlap:
     """Compare new rows with the sorted `seen` ones, which may be draws from `n_originals` rows.
 
     A fresh row has a twin among the seen ones about as often as a seen row has a twin
     among the others. Twins come in pairs, so they count as half as many observations.
+    A few twins are suspicious, though too few to prove anything, only if `twins_are_rare`.
     """
     distinct, counts = np.unique(seen, return_counts=True)
     n_seen, twins = len(seen), int(counts[counts > 1].sum())
@@ -141,8 +142,9 @@ def overlap(new: Hashes, seen: Hashes, n_originals: int | None = None) -> Overla
     # Counts alone miss the whole table: reordered, or hidden among many more rows.
     reordered = len(distinct) >= 8 and np.array_equal(np.sort(new), seen)
     contained = twins < n_seen / 2 and np.isin(distinct, new).mean() > 0.9
-    excessive = bool(reordered or contained) or (
-        found > expected
-        and chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2) < FALSE_ALARM
-    )
-    return Overlap(found, expected, excessive, excessive or found >= max(5, 3 * expected))
+    chance = 1.0
+    if found > expected:
+        chance = chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2)
+    excessive = bool(reordered or contained) or chance < FALSE_ALARM
+    unusual = found >= max(5, 3 * expected) and (twins_are_rare or chance < 10 * FALSE_ALARM)
+    return Overlap(found, expected, excessive, excessive or unusual)

@@ -32,13 +32,15 @@ class Positions:
     centre: NDArray[np.float64]
     spread: NDArray[np.float64]
     order: NDArray[np.intp] | None  # the columns used; None for all, as they come
+    has_unique_values: bool  # in some column, so that rows are unlikely to recur by chance
 
     @classmethod
     def of(cls, X: Any) -> Positions:
         numbers, words = _read(X)
         if sparse.issparse(numbers):
             sizes = np.abs(numbers.data[np.isfinite(numbers.data) & (numbers.data != 0)])
-            return cls(np.zeros(1), np.array([np.median(sizes) if len(sizes) else 1.0]), None)
+            spread = np.array([np.median(sizes) if len(sizes) else 1.0])
+            return cls(np.zeros(1), spread, None, len(np.unique(sizes)) > 0.99 * len(sizes))
         few = tables.thin(numbers, max(256, _SUMMARY_CELLS // numbers.shape[1])).astype(float)
         centre = _middle(few)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -49,7 +51,9 @@ class Positions:
         has_text = np.zeros(len(order), dtype=bool) if words is None else words.any(axis=0)
         keys = _keys(X, numbers, few, whole)
         useful = ((spread > 0) | has_text | np.isnan(few).any(axis=0)) & ~keys
-        return cls(centre, np.where(spread > 0, spread, 1), order[useful[order]])
+        ordered = np.sort(few, axis=0)
+        unique = (ordered[1:] > ordered[:-1]).all(axis=0).any() or (keys & has_text).any()
+        return cls(centre, np.where(spread > 0, spread, 1), order[useful[order]], bool(unique))
 
     def __call__(self, X: Any) -> NDArray[np.float64]:
         numbers, words = _read(X)

@@ -160,7 +160,9 @@ class Profile:
         needed = n_rows * np.minimum(_SLIGHT + 4 * self.rates, 0.6 + 0.4 * self.rates)
         kinds, columns = np.nonzero((counts > needed) & (counts >= _MIN_ROWS))
         findings: dict[int, str] = {}
-        for k in np.argsort(self.rates[kinds, columns] - counts[kinds, columns] / n_rows, stable=True):
+        for k in np.argsort(
+            self.rates[kinds, columns] - counts[kinds, columns] / n_rows, stable=True
+        ):
             kind, j = kinds[k], int(columns[k])
             count, rate = counts[kind, j], float(self.rates[kind, j])
             if j in findings:
