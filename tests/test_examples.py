@@ -132,20 +132,50 @@ def test_docstrings():
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CODE_BLOCK = re.compile(r"^```(pycon|python)\n(.*?)^```", re.S | re.M)
 
 
+def run_page(page):
+    """Run a page's blocks in order, in one fresh namespace; return the reports of wrong output.
+
+    Blocks marked ``pycon`` are doctests, ``python`` must only run, and ``py`` are sketches.
+    """
+    text, names, reports = page.read_text(encoding="utf-8"), {"__name__": "__main__"}, []
+    runner = doctest.DocTestRunner(
+        verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    )
+    for block in CODE_BLOCK.finditer(text):
+        language, code = block.groups()
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+            continue
+        line = text.count("\n", 0, block.start(2))
+        test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), line)
+        runner.run(test, out=reports.append, clear_globs=False)
+        names = test.globs
+    return "".join(reports)
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
-def test_the_manuals_code(monkeypatch, tmp_path):
-    """Blocks marked ``python`` run in order, page by page; those marked ``py`` are sketches."""
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if CODE_BLOCK.search(page.read_text(encoding="utf-8"))],
+    ids=lambda page: page.name,
+)
+def test_the_manuals_code(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    count = 0
-    for page in PAGES:
-        names = {}
-        for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S):
-            exec(compile(block, str(page), "exec"), names)
-            count += 1
-    assert count > 5
+    if report := run_page(page):
+        pytest.fail(report, pytrace=False)
+
+
+def test_wrong_output_in_a_page_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```pycon\n>>> x = 2\n```\n\n```pycon\n>>> x\n2\n>>> x + 1\n4\n```\n")
+    report = run_page(page)
+    assert report.count("Failed example") == 1
+    assert "line 8" in report
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
