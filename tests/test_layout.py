@@ -19,6 +19,7 @@ LAYERS = [
     {"_estimators"},
     {"_search", "model_selection", "_plots", "plotting"},
     {"_claims"},
+    {"_export"},
 ]
 FILES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

@@ -1,0 +1,1 @@
+"""Fitted models as files that other systems can run or inspect."""

@@ -1,0 +1,116 @@
+"""The certificate inside an ONNX file, and the checksums that tie it to the graph.
+
+They reveal a file that was edited, converted or mixed up. They are not a signature.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._certificate import Certificate, CertificateTable, serialization
+from ..exceptions import CertificateVerificationError
+from .extras import needs_extra
+
+with needs_extra("onnx"):
+    import onnx
+    from google.protobuf.message import DecodeError, Message
+
+GRAPH_SHA256 = "pacbayes_sklearn.graph_sha256"
+EXPORT_SHA256 = "pacbayes_sklearn.export_sha256"
+_READERS: dict[str, Any] = {
+    serialization.CERTIFICATE: Certificate.from_json,
+    serialization.TABLE: CertificateTable.from_json,
+}
+_CURE = "Export the fitted model again with to_onnx, and deploy that file as it is."
+
+
+def attach(model: onnx.ModelProto, certificate: Certificate | CertificateTable) -> None:
+    """Put the certificate in the metadata of a finished model."""
+    is_table = isinstance(certificate, CertificateTable)
+    text, graph = certificate.to_json(), _graph_digest(model)
+    entries = {
+        serialization.TABLE if is_table else serialization.CERTIFICATE: text,
+        GRAPH_SHA256: graph,
+        EXPORT_SHA256: _export_digest(graph, text),
+    }
+    for key, value in entries.items():
+        model.metadata_props.add(key=key, value=value)
+
+
+def read_onnx(path: str | os.PathLike[str]) -> Certificate | CertificateTable:
+    """The verified certificate of a file that `to_onnx` wrote. The graph is not run.
+
+    Raises
+    ------
+    ValueError
+        If the file is not ONNX or holds no certificate; its subclass
+        `CertificateVerificationError` if the graph or the certificate was changed.
+    """
+    try:
+        model = onnx.load_model_from_string(Path(path).read_bytes())
+    except DecodeError:
+        raise ValueError(
+            f"{os.fspath(path)} is not an ONNX file, or it is cut short or damaged. {_CURE}"
+        ) from None
+    ours = [
+        (entry.key, entry.value)
+        for entry in model.metadata_props
+        if entry.key in (*_READERS, GRAPH_SHA256, EXPORT_SHA256)
+    ]
+    entries = dict(ours)
+    kinds = [kind for kind in _READERS if kind in entries]
+    if not kinds:
+        raise ValueError(
+            f"{os.fspath(path)} holds no certificate: it was not written by to_onnx, or another "
+            f"tool dropped its metadata. {_CURE}"
+        )
+    if len(kinds) > 1 or len(ours) != 3 or len(entries) != 3:
+        raise CertificateVerificationError(
+            f"The file's metadata was edited: a certificate or a checksum is repeated or missing. "
+            f"{_CURE}"
+        )
+    text = entries[kinds[0]]
+    certificate: Certificate | CertificateTable = _READERS[kinds[0]](text)
+    if any(tensor.external_data for tensor in _tensors(model)):
+        raise CertificateVerificationError(
+            f"The graph takes weights from other files, which no checksum covers. {_CURE}"
+        )
+    if entries[GRAPH_SHA256] != _graph_digest(model):
+        raise CertificateVerificationError(
+            "The graph is not the one that was exported: it was edited, optimised or quantised "
+            f"since, so the certificate is not about it. {_CURE}"
+        )
+    if entries[EXPORT_SHA256] != _export_digest(entries[GRAPH_SHA256], text):
+        raise CertificateVerificationError(
+            f"The certificate is not the one that was exported with this graph. {_CURE}"
+        )
+    return certificate
+
+
+def _graph_digest(model: onnx.ModelProto) -> str:
+    """The SHA-256 of all but the model's own labels, which a registry may add to."""
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    bare.ClearField("metadata_props")
+    bare.ClearField("doc_string")
+    bare.ClearField("model_version")
+    return hashlib.sha256(bare.SerializeToString(deterministic=True)).hexdigest()
+
+
+def _export_digest(graph_digest: str, certificate: str) -> str:
+    return hashlib.sha256(f"{graph_digest}\n{certificate}".encode()).hexdigest()
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor, wherever it sits: among weights, attributes, subgraphs or functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for item in [value] if isinstance(value, Message) else value:
+                yield from _tensors(item)
