@@ -48,9 +48,11 @@ def assert_same_fit(a, b, X_a, X_b=None):
 class Snapshots(Callback):
     """Keeps the weights and buffers with which each phase of training ends."""
 
-    def initialize(self):
-        self.phases = getattr(self, "phases", [])
-        return self
+    def __init__(self):
+        self.phases = []
+
+    def __deepcopy__(self, memo):
+        return self  # fit works on copies of its callbacks
 
     def on_train_end(self, net, **kwargs):
-        self.phases.append({k: v.clone() for k, v in net.module_.state_dict().items()})
+        self.phases.append({k: v.cpu().clone() for k, v in net.module_.state_dict().items()})

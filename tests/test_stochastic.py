@@ -11,8 +11,9 @@ from torch.nn import functional as F
 
 from pacbayes_sklearn import bounds
 from pacbayes_sklearn._nn import evaluation, runtime
+from pacbayes_sklearn._nn.keyed_noise import Stream, mix
 from pacbayes_sklearn._nn.objectives import Loss, Objective
-from pacbayes_sklearn._nn.predictors import SampledNetwork, _mix, _Stream
+from pacbayes_sklearn._nn.predictors import SampledNetwork
 from pacbayes_sklearn._nn.stochastic import StochasticNetwork
 
 LAWS = {"gaussian": distributions.Normal, "laplace": distributions.Laplace}
@@ -148,8 +149,8 @@ def test_excess_thresholds():
 
 def test_keyed_noise_is_splitmix_and_standard_normal():
     # The first output of the reference implementation, seeded with 0.
-    assert int(_mix(torch.tensor(0x9E3779B97F4A7C15 - 2**64))) % 2**64 == 0xE220A8397B1DCDAF
-    stream = _Stream(_mix(torch.arange(20_000)))
+    assert int(mix(torch.tensor(0x9E3779B97F4A7C15 - 2**64))) % 2**64 == 0xE220A8397B1DCDAF
+    stream = Stream(mix(torch.arange(20_000)))
     noise = torch.cat([stream.gaussian(torch.empty(1, 3)) for _ in range(2)], dim=1).numpy()
     assert stats.kstest(noise.ravel(), "norm").pvalue > 0.001
     assert np.abs(np.corrcoef(noise.T) - np.eye(6)).max() < 0.03

@@ -8,6 +8,7 @@ from .._certificate import Certificate
 from .._certificate.report import percent
 from ..bounds import required_sample_size
 from ..exceptions import CertificateWarning, DataLeakageWarning, VacuousCertificateWarning
+from .statements import SHARED_NOISE
 
 # These open the caveats that are not about a leak. The last is only recorded.
 NOT_REACHED = "The target was not reached."
@@ -20,7 +21,7 @@ _RARE = 0.2  # a baseline error below this means that one class dominates
 def warn_about(certificate: Certificate, stacklevel: int = 3) -> None:
     for caveat in certificate.caveats:
         if not caveat.startswith(NOT_COMPARED):
-            is_leak = not caveat.startswith((NOT_REACHED, CLIPPED))
+            is_leak = not caveat.startswith((NOT_REACHED, CLIPPED, SHARED_NOISE))
             kind = DataLeakageWarning if is_leak else CertificateWarning
             warnings.warn(caveat, kind, stacklevel=stacklevel)
     baseline = certificate.baseline_error

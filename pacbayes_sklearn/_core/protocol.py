@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from .._certificate import Evidence
 from .._data import tables
+from .._data.column_merge import ColumnMerge
 from .._data.encoder import TableEncoder
 from .._data.identity import Identity
 from .._data.preprocessing import Preprocessing, fit_preprocessor
@@ -38,6 +40,8 @@ class Schema:
     classes: NDArray[Any]  # empty in regression
     columns: list[Any] | None  # their names
     is_numeric: bool  # by the columns' types
+    row_size: int = 1  # its number of cells
+    is_sparse: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class Table:
     def schema(self) -> Schema:
         n_units = len(self.y if self.groups is None else np.unique(self.groups))
         is_numeric = tables.as_numeric(tables.take(self.X, slice(1))) is not None
-        return Schema(len(self.y), n_units, self.classes, tables.column_labels(self.X), is_numeric)
+        form = is_numeric, int(np.prod(self.X.shape[1:])), sparse.issparse(self.X)
+        return Schema(len(self.y), n_units, self.classes, tables.column_labels(self.X), *form)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,7 @@ class Learner:
     """
 
     is_network: ClassVar[bool] = False  # so it takes finite float32, and treats each row alone
+    merges_columns: ClassVar[bool] = False  # those of a wide sparse table
 
     training_share: float
     preprocessor: Any = None
@@ -213,6 +219,8 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     groups = table.groups[rows] if table.groups is not None and labels is y else None
     if not len(rows):
         inputs, labels = copy.deepcopy(tables.take(inputs, slice(0))), labels[:0].copy()
+    if learner.merges_columns and (merge := ColumnMerge.learn(inputs)):
+        preprocessing, inputs = replace(preprocessing, merge=merge), merge(inputs)
     encoded = isinstance(preprocessing.fitted, TableEncoder)
     learned = learner.learn(TrainingRows(inputs, labels, table.classes, groups, encoded), seeds)
     return Trained(table, split, seeds, learner, preprocessing, learned)

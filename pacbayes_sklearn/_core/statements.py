@@ -21,11 +21,13 @@ from .._version import __version__
 
 # Copies of training rows are worth a warning from this share of all bound rows, or of a class.
 _MANY_COPIES, _MANY_IN_A_CLASS, _FEW_COPIES = 0.1, 0.5, 5
+_MANY_TWINS = 0.25  # for each bound row
 
 STOCHASTIC = (
     "The error is averaged over the seed of the per-row noise too. For one seed it can differ "
     "when rows are often identical after preprocessing, since those share their noise."
 )
+SHARED_NOISE = "Rows repeat after preprocessing."  # opens a caveat
 DRAW = "The probability covers the one draw of the network, which was not redrawn."
 UNSEEN = "These rows played no part in training, preprocessing or choosing the classifier."
 FIXED = "The prediction for a row, preprocessing included, ignores the other rows in its batch."
@@ -74,6 +76,30 @@ def copies_caveat(is_copy: NDArray[np.bool_], codes: NDArray[np.int64], of: str)
         "harmless only if the copies occur naturally, and as often in future rows. If they come "
         "from oversampling or a join, the certificate is too small: resample inside "
         "preprocessor=, or pass groups=.",
+    )
+
+
+def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple[str, ...]:
+    """A caveat if a stochastic predictor's error may depend on its seed, overall or in a class.
+
+    Equal rows share one draw. If two rows are equal with chance c, the seed adds at most c·n times
+    the variance of an error rate on n rows. The mean number of a row's twins estimates c·n.
+    """
+
+    def twins(keys: NDArray[Any]) -> NDArray[np.intp]:
+        _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        return counts[which] - 1
+
+    overall, in_class = twins(hashes), twins(hashes + codes)
+    by_class = np.bincount(codes, in_class) / np.maximum(np.bincount(codes), 1)
+    by_class[np.bincount(codes, in_class > 0) < _FEW_COPIES] = 0
+    if max(overall.mean(), by_class.max()) < _MANY_TWINS:
+        return ()
+    return (
+        f"{SHARED_NOISE} {np.count_nonzero(overall):,} of the {len(codes):,} bound rows are "
+        "identical to another, and the stochastic predictor gives identical rows the same noise. "
+        "The certificate bounds the error averaged over the noise's seed, and this model's own "
+        'error may be higher. Use predictor="draw", or certify this model on new rows.',
     )
 
 

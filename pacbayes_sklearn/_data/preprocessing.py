@@ -19,6 +19,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from . import tables
+from .column_merge import ColumnMerge
 from .encoder import TableEncoder
 from .one_hot import OneHotRows
 from .validation import TEXT_HINT, check_table
@@ -67,6 +68,7 @@ class Preprocessing:
     steps: tuple[Any, ...]
     output: str = "default"  # scikit-learn's transform_output at fit, which the steps may rely on
     for_network: bool = True  # so its output is made finite float32; else it is left as it is
+    merge: ColumnMerge | None = None  # narrows the steps' output
 
     def blocks(self, X: Any) -> Iterator[Any]:
         """The model's inputs for X, a run of rows at a time."""
@@ -101,6 +103,10 @@ class Preprocessing:
         return inputs
 
     def _transform(self, X: Any) -> Any:
+        inputs = self._apply_steps(X)
+        return self.merge(inputs) if self.merge else inputs
+
+    def _apply_steps(self, X: Any) -> Any:
         n_rows = X.shape[0]
         if len(self.steps) == 1 and isinstance(self.steps[0], TableEncoder):
             return self.steps[0].encode(X)

@@ -28,9 +28,10 @@ prior_learning_rate_init : float or "auto", default="auto"
     The learning rate for the prior's network.
 """,
     "certification": """
-objective : {"bound", "quad", "classic", "lambda", "bbb"}, default="bound"
+objective : {"bound", "quad", "classic", "lambda", "bbb"} or callable, default="bound"
     What the posterior minimises. It cannot affect validity. "bound" is the certificate's own
-    formula, and stays by a learnt prior unless moving away tightens the certificate.
+    formula, and stays by a learnt prior unless moving away tightens the certificate. A
+    function ``objective(risk, kl, n_samples)`` gets two scalar tensors and returns one.
 bound : {"auto", "binomial", "catoni", "kl"}, default="auto"
     "auto" is "binomial" for one draw. For the stochastic predictor it is "catoni" with a
     learnt prior, and "kl" otherwise.
@@ -93,9 +94,9 @@ batch_size : int or "auto", default="auto"
 max_iter : int or "auto", default="auto"
     Epochs; the posterior's, where there is one. "auto" follows the number of rows.
 callbacks : list of skorch callbacks, default=None
-    They run in every phase of training. There is no validation loss to monitor.
+    Copies of them run in every phase of training. There is no validation loss to monitor.
 device : str or torch.device, default="auto"
-    "auto" is CUDA if present, else the CPU.
+    "auto" is CUDA if present and if the work repays starting it, else the CPU.
 random_state : int, RandomState, Generator or None, default=None
     Seeds the split, the weights and every draw. Seeds that you compare are candidates.
 verbose : int, default=0

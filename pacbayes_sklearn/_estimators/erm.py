@@ -105,6 +105,6 @@ class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
         learner = MLPLearner(
             dropout=self.dropout,
             **networks.layers(self),
-            **networks.learner_settings(self, share, settings),
+            **networks.learner_settings(self, schema, share, settings),
         )
         return learner, HoldOutCertifier(self.bound)

@@ -160,21 +160,27 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         learner, certifier = networks.self_certified(self, schema)
         if odd := [name for name in self._module_params() if not name.startswith(_PREFIX)]:
             raise _unknown(odd[0])
-        params = {k.removeprefix(_PREFIX): v for k, v in self._module_params().items()}
         if isinstance(self.preprocessor, str):  # the module fixes the width, so add no flags
-            as_is = not learner["training_share"] or self._expects_raw_numbers(params)
+            as_is = not learner["training_share"] or self._expects_raw_numbers()
             learner["preprocessor"] = (
                 None if as_is and schema.is_numeric else TableEncoder(flag_missing=False)
             )
         return (
-            ModuleLearner(module=self.module, module_params=params, **learner),
+            ModuleLearner(module=self.module, module_params=self._constructor_params(), **learner),
             AuditingCertifier(certifier),
         )
 
-    def _expects_raw_numbers(self, params: dict[str, Any]) -> bool:
-        """Whether it has weights that were made for the input as it is."""
+    def _constructor_params(self) -> dict[str, Any]:
+        return {k.removeprefix(_PREFIX): v for k, v in self._module_params().items()}
+
+    def _instance(self) -> nn.Module:
+        """A copy of the module, to look at."""
         with runtime.plain_torch(grad=True), runtime.borrowed_generator(0, runtime.CPU):
-            module = adapter.instantiate(self.module, params)
+            return adapter.instantiate(self.module, self._constructor_params())
+
+    def _expects_raw_numbers(self) -> bool:
+        """Whether it has weights that were made for the input as it is."""
+        module = self._instance()
         return (
             self.prior == "pretrained"
             or self.prior_max_iter == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from .._core import shares
 from .._core.protocol import Schema
 from .._data.encoder import TableEncoder
-from .._nn import defaults, runtime
+from .._nn import defaults, devices
 from .._nn.distributions import DISTRIBUTIONS
 from .._nn.mlp import ACTIVATIONS
 from .._nn.pac_bayes import PACBayesCertifier
@@ -60,7 +61,7 @@ SELF_CERTIFIED: Constraints = {
     "prior": [StrOptions({"learned", "random"})],
     "prior_max_iter": [AUTO, Interval(Integral, 0, 10**6, closed="both")],
     "prior_learning_rate_init": [AUTO, POSITIVE],
-    "objective": [StrOptions({"bound", "quad", "classic", "lambda", "bbb"})],
+    "objective": [StrOptions({"bound", "quad", "classic", "lambda", "bbb"}), callable],
     "min_probability": [OPEN_UNIT],
     "bound": [StrOptions({"auto", "kl", "catoni", "binomial"})],
     "predictor": [StrOptions({"draw", "stochastic"})],
@@ -93,15 +94,27 @@ def training_settings(model: Any, phase: str, prefix: str = "", **more: Any) -> 
     )
 
 
+def _work_per_row(model: Any, width: int) -> int:
+    if hasattr(model, "module"):
+        return devices.work_per_row(model._instance(), width)
+    hidden = np.atleast_1d(model.hidden_layer_sizes)
+    sizes = hidden.tolist() if hidden.dtype.kind == "i" else [100, 100]
+    return sum(a * b for a, b in pairwise([width, *sizes, 1]))
+
+
 def learner_settings(
-    model: Any, training_share: float, settings: TrainingSettings | None
+    model: Any, schema: Schema, training_share: float, settings: TrainingSettings | None
 ) -> dict[str, Any]:
     """The fields that every `NetworkLearner` has."""
     is_auto = isinstance(model.preprocessor, str)
     return {
         "training_share": training_share,
         "preprocessor": TableEncoder(learn=training_share > 0) if is_auto else model.preprocessor,
-        "device": runtime.resolve_device(model.device),
+        "device": devices.for_fit(
+            model.device,
+            lambda: schema.n_rows * _work_per_row(model, schema.row_size),
+            replayed=not (model.callbacks or schema.is_sparse),
+        ),
         "settings": settings,
     }
 
@@ -146,7 +159,7 @@ def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayes
         raise ValueError('A learned prior needs rows. Raise prior_fraction, or use prior="random".')
 
     settings = training_settings(model, "prior", "prior_") if is_learnt else None
-    learner = learner_settings(model, share, settings)
+    learner = learner_settings(model, schema, share, settings)
     learner["estimates_error"] = is_learnt and method == "catoni"
     names = "prior", "objective", "predictor", "min_probability", "n_candidates"
     return learner, PACBayesCertifier(

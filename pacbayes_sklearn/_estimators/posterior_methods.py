@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
 
 from .._data.split import Seeds
 from .._nn import runtime
@@ -19,8 +21,29 @@ def posterior_of(model: Any) -> SampledNetwork:
     return getattr(model, "_posterior_", model._predictor_)
 
 
+def _by_layer(model: Any, *, prior: bool) -> dict[str, Bunch]:
+    check_is_fitted(model)
+    layers = posterior_of(model).network.by_layer(prior=prior)
+    return {
+        name.removeprefix("module."): Bunch(
+            mean=mean.numpy(), scale=scale.numpy(), kl=max(float(kl.sum()), 0.0)
+        )
+        for name, (mean, scale, kl) in layers.items()
+    }
+
+
 class PosteriorMethods:
     """For a `CertifiedEstimator` that keeps a posterior."""
+
+    @property
+    def prior_(self) -> dict[str, Bunch]:
+        """The prior, in the form of `posterior_`. In a recursive fit, the last stage's."""
+        return _by_layer(self, prior=True)
+
+    @property
+    def posterior_(self) -> dict[str, Bunch]:
+        """For each random parameter, by name: copies of its `mean` and `scale`, and its `kl`."""
+        return _by_layer(self, prior=False)
 
     def predict_mean(self: Any, X: Any) -> NDArray[Any]:
         """Predict with the posterior's mean weights. **No certificate covers this.**"""

@@ -115,6 +115,8 @@ class RecursivePACBayesClassifier(PosteriorMethods, ClassifierMethods, Certified
         share = shares.for_preprocessor(self.preprocessor, self.prior_fraction, schema)
         posterior = networks.posterior_settings(self, schema)
         return (
-            MLPLearner(**networks.layers(self), **networks.learner_settings(self, share, None)),
+            MLPLearner(
+                **networks.layers(self), **networks.learner_settings(self, schema, share, None)
+            ),
             RecursiveCertifier(n_stages=self.n_stages, **posterior),
         )

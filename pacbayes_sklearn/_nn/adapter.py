@@ -60,6 +60,8 @@ def instantiate(module: Any, params: dict[str, Any]) -> nn.Module:
             )
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
             raise ValueError(f"{where} rewrites its weights as it sees rows. Drop max_norm.")
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False  # the same function, with gradients that every optimiser takes
         for attribute, value in vars(layer).items():
             cells = value.__closure__ or () if isinstance(value, FunctionType) else ()
             if any(isinstance(cell.cell_contents, nn.Module | Tensor) for cell in cells):
@@ -108,6 +110,18 @@ def adapt(module: nn.Module, row_shape: tuple[int, ...], n_classes: int) -> Scor
     except (RuntimeError, TypeError, ValueError):
         scorer.precision = torch.float32
     return scorer
+
+
+def check_gradients(scorer: Scorer, x: Tensor) -> None:
+    """Refuse sparse gradients that `instantiate` could not switch off."""
+    weights = {name: w for name, w in scorer.module.named_parameters() if w.requires_grad}
+    total = scorer(x).sum()
+    if not total.requires_grad:
+        return
+    gradients = torch.autograd.grad(total, list(weights.values()), allow_unused=True)
+    for name, gradient in zip(weights, gradients, strict=True):
+        if gradient is not None and gradient.is_sparse:
+            raise ValueError(f"Parameter {name!r} gets sparse gradients. Drop sparse=True.")
 
 
 def freeze_normalisation(module: nn.Module) -> None:

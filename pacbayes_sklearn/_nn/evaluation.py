@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,15 +17,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._core.progress import progress_bar
+from .distributions import DISTRIBUTIONS
 from .predictors import finite, precision
-from .runtime import Rows, generator, rows_per_chunk
-from .stochastic import StochasticNetwork, fresh_noise
+from .runtime import Rows, full_precision, generator, rows_per_chunk
+from .stochastic import RealDraws, StochasticNetwork, fresh_noise
 
 ROWS_PER_DRAW = 8
 
 # From each network's mistakes (networks × rows) and the rows' positions among the bound
 # rows, whether each event happened (events × rows).
 Events = Callable[[Tensor, Tensor], Sequence[Tensor]]
+# Batches of trials: the rows' positions, their labels, and each network's logits. Under real
+# draws, the axis of rows is two: draws × rows.
+Trials = Iterator[tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -58,35 +63,28 @@ def estimate(
     networks = [copy.deepcopy(posterior).to(dtype) for posterior in posteriors]
     per_row = networks[0].per_row
     total = n_draws * len(index) if per_row else n_draws
-    source = generator(seed, rows.device)
-    moments = [network.moments() for network in networks]
-    draws = [network.draws(source) for network in networks]
-    sums = class_sums = torch.zeros((), dtype=torch.float64, device=rows.device)
+    trials = (_row_trials if per_row else _draw_trials)(
+        networks, rows, index, total, generator(seed, rows.device)
+    )
+    sums = class_sums = sum_of_logits = torch.zeros((), dtype=torch.float64, device=rows.device)
     class_trials = torch.zeros(n_classes, dtype=torch.int64, device=rows.device)
-    sum_of_logits = torch.zeros((), dtype=dtype, device=rows.device)
-    with progress_bar("Monte Carlo", total, "trial", verbose) as bar:
-        for positions in _positions(networks[0], rows, len(index), total, source):
-            x, y = rows.batch(index[positions])
-            logits = torch.stack(
-                [
-                    network.run_per_row(x.to(dtype, copy=True), fresh_noise(source), moment)
-                    if per_row
-                    else network.run(x.to(dtype, copy=True), next(weights))
-                    for network, moment, weights in zip(networks, moments, draws, strict=True)
-                ]
-            )
-            sum_of_logits += logits.sum()
-            hits = torch.stack(list(events(logits.argmax(2) != y, positions)), dim=1).double()
-            by_class = hits.new_zeros(n_classes, hits.shape[1]).index_add_(0, y, hits)
-            counts = torch.zeros_like(class_trials).index_add_(0, y, torch.ones_like(y))
+    rounding = nullcontext() if dtype == torch.float64 else full_precision(rows.device.type)
+    with rounding, progress_bar("Monte Carlo", total, "trial", verbose) as bar:
+        for positions, y, logits in trials:
+            sum_of_logits = sum_of_logits + logits.sum()
+            hits = torch.stack(list(events(logits.argmax(-1) != y, positions)), dim=-1).double()
             if per_row:
+                by_class = hits.new_zeros(n_classes, hits.shape[1]).index_add_(0, y, hits)
                 sums, class_sums = sums + hits.sum(0), class_sums + by_class
-                class_trials += counts
-            else:  # one trial, and one for each class that turned up in it
-                sums = sums + hits.mean(0)
-                class_sums = class_sums + by_class / counts.clamp(min=1)[:, None]
-                class_trials += counts > 0
-            bar.update(len(y) if per_row else 1)
+                class_trials.index_add_(0, y, torch.ones_like(y))
+            else:  # a draw is one trial, and one for each class that turned up in it
+                members = (y[:, :, None] == torch.arange(n_classes, device=y.device)).double()
+                counts = members.sum(1)
+                by_class = members.mT @ hits / counts.clamp(min=1)[:, :, None]
+                by_class[0] += class_sums  # summed in order, so that the batches do not matter
+                sums, class_sums = sums + hits.mean(1).sum(0), by_class.cumsum(0)[-1]
+                class_trials += (counts > 0).sum(0)
+            bar.update(len(y))
     finite(sum_of_logits)
     class_rates = class_sums / class_trials.clamp(min=1)[:, None]
     return Tally(
@@ -97,16 +95,57 @@ def estimate(
     )
 
 
-def _positions(
-    network: StochasticNetwork, rows: Rows, n_rows: int, total: int, source: torch.Generator
-) -> Iterator[Tensor]:
-    if not network.per_row:
-        for _ in range(total):
-            yield torch.randint(n_rows, (ROWS_PER_DRAW,), generator=source, device=rows.device)
-        return
-    step = rows_per_chunk(network.network, rows.width, rows.device)
+def _row_trials(
+    networks: list[StochasticNetwork],
+    rows: Rows,
+    index: Tensor,
+    total: int,
+    source: torch.Generator,
+) -> Trials:
+    """Passes over the rows, each under weights of its own."""
+    dtype, moments = networks[0].centre.dtype, [network.moments() for network in networks]
+    step = rows_per_chunk(networks[0].network, rows.width, rows.device)
     for start in range(0, total, step):
-        yield torch.arange(start, min(start + step, total), device=rows.device) % n_rows
+        positions = torch.arange(start, min(start + step, total), device=rows.device) % len(index)
+        x, y = rows.batch(index[positions])
+        logits = [
+            network.run_per_row(x.to(dtype, copy=True), fresh_noise(source), own)
+            for network, own in zip(networks, moments, strict=True)
+        ]
+        yield positions, y, torch.stack(logits)
+
+
+def _draw_trials(
+    networks: list[StochasticNetwork],
+    rows: Rows,
+    index: Tensor,
+    total: int,
+    source: torch.Generator,
+) -> Trials:
+    """Real draws, each on a few rows sampled for it."""
+    runners, law = [RealDraws(n) for n in networks], DISTRIBUTIONS[networks[0].distribution]
+    moments = [(network.mean(), network.scale()) for network in networks]
+    step, n_weights = runners[0].at_once(ROWS_PER_DRAW, rows.width, rows.device), len(moments[0][0])
+
+    def sample(count: int) -> list[Tensor]:
+        shape = count, ROWS_PER_DRAW
+        positions = torch.randint(len(index), shape, generator=source, device=rows.device)
+        return [
+            positions,
+            *(law.sample((count, n_weights), torch.float32, source) for _ in runners),
+        ]
+
+    for start in range(0, total, step):
+        count = min(step, total - start)
+        # The CPU's generator is read draw by draw, so a seed's result does not depend on `step`.
+        parts = [sample(count)] if rows.device.type == "cuda" else map(sample, [1] * count)
+        positions, *standards = map(torch.cat, zip(*parts, strict=True))
+        x, y = (t.unflatten(0, positions.shape) for t in rows.batch(index[positions.flatten()]))
+        logits = [
+            runner.run(x.to(mean.dtype, copy=True), torch.addcmul(mean, scale, standard))
+            for runner, (mean, scale), standard in zip(runners, moments, standards, strict=True)
+        ]
+        yield positions, y, torch.stack(logits)
 
 
 def flips(mean_is_wrong: Tensor) -> Events:

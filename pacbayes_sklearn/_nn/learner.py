@@ -41,6 +41,7 @@ def history_attributes(history: Any) -> dict[str, Any]:
 @dataclass(frozen=True, kw_only=True)
 class NetworkLearner(Learner):
     is_network = True
+    merges_columns = True
 
     device: torch.device
     settings: TrainingSettings | None  # None leaves the network at its initial weights

@@ -19,6 +19,8 @@ from .schedule import Schedule, UpdateRule
 
 @dataclass(frozen=True, kw_only=True)
 class ModuleLearner(NetworkLearner):
+    merges_columns = False  # the module fixes the width
+
     module: Any
     module_params: Mapping[str, Any]
 
@@ -31,6 +33,7 @@ class ModuleLearner(NetworkLearner):
             network = adapter.adapt(module, shape, len(rows.classes))
             made_up = torch.rand((6, *shape), dtype=torch.float32) * 2
             adapter.audit(network, made_up)  # before training, so that a refusal comes quickly
+            adapter.check_gradients(network, made_up)
             network.to(self.device)
             if self.settings and self.settings.epochs != 0:
                 steps = max(300, 10 * len(rows) / 128)

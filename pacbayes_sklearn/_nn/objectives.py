@@ -59,7 +59,7 @@ class Objective:
     sets to its best value between epochs. At that β the gradient is the implicit one of kl⁺.
     """
 
-    name: str
+    name: Any  # or the user's function
     n_samples: int
     delta: float
     kl_weight: float
@@ -70,6 +70,8 @@ class Objective:
         return (self.kl_weight * kl + math.log(constant / self.delta)) / self.n_samples
 
     def __call__(self, risk: Tensor, kl: Tensor) -> Tensor:
+        if callable(self.name):
+            return _scalar(self.name(risk, self.kl_weight * kl, self.n_samples))
         if self.name == "bbb":
             return risk + self.kl_weight * kl / self.n_samples
         b = self._complexity(kl)
@@ -92,6 +94,15 @@ class Objective:
             self.free = 2 / (math.sqrt(2 * q / b + 1) + 1)
         else:
             self.free = best_beta(q, b)
+
+
+def _scalar(value: Any) -> Tensor:
+    if not (isinstance(value, Tensor) and value.numel() == 1 and value.grad_fn is not None):
+        raise ValueError(
+            "objective(risk, kl, n_samples) must return one number, worked out from the tensors "
+            f"risk and kl with torch's operations so that it has a gradient; got {value!r:.80}."
+        )
+    return value.reshape(())
 
 
 def best_beta(risk: float, complexity: float) -> float:

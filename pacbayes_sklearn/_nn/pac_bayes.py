@@ -18,7 +18,7 @@ from .._metrics import Error
 from . import defaults, evaluation, runtime
 from .learner import history_attributes
 from .objectives import Objective, best_beta
-from .posterior import PosteriorCertifier, tensors_of
+from .posterior import PosteriorCertifier, shared_noise_caveat, tensors_of
 from .predictors import FixedNetwork, Predictor, SampledNetwork, precision
 from .stochastic import StochasticNetwork
 
@@ -26,7 +26,7 @@ from .stochastic import StochasticNetwork
 @dataclass(frozen=True, kw_only=True)
 class PACBayesCertifier(PosteriorCertifier):
     prior: str
-    objective: str
+    objective: Any  # a name, or a function
     method: str
     predictor: str
     min_probability: float
@@ -49,6 +49,7 @@ class PACBayesCertifier(PosteriorCertifier):
             findings=[Finding(evidence[0])],
             class_evidence=evidence[1:],
             assumptions=(*self.assumptions, assumption),
+            caveats=() if self.predictor == "draw" else shared_noise_caveat(trained, rows),
             attributes={
                 **history_attributes(history),
                 "prior_scale_": scale,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._core import statements
@@ -12,6 +13,7 @@ from .._core.protocol import Trained
 from .._data.split import Indices
 from .._data.validation import class_weights
 from . import defaults
+from .keyed_noise import row_hashes
 from .objectives import Loss, Objective, SmoothError
 from .runtime import Rows
 from .schedule import Schedule, TrainingSettings, UpdateRule
@@ -22,6 +24,13 @@ from .training import Phase, train_posterior
 def tensors_of(trained: Trained) -> Rows:
     """Every row, on the network's device."""
     return Rows(trained.inputs, trained.table.codes, trained.learned.device)
+
+
+def shared_noise_caveat(trained: Trained, rows: Rows) -> tuple[str, ...]:
+    bound = trained.split.independent_bound_rows
+    parts = rows.index(bound).split(max(1, 2**20 // rows.width))
+    hashes = np.concatenate([row_hashes(rows.batch(part)[0]) for part in parts])
+    return statements.shared_noise_caveat(hashes, trained.table.codes[bound])
 
 
 class PosteriorRule(UpdateRule):

@@ -7,46 +7,42 @@ small to change a label.
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor, nn
 
-from .._data.identity import hash_rows
+from . import devices
+from .adapter import Scorer
 from .distributions import DISTRIBUTIONS
-from .runtime import plain_torch, prediction_device, rows_per_chunk
-from .stochastic import StochasticNetwork
+from .keyed_noise import Stream, row_keys
+from .mlp_shortcuts import RoughPass, is_plain_mlp, sparse_logits
+from .runtime import CPU, full_precision, plain_torch, rows_per_chunk
+from .stochastic import RealDraws, StochasticNetwork
 
-# A float32 lead smaller than this share of the scores is checked again in float64.
-_CLOSE_CALL = 1e-3
+_FEW_ROWS = 256  # too few to repay setting up a float32 pass
+_MOSTLY_ZEROS = 0.02  # the density below which a sparse product is the quicker
+
+# A run of preprocessed rows, and the device that is to score it.
+Blocks = Iterable[tuple[Any, torch.device]]
 
 
 def precision(network: nn.Module) -> torch.dtype:
     """float64, unless the module was found unable to run in it."""
-    return getattr(network, "precision", torch.float64)
-
-
-def _chunks(blocks: Iterable[Any], network: nn.Module, device: torch.device) -> Iterator[Tensor]:
-    step = 0
-    for block in blocks:
-        step = step or rows_per_chunk(network, int(np.prod(block.shape[1:])), device)
-        count = -(-block.shape[0] // step)
-        for i in range(count):
-            part = block[i * block.shape[0] // count : (i + 1) * block.shape[0] // count]
-            yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
-
-
-def _collect(parts: Iterator[Tensor]) -> NDArray[Any]:
-    with plain_torch(grad=False):
-        return np.concatenate([part.cpu().numpy() for part in parts])
+    return network.precision if isinstance(network, Scorer) else torch.float64
 
 
 def finite(logits: Tensor) -> Tensor:
-    if not torch.isfinite(logits).all():
+    if not np.isfinite(logits.cpu().numpy()).all():
         raise ValueError(
             "The network's output is NaN or infinite for some rows. The likely cause is a huge "
             'input or prior_scale, or a module that divides by zero. Use preprocessor="auto".'
@@ -54,23 +50,88 @@ def finite(logits: Tensor) -> Tensor:
     return logits
 
 
+def _width(block: Any) -> int:
+    return math.prod(block.shape[1:])
+
+
+def _chunks(block: Any, network: nn.Module, device: torch.device) -> Iterator[Tensor]:
+    n_rows = block.shape[0]
+    count = -(-n_rows // rows_per_chunk(network, _width(block), device)) if n_rows > 1 else n_rows
+    for i in range(count):
+        part = block[i * n_rows // count : (i + 1) * n_rows // count]
+        yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
+
+
+def _tensors(network: nn.Module) -> list[Tensor]:
+    return [*network.parameters(), *network.buffers()]
+
+
+def _own_layers(network: nn.Module) -> Any:
+    """A copy that shares the weights, for a call that may write to its layers' attributes."""
+    shared = (*network.parameters(), *network.buffers(recurse=False))
+    return copy.deepcopy(network, {id(tensor): tensor for tensor in shared})
+
+
+class _Prepared(NamedTuple):
+    device: torch.device
+    values: list[Tensor]  # of the stored tensors that `result` was made from
+    result: Any
+
+
+# Kept apart from the predictors, so that it enters no pickle. An entry is replaced, never changed.
+_PREPARED: WeakKeyDictionary[Predictor, _Prepared] = WeakKeyDictionary()
+
+
 class Predictor:
     """Maps blocks of preprocessed rows to scores and labels."""
 
     network: nn.Module
+    dtype: torch.dtype
 
-    def _logits(self, blocks: Iterable[Any], device: torch.device) -> Iterator[Tensor]:
+    def _logits(self, blocks: Blocks) -> Iterator[Tensor]:
         raise NotImplementedError
 
-    def _labels(self, blocks: Iterable[Any], device: torch.device) -> Iterator[Tensor]:
-        return (logits.argmax(1) for logits in self._logits(blocks, device))
+    def _labels(self, blocks: Blocks) -> Iterator[Tensor]:
+        return (logits.argmax(1) for logits in self._logits(blocks))
+
+    def _work_per_row(self, width: int) -> int:
+        return devices.work_per_row(self.network, width)
+
+    def _placed(self, blocks: Iterable[Any], device: Any) -> Blocks:
+        """With "auto", blocks move to a GPU once the rows so far would have repaid it."""
+        n_rows = 0
+        for block in blocks:
+            n_rows += block.shape[0]
+
+            def work(n_rows: int = n_rows, block: Any = block) -> int:
+                return 0 if sparse.issparse(block) else n_rows * self._work_per_row(_width(block))
+
+            yield block, devices.for_prediction(device, work)
+
+    def _prepared(self, device: torch.device, prepare: Callable[[], Any]) -> Any:
+        """`prepare()`, remembered for as long as every stored weight keeps its value."""
+        known, tensors = _PREPARED.get(self), _tensors(self.network)
+        values = [tensor.detach().to_dense() for tensor in tensors]
+        if (
+            known is None
+            or known.device != device
+            or len(values) != len(known.values)
+            or not all(map(torch.equal, values, known.values))
+        ):
+            known = _PREPARED[self] = _Prepared(device, [v.clone() for v in values], prepare())
+        return known.result
+
+    def _collect(self, parts: Iterator[Tensor]) -> NDArray[Any]:
+        rounding = nullcontext() if self.dtype == torch.float64 else full_precision("cpu", "cuda")
+        with plain_torch(grad=False), rounding:
+            return np.concatenate([part.cpu().numpy() for part in parts])
 
     def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:
-        parts = self._logits(blocks, prediction_device(device))
-        return _collect(logits.double().softmax(1) for logits in parts)
+        parts = self._logits(self._placed(blocks, device))
+        return self._collect(logits.double().softmax(1) for logits in parts)
 
     def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
-        return _collect(self._labels(blocks, prediction_device(device)))
+        return self._collect(self._labels(self._placed(blocks, device)))
 
     def fingerprint(self) -> str:
         """The SHA-256 of every weight and buffer."""
@@ -93,27 +154,45 @@ class FixedNetwork(Predictor):
         weights = posterior.centre.double() + posterior.shift.detach().double()
         return cls(posterior.fixed(weights, precision(posterior.network)))
 
-    def _logits(self, blocks: Iterable[Any], device: torch.device) -> Iterator[Tensor]:
-        network = copy.deepcopy(self.network).to(device)
-        for x in _chunks(blocks, network, device):
-            yield finite(network(x.to(device, self.dtype, copy=True)))
+    def _on(self, device: torch.device) -> nn.Module:
+        network = self.network
+        if device != CPU:
+            network = self._prepared(device, lambda: copy.deepcopy(self.network).to(device))
+        return _own_layers(network) if isinstance(network, Scorer) else network
 
-    def _labels(self, blocks: Iterable[Any], device: torch.device) -> Iterator[Tensor]:
-        """The same labels, twice as fast: float32 settles all rows but the close calls."""
-        if device.type != "cpu" or torch.get_float32_matmul_precision() != "highest":
-            yield from super()._labels(blocks, device)
+    def _logits(self, blocks: Blocks) -> Iterator[Tensor]:
+        on = functools.cache(self._on)
+        for block, device in blocks:
+            if self._is_mostly_zeros(block):
+                yield finite(sparse_logits(self.network, block))
+                continue
+            for x in _chunks(block, self.network, device):
+                yield finite(on(device)(x.to(device, self.dtype, copy=True)))
+
+    def _is_mostly_zeros(self, block: Any) -> bool:
+        return (
+            sparse.issparse(block)
+            and block.nnz < _MOSTLY_ZEROS * math.prod(block.shape)
+            and is_plain_mlp(self.network)
+        )
+
+    def _labels(self, blocks: Blocks) -> Iterator[Tensor]:
+        if not (is_plain_mlp(self.network) and RoughPass.is_sound()):
+            yield from super()._labels(blocks)
             return
-        rough, exact = copy.deepcopy(self.network).float(), copy.deepcopy(self.network)
-        for x in _chunks(blocks, rough, device):
-            logits = rough(x).numpy().T.copy()  # classes first: numpy reduces that axis fastest
-            size = 1 + np.abs(logits).max(axis=0) + 1e-2 * float(max(x.max(), -x.min()))
-            with np.errstate(invalid="ignore"):
-                leaders = logits >= logits.max(axis=0) - _CLOSE_CALL * size
-            labels = torch.from_numpy(leaders.argmax(axis=0))
-            close = torch.from_numpy(np.flatnonzero(leaders.sum(axis=0) != 1))
-            if len(close):
-                labels[close] = finite(exact(x[close].to(self.dtype))).argmax(1)
-            yield labels
+        rough, is_worth_it = None, True
+        for block, device in blocks:
+            is_small = block.shape[0] < _FEW_ROWS and rough is None
+            if is_small or not is_worth_it or device != CPU or self._is_mostly_zeros(block):
+                yield from super()._labels([(block, device)])
+                continue
+            rough = rough or RoughPass(self.network)
+            for x in _chunks(block, self.network, device):
+                labels, close = rough(x)
+                if len(close):
+                    labels[close] = finite(self.network(x[close].double())).argmax(1)
+                is_worth_it = len(close) < len(x) / 2
+                yield labels
 
 
 class SampledNetwork(Predictor):
@@ -129,48 +208,36 @@ class SampledNetwork(Predictor):
     def mean(self) -> FixedNetwork:
         return FixedNetwork.mean_of(self.network)
 
-    def _logits(self, blocks: Iterable[Any], device: torch.device) -> Iterator[Tensor]:
-        posterior = copy.deepcopy(self.network).to(device, self.dtype)
-        law = DISTRIBUTIONS[posterior.distribution]
-        moments, mean, scale = posterior.moments(), posterior.mean(), posterior.scale()
-        for x in _chunks(blocks, posterior.network, device):
-            # The sum absorbs rounding residue near 0, such as PCA's, which varies by batch.
-            hashes = torch.from_numpy(hash_rows(x.flatten(1).numpy() + 2**-4).view(np.int64))
-            keys = _mix(_mix(hashes.to(device)) ^ self.seed)
-            x = x.to(device, self.dtype, copy=True)
-            if posterior.per_row:
-                yield finite(posterior.run_per_row(x, _Stream(keys).gaussian, moments))
-                continue
-            for i in range(len(x)):
-                standard = law.from_uniform(_Stream(keys[i : i + 1]).uniform(len(mean))[0])
-                yield finite(posterior.run(x[i : i + 1], torch.addcmul(mean, scale, standard)))
+    def _work_per_row(self, width: int) -> int:
+        drawing = 0 if self.network.per_row else 100 * len(self.network.rho)
+        return 2 * devices.work_per_row(self.network.network, width) + drawing
 
+    def _scorer(self, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+        """A function from rows and their keys to logits."""
 
-def _signed(word: int) -> int:
-    return word - 2**64 if word >= 2**63 else word
+        def prepare() -> tuple[Any, ...]:
+            posterior = copy.deepcopy(self.network).to(device, self.dtype)
+            return posterior, posterior.moments(), posterior.mean(), posterior.scale()
 
+        posterior, moments, mean, scale = self._prepared(device, prepare)
+        if isinstance(posterior.network, Scorer) or not posterior.per_row:
+            posterior = _own_layers(posterior)
+        if posterior.per_row:
+            return lambda x, keys: posterior.run_per_row(x, Stream(keys).gaussian, moments)
+        law, draws = DISTRIBUTIONS[posterior.distribution], RealDraws(posterior)
 
-def _mix(z: Tensor) -> Tensor:
-    """SplitMix64's output function (Steele, Lea and Flood), in place on int64."""
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None)):
-        z ^= (z >> shift).bitwise_and_(2 ** (64 - shift) - 1)
-        if multiplier:
-            z *= _signed(multiplier)
-    return z
+        def under_real_draws(x: Tensor, keys: Tensor) -> Tensor:
+            count, logits = draws.at_once(1, x[0].numel(), device), []
+            for rows, own in zip(x.split(count), keys.split(count), strict=True):
+                standard = law.from_uniform(Stream(own).uniform(len(mean)))
+                logits.append(draws.run(rows[:, None], torch.addcmul(mean, scale, standard))[:, 0])
+            return torch.cat(logits)
 
+        return under_real_draws
 
-class _Stream:
-    """One SplitMix64 sequence for each key. Stored models depend on these exact numbers."""
-
-    def __init__(self, keys: Tensor) -> None:
-        self.keys, self.used = keys, 1
-
-    def uniform(self, width: int) -> Tensor:
-        """The next `width` numbers of each sequence, on a grid of 2²⁴ points in (-1, 1)."""
-        start, self.used = self.used, self.used + (width + 1) // 2
-        steps = torch.arange(start, self.used, device=self.keys.device)
-        words = _mix(self.keys[:, None] + steps * _signed(0x9E3779B97F4A7C15)).view(torch.int32)
-        return words.bitwise_right_shift_(7).bitwise_or_(1).float().mul_(2.0**-24)[:, :width]
-
-    def gaussian(self, mean: Tensor) -> Tensor:
-        return DISTRIBUTIONS["gaussian"].from_uniform(self.uniform(mean.shape[1]))
+    def _logits(self, blocks: Blocks) -> Iterator[Tensor]:
+        scorer = functools.cache(self._scorer)
+        for block, device in blocks:
+            for x in _chunks(block, self.network.network, device):
+                keys = row_keys(x, self.seed, device)
+                yield finite(scorer(device)(x.to(device, self.dtype, copy=True), keys))

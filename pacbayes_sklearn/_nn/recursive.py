@@ -14,7 +14,7 @@ from .._data.split import Split
 from . import defaults, evaluation, runtime
 from .learner import history_attributes
 from .objectives import Objective
-from .posterior import PosteriorCertifier, tensors_of
+from .posterior import PosteriorCertifier, shared_noise_caveat, tensors_of
 from .predictors import SampledNetwork
 from .stochastic import StochasticNetwork
 
@@ -81,6 +81,7 @@ class RecursiveCertifier(PosteriorCertifier):
                 for n, n_trials, rate in zip(sizes, tally.class_trials, errors, strict=True)
             ],
             assumptions=(*self.assumptions, statements.STOCHASTIC),
+            caveats=shared_noise_caveat(trained, rows),
             attributes=history_attributes(history),
         )
 

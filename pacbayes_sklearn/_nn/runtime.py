@@ -1,10 +1,10 @@
-"""Devices, threads and generators: a fit neither reads nor changes torch's global state."""
+"""Threads, generators and precision: a fit neither reads nor changes torch's global state."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,30 +13,9 @@ from torch import Tensor, nn
 
 CPU = torch.device("cpu")
 _SMALL_NETWORK = 300_000  # weights
+FULL_PRECISION = ("none", "ieee")
+_SETTINGS = threading.Lock()  # held for the moment of changing a process-wide setting
 GLOBAL_STATE = threading.RLock()  # held by whoever uses torch's global generators or switches
-
-
-def resolve_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {name!r}.')
-    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if device.type == "cuda" and (device.index or 0) >= found:
-        raise ValueError(
-            f"device={name!r} was asked for, but torch {torch.__version__} finds {found} CUDA "
-            'devices. Use device="auto" or "cpu", or install a CUDA build of torch.'
-        )
-    return device
-
-
-def prediction_device(name: str | torch.device) -> torch.device:
-    """A model that was fitted on a GPU predicts without one too."""
-    return resolve_device(name) if torch.cuda.is_available() else CPU
 
 
 def generator(seed: int, device: torch.device = CPU) -> torch.Generator:
@@ -45,13 +24,55 @@ def generator(seed: int, device: torch.device = CPU) -> torch.Generator:
 
 @contextmanager
 def plain_torch(*, grad: bool) -> Iterator[None]:
-    """Undo the caller's no_grad, inference_mode and autocast."""
-    with (
-        torch.inference_mode(False),
-        torch.set_grad_enabled(grad),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
-    ):
+    """Undo the caller's no_grad, inference_mode and autocast and, to train, CPU precision."""
+    with ExitStack() as stack:
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.set_grad_enabled(grad))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if grad:
+            stack.enter_context(full_precision("cpu"))
+        yield
+
+
+class _Precision:
+    """Holds one of torch's process-wide switches at full float32, while any thread needs it."""
+
+    def __init__(self, switch: Any) -> None:
+        self.switch, self.n_users, self.before = switch, 0, "none"
+
+    def __enter__(self) -> None:
+        with _SETTINGS:
+            if not self.n_users:
+                self.before = self.switch.fp32_precision
+                if self.before not in FULL_PRECISION:
+                    self.switch.fp32_precision = "ieee"
+            self.n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with _SETTINGS:
+            self.n_users -= 1
+            if not self.n_users and self.before not in FULL_PRECISION:
+                self.switch.fp32_precision = "none"  # it may have only followed a wider switch
+                if self.switch.fp32_precision != self.before:
+                    self.switch.fp32_precision = self.before
+
+
+_BACKENDS: Any = torch.backends
+_PRECISIONS = {
+    "cpu": [_Precision(getattr(_BACKENDS.mkldnn, name)) for name in ("matmul", "conv", "rnn")],
+    "cuda": [*map(_Precision, (_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn))],
+}
+
+
+@contextmanager
+def full_precision(*kinds: str) -> Iterator[None]:
+    """Keep float32 from being multiplied as TF32 or bfloat16 on these kinds of device."""
+    with ExitStack() as stack:
+        for kind in kinds:
+            for switch in _PRECISIONS[kind]:
+                stack.enter_context(switch)
         yield
 
 
@@ -64,24 +85,58 @@ def threads_for(network: nn.Module) -> Iterator[None]:
     """
     weights = list(network.parameters())
     small = sum(w.numel() for w in weights) < _SMALL_NETWORK and all(w.ndim <= 2 for w in weights)
-    before = torch.get_num_threads()
-    torch.set_num_threads(1 if small else before)
+    with one_thread() if small else nullcontext():
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Limit the calling thread alone.
+
+    torch's setter also sets what threads start with, so a spare thread puts that back.
+    """
+    with _SETTINGS:
+        before = torch.get_num_threads()
+        if before > 1:
+            torch.set_num_threads(1)
+            spare = threading.Thread(target=torch.set_num_threads, args=(before,))
+            spare.start()
+            spare.join()
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        if before > 1:
+            torch.set_num_threads(before)
 
 
 @contextmanager
 def borrowed_generator(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generator for a user's module, then put it back as it was."""
+    """Seed torch's global generator for a user's module, then put it back as it was.
+
+    On a GPU, cuDNN keeps meanwhile to algorithms that give the same result each time.
+    """
     devices = [device] if device.type == "cuda" else []
     with GLOBAL_STATE, torch.random.fork_rng(devices):
         torch.default_generator.manual_seed(seed)
         if devices:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
-        yield
+        with cudnn(deterministic=True, benchmark=False) if devices else nullcontext():
+            yield
+
+
+@contextmanager
+def cudnn(**switches: bool) -> Iterator[None]:
+    """Set these switches only. torch's own `flags` resets the others, precision among them."""
+    with GLOBAL_STATE:
+        before = {name: getattr(torch.backends.cudnn, name) for name in switches}
+        try:
+            for name, value in switches.items():
+                setattr(torch.backends.cudnn, name, value)
+            yield
+        finally:
+            for name, value in before.items():
+                setattr(torch.backends.cudnn, name, value)
 
 
 class Rows:

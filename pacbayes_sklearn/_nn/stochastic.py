@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 from .distributions import DISTRIBUTIONS, Gaussian
 from .per_row import Noise, NoShortcut, PerRowNoise
 from .replay import per_step
+from .runtime import rows_per_chunk
 
 
 def _scale(rho: Tensor) -> Tensor:
@@ -129,6 +131,16 @@ class StochasticNetwork(nn.Module):
         return DISTRIBUTIONS[self.distribution].kl(ratio.log(), shift).sum().clamp(min=0)
 
     @torch.no_grad()
+    def by_layer(self, *, prior: bool) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
+        """Each parameter's means, scales, and KL from the prior, weight by weight, in float64."""
+        shift, rho = (self.prior_shift, self.prior_rho) if prior else (self.shift, self.rho)
+        ratio, distance = self._relative(torch.float64)
+        kl = DISTRIBUTIONS[self.distribution].kl(ratio.log(), distance) * (not prior)
+        means, scales = self.centre.double() + shift.double(), _scale(rho.double())
+        parts = [self._split(flat) for flat in (means, scales, kl)]
+        return {name: (parts[0][name], parts[1][name], parts[2][name]) for name in self.shapes}
+
+    @torch.no_grad()
     def draw_once(self, source: torch.Generator) -> tuple[Tensor, float]:
         """Weights h from the posterior, and ln(Q(h)/Q0(h)), in float64."""
         law = DISTRIBUTIONS[self.distribution]
@@ -161,6 +173,32 @@ class StochasticNetwork(nn.Module):
         result.prior_shift.copy_(self.shift)
         result.prior_rho.copy_(self.rho)
         return result
+
+
+class RealDraws:
+    """Runs a posterior's network under many drawn weights at once, each on rows of its own."""
+
+    def __init__(self, posterior: StochasticNetwork) -> None:
+        self.posterior = posterior
+        # In float32, the rounding that varies with the batch could change a label.
+        self.can_batch = posterior.centre.dtype == torch.float64
+
+    def at_once(self, n_rows: int, width: int, device: torch.device) -> int:
+        """How many draws, of `n_rows` rows each, to run together."""
+        by_weights = (2**25 if device.type == "cuda" else 2**18) // len(self.posterior.centre)
+        by_rows = rows_per_chunk(self.posterior.network, width, device) // n_rows
+        return max(1, min(by_weights, by_rows))
+
+    def run(self, x: Tensor, weights: Tensor) -> Tensor:
+        """Logits, as draws × rows × classes, from draws × rows × inputs and draws × weights."""
+        if self.can_batch and len(x) > 1:
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "There is a performance drop")
+                    return torch.vmap(self.posterior.run)(x, weights)
+            except Exception:  # recurrent layers, or Python that reads a tensor's value
+                self.can_batch = False  # any real fault shows again below
+        return torch.stack([self.posterior.run(*draw) for draw in zip(x, weights, strict=True)])
 
 
 def fresh_noise(source: torch.Generator) -> Noise:

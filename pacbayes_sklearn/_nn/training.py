@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import reprlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Checkpoint, EarlyStopping, EpochTimer, LoadInitState, LRScheduler
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EarlyStopping,
+    EpochTimer,
+    LoadInitState,
+    LRScheduler,
+)
 from skorch.dataset import Dataset
 from skorch.history import History
 from torch import Tensor, nn
@@ -18,7 +28,7 @@ from torch import Tensor, nn
 from .._core.progress import progress_bar
 from . import replay
 from .objectives import Loss, Objective
-from .runtime import Rows, generator
+from .runtime import Rows, cudnn, generator
 from .schedule import Schedule, TrainingSettings, UpdateRule
 from .stochastic import StochasticNetwork
 
@@ -76,6 +86,21 @@ class _PhaseDataset(Dataset):
         return x[0], y[0]
 
 
+def _own_copy(item: Any) -> Any:
+    """A callback, or a pair of a name and one, that training may change."""
+    if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+        return item[0], _own_copy(item[1])
+    if not all(hasattr(item, name) for name in dir(Callback) if name.startswith("on_")):
+        raise TypeError(
+            "callbacks must hold skorch callbacks, or pairs of a name and one; got "
+            f"{reprlib.repr(item)}. Subclass skorch.callbacks.Callback."
+        )
+    try:
+        return copy.deepcopy(item)
+    except (TypeError, RuntimeError, ValueError):  # it holds an open file or a logger's connection
+        return copy.copy(item)
+
+
 def _check_callback(name: str, callback: Any) -> None:
     if isinstance(callback, LoadInitState) or (
         isinstance(callback, Checkpoint) and callback.load_best
@@ -114,7 +139,7 @@ class _Engine(NeuralNet):
             max_epochs=phase.schedule.epochs,
             batch_size=phase.schedule.batch_size,
             train_split=None,
-            callbacks=list(phase.settings.callbacks),
+            callbacks=[_own_copy(callback) for callback in phase.settings.callbacks],
             device=phase.rows.device,
             predict_nonlinearity=None,
             verbose=0,
@@ -326,5 +351,8 @@ def train_posterior(
     module or a callback may have learnt from them is dropped.
     """
     trainee = start.moved(start)
-    history = _PosteriorEngine(trainee, phase, objective, per_row).run()
+    # cuDNN has no backward pass through a recurrent layer in evaluation mode.
+    is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in trainee.modules())
+    with cudnn(enabled=False) if is_recurrent else nullcontext():
+        history = _PosteriorEngine(trainee, phase, objective, per_row).run()
     return start.moved(trainee), history
