@@ -1,4 +1,8 @@
-"""Certify a new head on a frozen, pretrained ResNet-18.
+"""
+A new head on a pretrained network
+==================================
+
+Certify a new head on a frozen, pretrained ResNet-18::
 
     pip install transformers
     python examples/pretrained_head.py

@@ -1,4 +1,9 @@
-"""Fit a classifier on data bundled with scikit-learn, and read its guarantee."""
+"""
+Quickstart
+==========
+
+Fit a classifier on data bundled with scikit-learn, and read its guarantee.
+"""
 
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split

@@ -11,6 +11,8 @@ import subprocess
 import sys
 import sysconfig
 from importlib import import_module
+from inspect import ismodule
+from operator import attrgetter
 
 import nbformat
 import pytest
@@ -34,11 +36,12 @@ def python(*args, cwd=ROOT, **env):
 def test_a_wheel_runs_the_quickstart_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "pacbayes_sklearn", source / "pacbayes_sklearn")
-    for name in ("pyproject.toml", "setup.cfg", "README.md", "examples/quickstart.py"):
+    for name in ("pyproject.toml", "setup.cfg", "README.md", "LICENSE", "examples/quickstart.py"):
         shutil.copy(ROOT / name, source)
     python("-m", "build", "--wheel", "--no-isolation", cwd=source)
     shutil.unpack_archive(next((source / "dist").glob("*.whl")), site, "zip")
     assert (site / "pacbayes_sklearn" / "py.typed").exists()
+    assert list(site.glob("*.dist-info/licenses/LICENSE"))
     # -S hides an editable install, so only the wheel can supply the package.
     path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
     script = shutil.copy(source / "quickstart.py", tmp_path)
@@ -182,3 +185,17 @@ def test_wrong_output_in_a_page_is_noticed(tmp_path):
 def test_links(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"^   ([\w.]+)$", page, re.M))
+    for module in re.findall(r"automodule:: pacbayes_sklearn\.(\w+)", page):
+        listed |= {f"{module}.{name}" for name in getattr(pacbayes_sklearn, module).__all__}
+    documented = [attrgetter(name)(pacbayes_sklearn) for name in listed]
+    for name in set(pacbayes_sklearn.__all__) - {"__version__"}:
+        value = getattr(pacbayes_sklearn, name)
+        members = value.__all__ if ismodule(value) else []
+        for public in [getattr(value, member) for member in members] or [value]:
+            assert public in documented, f"Add {public.__name__} to docs/api.md."
+            assert public.__doc__
