@@ -263,6 +263,16 @@ def test_rows_that_cannot_be_compared(model):
     assert "could not be compared" in caveat
 
 
+def test_a_frozen_model_brings_its_own_rows():
+    frozen = FrozenEstimator(fit(normal(8), flips()))
+    with warnings.catch_warnings(action="ignore"):
+        model = CertifiedClassifier(frozen).fit(normal(8, 1), flips(1))
+    for seed in 0, 1:
+        with pytest.raises(ValueError, match="overlap"):
+            model.certify(normal(8, seed)[:100].round(3), flips(seed)[:100])
+    assert quietly(model.certify, normal(8, 2), flips(2)).caveats == ()
+
+
 def test_a_bootstrap_does_not_pass_for_natural_duplicates():
     X, y = normal(8), flips()
     with warnings.catch_warnings(action="ignore"):

@@ -16,7 +16,7 @@ from .._data.split import Indices
 from .._data.validation import check_table
 from .advice import NOT_COMPARED
 from .protocol import Trained
-from .wrappers import Inner, certified_inside
+from .wrappers import Inner, every_fit_inside
 
 REMEMBERED_ANSWERS = 1000
 _MAX_MEMBERS = 8  # of an ensemble, whose rows are compared
@@ -149,7 +149,7 @@ def check_overlap(
     If `strict`, clear overlap is an error. `known` is the identity of X, if it is at hand.
     """
     counts, doubts, obstacles, compared = [], [], [], False
-    for inner in islice(certified_inside(fitted), _MAX_MEMBERS):
+    for inner in islice(every_fit_inside(fitted), _MAX_MEMBERS):
         seen, inputs = inner.model._seen_, _inputs_as_at_fit(inner, X)
         own: list[Doubt] = []
         if inputs is not None:

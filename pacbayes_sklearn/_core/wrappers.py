@@ -63,6 +63,16 @@ def certified_inside(model: Any, parents: tuple[int, ...] = ()) -> Iterator[Inne
                         yield inner.behind(obstacle=obstacle)
 
 
+def every_fit_inside(model: Any) -> Iterator[Inner]:
+    """`certified_inside`, and the frozen models in those, which trained on other rows."""
+    for outer in certified_inside(model):
+        yield outer
+        if isinstance(frozen := vars(outer.model).get("estimator_"), FrozenEstimator):
+            steps = *outer.steps, outer.model._check_rows, outer.model._preprocessing_.transform
+            for inner in every_fit_inside(frozen):
+                yield inner.behind(*steps, obstacle=outer.obstacle)
+
+
 def _columns(chosen: Any, X: Any) -> Any:
     X = check_table(X)
     return (X if hasattr(X, "tocsr") else np.asarray(X))[:, chosen]
