@@ -22,6 +22,7 @@ OPENML = {
     "bioresponse": ("Bioresponse", 1),
     "har": ("har", 1),
     "adult": ("adult", 2),
+    "telco_churn": ("telco-customer-churn", 1),
     "mnist": ("mnist_784", 1),
     "fashion_mnist": ("Fashion-MNIST", 1),
 }
@@ -36,15 +37,16 @@ def _from_openml(name: str) -> tuple[Any, np.ndarray]:
             f"{name} is not in {FOLDER}, and OpenML cannot be reached ({error}). "
             "Connect, or set PACBAYES_DATA to a folder that holds it."
         ) from None
-    return X if name == "adult" else X.to_numpy(float), pd.factorize(y, sort=True)[0]
+    has_text = name in ("adult", "telco_churn")
+    return X if has_text else X.to_numpy(float), pd.factorize(y, sort=True)[0]
 
 
 def load_table(name: str) -> tuple[Any, np.ndarray]:
-    """Features and labels, in source order. Adult's features are a DataFrame."""
+    """Features and labels, in source order. Adult's and Telco's features are a DataFrame."""
     if name in BUNDLED:
         return BUNDLED[name](return_X_y=True)
-    if (path := FOLDER / f"{name}.csv").exists():
-        frame = pd.read_csv(path)
+    for path in FOLDER.glob(f"{name}.csv*"):
+        frame = pd.read_csv(path, na_values=" ").drop(columns="customerID", errors="ignore")
         return frame.iloc[:, :-1], pd.factorize(frame.iloc[:, -1], sort=True)[0]
     if (path := FOLDER / f"{name}.npz").exists():
         with np.load(path) as data:

@@ -56,11 +56,6 @@ def test_notebook(tmp_path):
     assert "true balanced error rate" in outputs[-1].text
 
 
-def test_quick_benchmark(tmp_path):
-    output = python("-m", "examples.benchmarks", "--quick", "--out", tmp_path)
-    assert "certificate: ERM ÷ by hand" in output
-
-
 @pytest.fixture
 def quick(monkeypatch, capsys, tmp_path):
     """Runs an example's quick mode in this process, which saves importing torch again."""
@@ -77,6 +72,15 @@ def quick(monkeypatch, capsys, tmp_path):
 
 def test_quick_sizes(quick):
     assert "per-class JSON" in quick("benchmarks.sizes")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("suite", "line"),
+    [("peers", "| with trees |"), ("published", "| stochastic |"), ("speed", "MLPClassifier")],
+)
+def test_quick_benchmarks(suite, line, quick):
+    assert line in quick("benchmarks", suite)
 
 
 def test_quick_figures(quick):

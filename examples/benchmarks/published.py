@@ -14,11 +14,15 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy.stats import gmean
 from torch import Tensor
 from torch.nn import functional as F
 
-from pacbayes_sklearn import bounds
+from examples import runs
+from examples.benchmarks.cases import load, scaler, shuffle, take
+from pacbayes_sklearn import ERMTestBoundClassifier, SelfCertifiedMLPClassifier, bounds
 
 SIGMA, DELTA, MC_DELTA, DRAWS, BATCH, MIN_PROBABILITY = 0.005, 0.025, 0.01, 150_000, 250, 1e-4
 
@@ -45,23 +49,18 @@ def descend(
             optimizer.step()
 
 
-def run(
-    scaler: Any, data: tuple[Any, ...], seed: int, device: str, quick: bool
-) -> dict[str, float]:
-    X, y, X_test, y_test = data  # the rows arrive shuffled, so the first half is a random one
+def run(X: Any, y: np.ndarray, seed: int, device: str, quick: bool) -> dict[str, float]:
+    """The rows arrive shuffled, so their first half is a random one."""
     epochs, timed = (2, 3) if quick else (100, 100)
     torch.manual_seed(seed)
     random.seed(seed)
     start = time.perf_counter()
     half, n = len(y) // 2, len(y) - len(y) // 2
-    scaler.fit(X[:half])
+    encoder = scaler(X).fit(X[:half])
 
-    def tensors(X: Any, y: np.ndarray) -> tuple[Tensor, Tensor]:
-        x = torch.tensor(scaler.transform(X), dtype=torch.float32, device=device)
-        return x, torch.tensor(y, dtype=torch.int64, device=device)
-
-    x, labels = tensors(X, y)
-    sizes = [x.shape[1], 100, 100, 100, int(max(y.max(), y_test.max())) + 1]
+    x = torch.tensor(encoder.transform(X), dtype=torch.float32, device=device)
+    labels = torch.tensor(y, dtype=torch.int64, device=device)
+    sizes = [x.shape[1], 100, 100, 100, int(y.max()) + 1]
     pieces = []
     for fan_in, fan_out in pairwise(sizes):
         standard = torch.nn.init.trunc_normal_(torch.empty(fan_out * fan_in))  # cut at ±2
@@ -108,7 +107,36 @@ def run(
     divergence = max(float(kl(torch.float64).detach()), 0.0)
     return {
         "certificate": bounds.pac_bayes_kl_bound(risk, kl=divergence, n_samples=n, delta=DELTA),
-        "test error": error(*tensors(X_test, y_test), 5),
         "seconds": seconds,
-        "KL": divergence,
     }
+
+
+def one_case(table: str, size: Any, seed: int, device: str, quick: bool) -> list[dict[str, Any]]:
+    """The protocol beside our single network, at the same total delta."""
+    every, labels = load(table)
+    order, n_rows = shuffle(labels, size, seed)
+    X, y = take(every, order[:n_rows]), labels[order[:n_rows]]
+    results = [{"method": "published", **run(X, y, seed, device, quick)}]
+    settings = {"effort": "fast", "delta": DELTA + MC_DELTA, "random_state": seed, "device": device}
+    for name, model in {
+        "self-certified": SelfCertifiedMLPClassifier(**settings),
+        "stochastic": SelfCertifiedMLPClassifier(predictor="stochastic", **settings),
+        "ERM": ERMTestBoundClassifier(**settings),
+    }.items():
+        start = time.perf_counter()
+        certificate = model.fit(X, y).risk_certificate_
+        seconds = time.perf_counter() - start
+        results.append({"method": name, "certificate": certificate, "seconds": seconds})
+    return results
+
+
+def report(results: pd.DataFrame) -> str:
+    means = results.pivot_table(["certificate", "seconds"], ["table", "size"], "method", sort=False)
+    bound, seconds = means["certificate"], means["seconds"].xs("full", level="size")
+    ratios = {
+        "certificate ÷ published": bound.div(bound["published"], axis=0).agg(gmean),
+        "certificate ÷ ERM": bound.div(bound["ERM"], axis=0).agg(gmean),
+        "times faster at full size": seconds.rdiv(seconds["published"], axis=0).agg(gmean),
+    }
+    table = runs.markdown(pd.DataFrame(ratios).reset_index())
+    return f'## The published protocol, beside effort="fast"\n\n{table}'

@@ -5,10 +5,12 @@ from __future__ import annotations
 import multiprocessing
 import resource
 import sys
+import time
 import timeit
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +18,19 @@ import torch
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from examples.benchmarks.tables import LAYERS, OURS, load
+from examples.benchmarks.cases import load
 from examples.real_data import load_images, subsets
-from pacbayes_sklearn import CertificateSearch, SelfCertifiedMLPClassifier
+from pacbayes_sklearn import CertificateSearch, ERMTestBoundClassifier, SelfCertifiedMLPClassifier
+
+OURS = {
+    "self-certified": SelfCertifiedMLPClassifier,
+    "stochastic": partial(SelfCertifiedMLPClassifier, predictor="stochastic"),
+    "fast": partial(ERMTestBoundClassifier, effort="fast"),
+}
 
 
-def fastest(call: Callable[[], Any], repeats: int = 3) -> float:
-    return min(timeit.repeat(call, number=1, repeat=repeats))
+def fastest(call: Callable[[], Any], repeats: int, clock: Any = time.process_time) -> float:
+    return min(timeit.repeat(call, timer=clock, number=1, repeat=repeats))
 
 
 def synthetic(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,11 +48,12 @@ def search(table: str, device: str) -> float:
 
 
 def predict(method: str, n_rows: int, device: str) -> float:
-    """Our predict, preprocessing included, ÷ a bare MLPClassifier's of the same shape."""
-    X, y = synthetic(n_rows)
+    """Our predict on `n_rows`, preprocessing included, ÷ a bare MLPClassifier((100, 100))'s."""
+    X, y = synthetic(max(n_rows, 1000))
     model = OURS[method](random_state=0, device=device).fit(X[:1000], y[:1000])
-    peer = MLPClassifier(LAYERS, max_iter=5, random_state=0).fit(X[:1000], y[:1000])
-    return fastest(lambda: model.predict(X), 5) / fastest(lambda: peer.predict(X), 5)
+    peer = MLPClassifier((100, 100), max_iter=5, random_state=0).fit(X[:1000], y[:1000])
+    X, repeats = X[:n_rows], 3 + 300 // n_rows
+    return fastest(lambda: model.predict(X), repeats) / fastest(lambda: peer.predict(X), repeats)
 
 
 def _fit_alone(method: str, n_rows: int, device: str, threads: int) -> tuple[float, float]:
@@ -76,7 +85,23 @@ def gpu(device: str) -> float:
     model = SelfCertifiedMLPClassifier((600, 600, 600), predictor="stochastic", random_state=0)
     before = torch.get_num_threads()
     torch.set_num_threads(multiprocessing.cpu_count())
-    on_cpu = fastest(lambda: model.set_params(device="cpu").fit(X, y), 1)
-    on_gpu = fastest(lambda: model.set_params(device=device).fit(X, y), 2)
+    on_cpu = fastest(lambda: model.set_params(device="cpu").fit(X, y), 1, time.perf_counter)
+    on_gpu = fastest(lambda: model.set_params(device=device).fit(X, y), 2, time.perf_counter)
     torch.set_num_threads(before)
     return on_cpu / on_gpu
+
+
+def ratios(device: str, threads: int, quick: bool) -> list[dict[str, Any]]:
+    table, n_rows = ("breast_cancer", 100) if quick else ("spambase", 100_000)
+    results = {"search over 8 prior scales ÷ one fit": search(table, device)}
+    for method in ["fast"] if quick else OURS:
+        for size in (1, n_rows):
+            name = f"predict on {size:,} ÷ MLPClassifier: {method}"
+            results[name] = predict(method, size, device)
+    for method in [] if quick else ["self-certified", "fast"]:
+        longer, memory = growth(method, 10 * n_rows, device, threads)
+        results[f"time at 10× the rows: {method}"] = longer
+        results[f"peak memory ÷ (3 × data + 500 MB): {method}"] = memory
+    if device != "cpu" and not quick:
+        results["time on MNIST: CPU ÷ GPU"] = gpu(device)
+    return [{"ratio": name, "measured": value} for name, value in results.items()]
