@@ -242,7 +242,7 @@ def test_spambase(predictor, target):
     for seed in range(5):
         fit, test = np.split(np.random.default_rng(seed).permutation(4601), [3680])
         model = SelfCertifiedMLPClassifier(predictor=predictor, delta=0.035, random_state=seed)
-        model.fit(data["X"][fit], data["y"][fit])
+        model.set_params(effort="fast").fit(data["X"][fit], data["y"][fit])
         results.append((1 - model.score(data["X"][test], data["y"][test]), model.risk_certificate_))
     error, certificate = np.mean(results, axis=0)
     assert error < certificate <= target

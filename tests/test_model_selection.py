@@ -204,7 +204,7 @@ def test_workers_do_not_change_a_search(grid, backend):
 def test_adult_as_pandas_reads_it():
     frame = pd.read_csv(SHARED / "data" / "adult.csv")
     labels = frame.pop("income")
-    pipeline = Pipeline([("net", SelfCertifiedMLPClassifier(random_state=0))])
+    pipeline = Pipeline([("net", SelfCertifiedMLPClassifier(effort="fast", random_state=0))])
     grid = {"net__prior_scale": [0.001, 0.03]}
     search = GridSearchCV(pipeline, grid, scoring=certificate_scorer, cv=2)
     certificate = get_certificate(search.fit(frame[:26_000], labels[:26_000]))

@@ -12,7 +12,7 @@ from sklearn.feature_selection import SelectKBest
 from support import Snapshots, blobs, small
 from torch import nn
 
-from pacbayes_sklearn import SelfCertifiedClassifier
+from pacbayes_sklearn import SelfCertifiedClassifier, SelfCertifiedMLPClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 
@@ -53,6 +53,7 @@ def with_batch_norm():
             "stochastic", preprocessor=make_pipeline(SelectKBest(k=2), RandomOverSampler())
         ),
         lambda: small("stochastic", prior="random", bound="catoni", prior_fraction=0.2),
+        lambda: SelfCertifiedMLPClassifier(bound="catoni", class_weight="balanced", random_state=0),
         lambda: SelfCertifiedClassifier(with_batch_norm, prior_max_iter=5, random_state=0),
     ],
 )

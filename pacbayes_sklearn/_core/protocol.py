@@ -72,6 +72,7 @@ class TrainingRows:
     classes: NDArray[Any]  # of the whole table, so some may be absent here
     groups: NDArray[Any] | None  # None too if a sampler has changed the rows
     encoded: bool  # by preprocessor="auto", so that dense columns have unit scale
+    resampled: bool = False
 
     def __len__(self) -> int:
         return len(self.y)
@@ -216,11 +217,13 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
         seeds("preprocessor"),
         learner.is_network,
     )
-    groups = table.groups[rows] if table.groups is not None and labels is y else None
+    resampled = labels is not y
+    groups = None if table.groups is None or resampled else table.groups[rows]
     if not len(rows):
         inputs, labels = copy.deepcopy(tables.take(inputs, slice(0))), labels[:0].copy()
     if learner.merges_columns and (merge := ColumnMerge.learn(inputs)):
         preprocessing, inputs = replace(preprocessing, merge=merge), merge(inputs)
     encoded = isinstance(preprocessing.fitted, TableEncoder)
-    learned = learner.learn(TrainingRows(inputs, labels, table.classes, groups, encoded), seeds)
+    given = TrainingRows(inputs, labels, table.classes, groups, encoded, resampled)
+    learned = learner.learn(given, seeds)
     return Trained(table, split, seeds, learner, preprocessing, learned)

@@ -14,6 +14,21 @@ hidden_layer_sizes : tuple of int
 activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
     The hidden layers' activation.
 """,
+    "blend": """
+hidden_layer_sizes : tuple of int or "auto", default="auto"
+    The width of each hidden layer of a single network. "auto" leaves the design to `effort`.
+activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
+    The hidden layers' activation.
+effort : {"auto", "fast", "thorough"}, default="auto"
+    "auto" trains a blend of perceptrons, step functions and kernels as one network, which keeps
+    up to 1,000 training rows as the kernels' centres. "thorough" is a larger blend. "fast" is a
+    single network with two layers of 100. So is "auto" on sparse, very wide or resampled rows.
+    Setting a network's layers, solver, rate, epochs or the like also gives a single network.
+label_smoothing : float or "auto", default="auto"
+    The share of each training label that is spread over all classes, which keeps
+    `predict_proba` away from 0 and 1. "auto" is 0.1 for a single network with "adam", and 0 with
+    "sgd". A blend's probabilities are then calibrated on rows that its members did not see.
+""",
     "prior": """
 prior_fraction : float or "auto", default="auto"
     The share of rows that the prior and the preprocessor may see. "auto" follows the numbers
@@ -81,7 +96,8 @@ preprocessor : "auto", transformer or None, default="auto"
     Cloned, and fitted without the bound rows. It may be or hold an imbalanced-learn sampler.
     "auto" takes numbers, text, categories, dates and gaps; None takes finite numbers as is.
 class_weight : "balanced", dict or None, default=None
-    Weights in training. The certificate still counts every error alike.
+    What an error on each class costs. A blend multiplies its probabilities by these; a single
+    network weights its training loss. The certificate still counts every error alike.
 solver : {"adam", "sgd"}, default="adam"
     "adam" is AdamW with a decaying rate and this package's regularisation. "sgd" is plain
     momentum descent at a constant rate.

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from .._core import shares
 from .._core.holdout import HoldOutCertifier
 from .._core.protocol import Certifier, Learner, Schema
-from .._nn.mlp_learner import MLPLearner
 from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
@@ -24,14 +23,15 @@ class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
 
     Parameters
     ----------
-    {layers}
+    {blend}
     bound : {"binomial", "chernoff"}, default="binomial"
         The binomial bound is never the looser.
     {holdout}
     alpha : float or "auto", default="auto"
-        Weight decay: decoupled for "adam", an L2 penalty for "sgd". "auto" is 0.2 and 0.
-    dropout : float, default=0.1
-        The dropout rate in training.
+        A single network's weight decay: decoupled for "adam", an L2 penalty for "sgd". "auto" is
+        0.2 and 0.
+    dropout : float or "auto", default="auto"
+        A single network's dropout rate in training. "auto" is 0.1.
     {terms}
     {network}
 
@@ -50,21 +50,23 @@ class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **networks.NETWORK,
-        **networks.LAYERS,
+        **networks.MLP,
         **HOLD_OUT,
         "alpha": [AUTO, NON_NEGATIVE],
-        "dropout": [BELOW_ONE],
+        "dropout": [AUTO, BELOW_ONE],
     }
 
     def __init__(
         self,
-        hidden_layer_sizes: Any = (100, 100),
+        hidden_layer_sizes: Any = "auto",
         activation: str = "relu",
         *,
+        effort: str = "auto",
+        label_smoothing: float | str = "auto",
         bound: str = "binomial",
         holdout_fraction: float | str = "auto",
         alpha: float | str = "auto",
-        dropout: float = 0.1,
+        dropout: float | str = "auto",
         delta: float = 0.05,
         n_candidates: int = 1,
         preprocessor: Any = "auto",
@@ -81,6 +83,8 @@ class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
+        self.effort = effort
+        self.label_smoothing = label_smoothing
         self.bound = bound
         self.holdout_fraction = holdout_fraction
         self.alpha = alpha
@@ -102,9 +106,6 @@ class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = shares.before_holdout(self.holdout_fraction, schema)
         settings = networks.training_settings(self, "network", weight_decay=self.alpha)
-        learner = MLPLearner(
-            dropout=self.dropout,
-            **networks.layers(self),
-            **networks.learner_settings(self, schema, share, settings),
-        )
-        return learner, HoldOutCertifier(self.bound)
+        fields = networks.learner_settings(self, schema, share, settings)
+        own = "alpha", "dropout", "learning_rate_init", "max_iter"
+        return networks.mlp_learner(self, fields, self.dropout, own), HoldOutCertifier(self.bound)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from .._core.protocol import Certifier, Learner, Schema
-from .._nn.mlp_learner import MLPLearner
 from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .parameters import BELOW_ONE, Constraints
+from .parameters import AUTO, BELOW_ONE, Constraints
 from .posterior_methods import PosteriorMethods
 
 
@@ -23,13 +22,13 @@ class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedE
 
     Parameters
     ----------
-    {layers}
+    {blend}
     prior : {"learned", "random"}, default="learned"
         Centre the prior on a network trained on `prior_fraction` of the rows, or on the
         random initial weights. A random prior certifies on every row, far more loosely.
     {prior}
-    prior_dropout : float, default=0.1
-        The dropout rate while the prior's network trains.
+    prior_dropout : float or "auto", default="auto"
+        A single network's dropout rate while it trains as the prior. "auto" is 0.1.
     {certification}
     {posterior}
     {terms}
@@ -52,21 +51,23 @@ class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedE
 
     _parameter_constraints: ClassVar[Constraints] = {
         **networks.SELF_CERTIFIED,
-        **networks.LAYERS,
-        "prior_dropout": [BELOW_ONE],
+        **networks.MLP,
+        "prior_dropout": [AUTO, BELOW_ONE],
     }
 
     def __init__(
         self,
-        hidden_layer_sizes: Any = (100, 100),
+        hidden_layer_sizes: Any = "auto",
         activation: str = "relu",
         *,
+        effort: str = "auto",
+        label_smoothing: float | str = "auto",
         prior: str = "learned",
         prior_fraction: float | str = "auto",
         prior_scale: float | str = "auto",
         prior_max_iter: int | str = "auto",
         prior_learning_rate_init: float | str = "auto",
-        prior_dropout: float = 0.1,
+        prior_dropout: float | str = "auto",
         objective: str = "bound",
         bound: str = "auto",
         weight_distribution: str = "gaussian",
@@ -91,6 +92,8 @@ class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedE
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
+        self.effort = effort
+        self.label_smoothing = label_smoothing
         self.prior = prior
         self.prior_fraction = prior_fraction
         self.prior_scale = prior_scale
@@ -122,4 +125,5 @@ class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedE
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         learner, certifier = networks.self_certified(self, schema)
         dropout = self.prior_dropout if self.prior == "learned" else 0
-        return MLPLearner(dropout=dropout, **networks.layers(self), **learner), certifier
+        own = "prior", "prior_dropout", "prior_learning_rate_init", "prior_max_iter"
+        return networks.mlp_learner(self, learner, dropout, own), certifier

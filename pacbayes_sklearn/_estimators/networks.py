@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -13,11 +14,14 @@ from .._core import shares
 from .._core.protocol import Schema
 from .._data.encoder import TableEncoder
 from .._nn import defaults, devices
+from .._nn.blend.learner import EFFORTS, BlendLearner
 from .._nn.distributions import DISTRIBUTIONS
 from .._nn.mlp import ACTIVATIONS
+from .._nn.mlp_learner import MLPLearner
 from .._nn.pac_bayes import PACBayesCertifier
 from .._nn.schedule import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
+from .base import default_parameters
 from .parameters import (
     AUTO,
     BELOW_ONE,
@@ -31,6 +35,8 @@ from .parameters import (
 
 MAX_DRAWS = 10**7
 MAX_TRIALS = 10**10
+SINGLE_NETWORK_LAYERS = (100, 100)
+SINGLE_NETWORK_DROPOUT = 0.1
 
 NETWORK: Constraints = {
     **COMMON,
@@ -46,6 +52,12 @@ NETWORK: Constraints = {
 LAYERS: Constraints = {
     "hidden_layer_sizes": ["array-like", COUNT],
     "activation": [StrOptions(set(ACTIVATIONS))],
+}
+MLP: Constraints = {
+    **LAYERS,
+    "hidden_layer_sizes": [AUTO, *LAYERS["hidden_layer_sizes"]],
+    "effort": [StrOptions({"fast", *EFFORTS})],
+    "label_smoothing": [AUTO, BELOW_ONE],
 }
 POSTERIOR: Constraints = {
     **NETWORK,
@@ -69,12 +81,34 @@ SELF_CERTIFIED: Constraints = {
 
 
 def layers(model: Any) -> dict[str, Any]:
-    hidden = np.atleast_1d(model.hidden_layer_sizes).tolist()
+    sizes = model.hidden_layer_sizes
+    hidden = np.atleast_1d(SINGLE_NETWORK_LAYERS if isinstance(sizes, str) else sizes).tolist()
     if not all(isinstance(size, int) and size > 0 for size in hidden):
         raise ValueError(
             f"hidden_layer_sizes must be positive integers; got {model.hidden_layer_sizes}."
         )
     return {"hidden": tuple(hidden), "activation": model.activation}
+
+
+def mlp_learner(
+    model: Any, fields: dict[str, Any], dropout: Any, own: tuple[str, ...]
+) -> MLPLearner:
+    """A blend, unless the user has described a single network, perhaps by the `own` parameters."""
+    names = "hidden_layer_sizes", "activation", "solver", "momentum", "batch_size", *own
+    values, usual = model.get_params(deep=False), default_parameters(type(model))
+    changed = [n for n in names if not (isinstance(values[n], str) and values[n] == usual[n])]
+    if changed and model.effort == "thorough":
+        raise ValueError(
+            f'effort="thorough" trains a blend of its own design, but {", ".join(changed)} '
+            'describe a single network. Leave those at their defaults, or use effort="auto".'
+        )
+    fields = {**fields, **layers(model)}
+    fields["dropout"] = SINGLE_NETWORK_DROPOUT if dropout == "auto" else dropout
+    if fields["settings"]:
+        fields["settings"] = replace(fields["settings"], smoothing=model.label_smoothing)
+    if changed or model.effort == "fast":
+        return MLPLearner(**fields)
+    return BlendLearner(effort=EFFORTS[model.effort], **fields)
 
 
 def training_settings(model: Any, phase: str, prefix: str = "", **more: Any) -> TrainingSettings:

@@ -86,6 +86,13 @@ class _Dense(nn.Linear):
         """Left to `build_mlp`, which has a generator."""
 
 
+def dense_layer(weight: Any, bias: Any) -> nn.Linear:
+    """A layer with the values of these numpy arrays."""
+    layer = _Dense(weight.shape[1], weight.shape[0], dtype=torch.float32, device=CPU)
+    layer.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)})
+    return layer
+
+
 def build_mlp(sizes: Sequence[int], activation: str, dropout: float, seed: int) -> nn.Sequential:
     """Weights start truncated normal, with σ = 1/√fan-in and cut at 2σ; biases start at 0."""
     n_weights = sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))

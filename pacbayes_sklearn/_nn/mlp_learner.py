@@ -20,25 +20,24 @@ from .mlp import NoisyInput, build_mlp
 from .schedule import Schedule, TrainingSettings, UpdateRule
 from .tabular import FirstLayerMuon, add_group_lasso, column_statistics
 
-_MUON_RATE = 4.0  # over Adam's
-
 
 @dataclass(frozen=True)
 class FirstLayerRule(UpdateRule):
     """Muon and a group lasso on the first layer, where the columns come in."""
 
     lasso: float
+    muon_rate: float = 4.0  # over Adam's
 
     def groups(self, module: Any, schedule: Schedule) -> list[dict[str, Any]]:
-        first, *others = module.parameters()
-        own = {"lr": _MUON_RATE * schedule.rate, "weight_decay": schedule.weight_decay / _MUON_RATE}
+        (first, *others), times = module.parameters(), self.muon_rate
+        own = {"lr": times * schedule.rate, "weight_decay": schedule.weight_decay / times}
         return [{"params": others}, {"params": [first], "muon": True, **own}]
 
     def adam(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.Optimizer:
         return FirstLayerMuon(groups, **options)
 
     def penalise(self, module: Any) -> None:
-        add_group_lasso(module[1].weight, self.lasso)
+        add_group_lasso(next(module.parameters()), self.lasso)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +74,18 @@ class MLPLearner(NetworkLearner):
         return self.learned(network, rows, tensors, **trained)
 
 
+def input_noise(explained: torch.Tensor, n_rows: int) -> torch.Tensor:
+    """More noise for more columns and fewer rows, and less on columns that tell the class."""
+    return min(1.2, 0.26 * (len(explained) / 30 * 250 / n_rows) ** 0.45) * (1 - explained) ** 0.75
+
+
 @torch.no_grad()
 def _input_layer(rows: TrainingRows, tensors: runtime.Rows, seeds: Seeds) -> NoisyInput:
-    """Scale each column by how much of it the class explains, and add noise to the others.
-
-    There is more noise for more columns and fewer rows.
-    """
+    """Scale each column by how much of it the class explains, and add noise to the others."""
     n, n_classes = len(rows), len(rows.classes)
     deviation, explained = column_statistics(tensors, n_classes)
     relevance = (explained + 2 * (n_classes - 1) / n) ** 0.4
-    noise = min(1.2, 0.26 * (len(explained) / 30 * 250 / n) ** 0.45) * (1 - explained) ** 0.75
+    noise = input_noise(explained, n)
     if sparse.issparse(rows.inputs) or not rows.encoded:
         noise *= deviation  # only the encoder's dense columns are known to have unit scale
     return NoisyInput(relevance / relevance.square().mean().sqrt(), noise, seeds("inputs"))

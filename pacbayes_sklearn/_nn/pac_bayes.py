@@ -16,6 +16,7 @@ from .._core.holdout import Answers
 from .._core.protocol import Finding, FitResult, Trained
 from .._metrics import Error
 from . import defaults, evaluation, runtime
+from .blend.sampling import past_the_members
 from .learner import history_attributes
 from .objectives import Objective, best_beta
 from .posterior import PosteriorCertifier, shared_noise_caveat, tensors_of
@@ -163,13 +164,15 @@ class PACBayesCertifier(PosteriorCertifier):
         """Monte Carlo evidence on the overall error, and then on each class's."""
         wrong = _mistakes(trained, FixedNetwork.mean_of(posterior))
         kl, n = float(posterior.kl().detach()), len(wrong)
+        index = rows.index(trained.split.independent_bound_rows)
+        posterior, rows, index = past_the_members(posterior, rows, index)
 
         def sample(use: str, n_draws: int, verbose: int) -> evaluation.Tally:
             return evaluation.estimate(
                 [posterior],
                 evaluation.flips(torch.as_tensor(wrong, device=rows.device)),
                 rows,
-                rows.index(trained.split.independent_bound_rows),
+                index,
                 n_classes=len(trained.table.classes),
                 n_draws=n_draws,
                 seed=trained.seeds(use),

@@ -166,6 +166,7 @@ class Rows:
 def rows_per_chunk(network: nn.Module, width: int, device: torch.device) -> int:
     """How many rows to evaluate at once: about a cache's worth, or enough to fill a GPU."""
     weights = list(network.parameters())
+    width = max(width, getattr(network, "widest_fixed_layer", 0))
     widest = max([width, *(len(w) for w in weights if w.ndim == 2)])
     if any(w.ndim > 2 for w in weights):  # a convolution's maps outgrow its input
         widest = max(widest, 4 * width)

@@ -70,6 +70,7 @@ class TrainingSettings:
     callbacks: tuple[Any, ...]
     verbose: int
     weight_decay: Any = "auto"
+    smoothing: Any = "auto"
 
     def applied_to(self, schedule: Schedule, n_rows: int) -> Schedule:
         steps = schedule.epochs * math.ceil(n_rows / schedule.batch_size)
@@ -80,5 +81,6 @@ class TrainingSettings:
         elif self.epochs != "auto":
             size = min(max(32, math.ceil(n_rows * self.epochs / steps)), schedule.batch_size)
             schedule = replace(schedule, batch_size=size)
-        chosen = {k: getattr(self, k) for k in ("rate", "epochs", "momentum", "weight_decay")}
+        names = "rate", "epochs", "momentum", "weight_decay", "smoothing"
+        chosen = {name: getattr(self, name) for name in names}
         return replace(schedule, **{k: v for k, v in chosen.items() if v != "auto"})

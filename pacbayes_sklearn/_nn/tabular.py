@@ -62,14 +62,18 @@ class FirstLayerMuon(torch.optim.AdamW):
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push singular values towards 1 by three Newton-Schulz steps on the small Gram matrix."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
-    gram, product = matrix @ matrix.T, None
+    """Push singular values towards 1 by three Newton-Schulz steps on the small Gram matrix.
+
+    It may be a stack of matrices.
+    """
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return orthogonalise(matrix.mT).mT
+    add_product = torch.addmm if matrix.ndim == 2 else torch.baddbmm
+    matrix = matrix / (torch.linalg.vector_norm(matrix, dim=(-2, -1), keepdim=True) + 1e-12)
+    gram, product = matrix @ matrix.mT, None
     for remaining in (2, 1, 0):
-        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        factor.diagonal().add_(3.4445)
+        factor = add_product(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=-2, dim2=-1).add_(3.4445)
         product = factor if product is None else factor @ product
         if remaining:
             gram = factor @ gram @ factor
@@ -81,4 +85,5 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 def add_group_lasso(weight: Tensor, strength: float) -> None:
     """Add the gradient of the sum of each input's weight norms, which switches inputs off."""
     if weight.grad is not None:
-        weight.grad.addcdiv_(weight, weight.square().sum(0).sqrt_().add_(1e-8), value=strength)
+        norms = weight.square().sum(-2, keepdim=True).sqrt_()
+        weight.grad.addcdiv_(weight, norms.add_(1e-8), value=strength)

@@ -1,0 +1,140 @@
+"""Training the members on folds of the training rows, and joining them into one network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..._core.protocol import TrainingRows
+from ..._data.split import Seeds
+from ..._data.validation import class_weights
+from .. import defaults, runtime
+from ..learner import LearnedNetwork
+from ..mlp import dense_layer
+from ..mlp_learner import MLPLearner
+from ..training import train_network
+from .additive import fit_additive
+from .network import BlendNetwork, Ramps
+from .perceptrons import FoldNetworks, training_phase
+from .radial import fit_radial
+from .sample import FoldedRows, Member, deal_folds
+from .shares import learn_shares
+
+_LEAST_UNITS = 12
+_MAX_CLASSES = 50
+_MAX_COLUMNS = 5_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**23  # for the members that hold their rows all at once
+
+
+@dataclass(frozen=True)
+class Effort:
+    n_folds: int
+    width: int  # of each perceptron's first layer, on a small table
+    length: float  # multiplies their steps
+    n_centres: int
+
+
+EFFORTS = {"auto": Effort(6, 48, 1.0, 1000), "thorough": Effort(8, 96, 2.0, 2000)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnedBlend(LearnedNetwork):
+    """With its scores for some training rows, each from members that never saw that row."""
+
+    sample: NDArray[np.intp]
+    folds: NDArray[np.int64]
+    unseen_scores: NDArray[np.float64]
+
+
+def _units(rows: TrainingRows) -> NDArray[np.intp]:
+    if rows.groups is None:
+        return np.arange(len(rows))
+    return np.unique(rows.groups, return_inverse=True)[1]
+
+
+def suits_a_blend(rows: TrainingRows) -> bool:
+    """Whether its cost follows the table's size, and folds give honest scores.
+
+    They do not after a sampler, whose copies of a row would fall in several folds.
+    """
+    if sparse.issparse(rows.inputs) or rows.inputs.ndim != 2 or rows.resampled:
+        return False
+    is_small = len(rows.classes) <= _MAX_CLASSES and rows.inputs.shape[1] <= _MAX_COLUMNS
+    return is_small and len(np.unique(_units(rows))) >= _LEAST_UNITS
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlendLearner(MLPLearner):
+    """Where a blend does not suit the rows, it is the single network of its base class."""
+
+    effort: Effort
+
+    @runtime.plain_torch(grad=True)
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
+        if not suits_a_blend(rows):
+            return super().learn(rows, seeds)
+        with runtime.one_thread():
+            return self._blend(rows, seeds)
+
+    def _blend(self, rows: TrainingRows, seeds: Seeds) -> LearnedBlend:
+        assert self.settings is not None
+        random, effort = np.random.default_rng(seeds("folds")), self.effort
+        folds = deal_folds(rows.codes, _units(rows), effort.n_folds, random)
+        size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // rows.inputs.shape[1])
+        sample = random.permutation(len(rows))[:size]
+        tensors = runtime.Rows(rows.inputs, rows.codes, self.device)
+        folded = FoldedRows(
+            *tensors.batch(tensors.index(sample)),
+            folds=tensors.index(folds[sample]),
+            n_classes=len(rows.classes),
+            n_folds=effort.n_folds,
+            grouped=rows.groups is not None,
+        )
+
+        width = effort.width * (2 if len(rows) > 3000 else 1)
+        networks = FoldNetworks(folded, len(rows), width, seeds)
+        phase = training_phase(
+            folded, tensors, tensors.index(folds), self.settings, effort.length, seeds
+        )
+        history = train_network(networks, phase, None)
+        additive, steps = fit_additive(folded)
+        members = [additive, networks.member(folded), *fit_radial(folded, effort.n_centres)]
+
+        scores = np.stack([member.unseen_scores.cpu().numpy() for member in members])
+        expected = np.array([member.expected_share for member in members])
+        smoothing = 0.0 if self.settings.smoothing == "auto" else self.settings.smoothing
+        shares, bias = learn_shares(scores, rows.codes[sample], expected, smoothing)
+        bias += _log_costs(self.settings.class_weight, rows)
+        unseen = np.einsum("m,mrc->rc", shares, scores) + bias
+        n_errors = int(np.sum(unseen.argmax(1) != rows.codes[sample]))
+
+        features = folded.encoding.then(steps) if shares[0] else folded.encoding
+        network = _joined(features, members, shares, bias).to(self.device)
+        estimate = defaults.error_estimate(n_errors, len(sample))
+        learned = self.learned(network, rows, tensors, history=history, error_estimate=estimate)
+        return LearnedBlend(
+            **vars(learned), sample=sample, folds=folds[sample], unseen_scores=unseen
+        )
+
+
+def _log_costs(class_weight: Any, rows: TrainingRows) -> NDArray[np.float64]:
+    """Added to calibrated scores, these make the top class the one with the least expected cost."""
+    weights = class_weights(class_weight, rows.classes, rows.codes)
+    if weights is None:
+        return np.zeros(len(rows.classes))
+    is_present = np.bincount(rows.codes, minlength=len(weights)) > 0
+    weights = np.where(is_present, weights, weights.min())  # nothing is known of an absent class
+    return np.log(weights.astype(np.float64) + 1e-30)
+
+
+def _joined(
+    features: Ramps, members: list[Member], shares: NDArray[np.float64], bias: NDArray[np.float64]
+) -> BlendNetwork:
+    """The network of the members that have a share."""
+    kept = np.flatnonzero(shares)
+    last = dense_layer(np.kron(shares[kept], np.eye(len(bias))), bias)
+    return BlendNetwork(features, [members[i].module for i in kept], last).eval()

@@ -1,0 +1,113 @@
+"""The blend as it predicts: an ordinary module, made of a few plain tensor operations.
+
+Pickles depend on the names in this file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class _Constant(nn.Module):
+    """Its tensors are buffers, so that no prior or posterior is put on them."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        for name, value in tensors.items():
+            self.register_buffer(name, value.detach().clone(memory_format=torch.contiguous_format))
+
+
+class Ramps(_Constant):
+    """Features ``clamp(x[column]·slope + offset, low, high)``; each tensor has one entry a feature.
+
+    With far limits a feature is a scaled column, and with a steep slope it is a step.
+    """
+
+    column: Tensor
+    slope: Tensor
+    offset: Tensor
+    low: Tensor
+    high: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        lines = torch.addcmul(self.offset, x.index_select(1, self.column), self.slope)
+        return lines.clamp(self.low, self.high)
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def then(self, other: Ramps) -> Ramps:
+        return Ramps(**{n: torch.cat([v, other.get_buffer(n)]) for n, v in self.named_buffers()})
+
+
+class Additive(_Constant):
+    """Scores that are linear in the features from `start` on. `weight` is classes × features."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, start: int, weight: Tensor, bias: Tensor) -> None:
+        super().__init__(weight=weight, bias=bias)
+        self.start, self.stop = start, start + weight.shape[1]
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features[:, self.start : self.stop], self.weight, self.bias)
+
+
+class Perceptrons(_Constant):
+    """The mean score of several two-layer ReLU networks, side by side, on the first features."""
+
+    weight1: Tensor
+    bias1: Tensor
+    weight2: Tensor
+    bias2: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        first = self.weight1
+        hidden = F.linear(features[:, : first.shape[1]], first, self.bias1).relu()
+        return F.linear(F.linear(hidden, self.weight2, self.bias2).relu(), self.weight, self.bias)
+
+
+class RadialUnits(_Constant):
+    """Scores that are linear in exp(-|s·(x - c)|²), for centres c and the first features x.
+
+    The square is expanded: `pull` holds 2s²c for each centre, `offset` -|sc|² and `metric` s².
+    Large weights cancel here, so float32 can be off in the third decimal of a score.
+    """
+
+    pull: Tensor
+    offset: Tensor
+    metric: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        metric = self.metric
+        x = features[:, : metric.shape[1]]
+        exponents = F.linear(x, self.pull, self.offset) - F.linear(x * x, metric)
+        return F.linear(exponents.exp(), self.weight, self.bias)
+
+
+class BlendNetwork(nn.Module):
+    """Rows -> features -> each member's class scores, side by side -> one dense layer of shares.
+
+    That last layer holds the only parameters, and so the only weights that PAC-Bayes makes random.
+    """
+
+    def __init__(self, features: Ramps, members: Sequence[nn.Module], shares: nn.Linear) -> None:
+        super().__init__()
+        self.features, self.members, self.shares = features, nn.ModuleList(members), shares
+        self.widest_fixed_layer = max(len(value) for value in self.buffers())
+
+    def member_scores(self, x: Tensor) -> Tensor:
+        features = self.features.forward(x)  # a call through nn.Module costs as much as a layer
+        return torch.cat([member.forward(features) for member in self.members], dim=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.shares.forward(self.member_scores(x))

@@ -1,0 +1,119 @@
+"""The member that is trained by gradient descent: one small MLP for each fold, as one batch."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..._data.split import Seeds
+from .. import runtime
+from ..mlp import NoisyInput
+from ..mlp_learner import FirstLayerRule, input_noise
+from ..objectives import Loss
+from ..schedule import Schedule, TrainingSettings
+from ..training import Phase
+from .network import Perceptrons
+from .sample import FoldedRows, Member
+
+_RAMP_GAIN = 0.7
+_NOISE = 0.3  # over a single network's: the other members do the smoothing
+_SMOOTHING = 0.05
+_EXPECTED_SHARE = 0.3
+_CHUNK_ROWS = 2048
+
+
+class FoldNetworks(nn.Module):
+    """The networks in training. Weights are folds × outputs × inputs; biases have one input."""
+
+    def __init__(self, rows: FoldedRows, n_rows: int, width: int, seeds: Seeds) -> None:
+        super().__init__()
+        self.encoding, n_ramps = rows.encoding, len(rows.encoding) - rows.n_columns
+        gain = F.pad(torch.ones_like(rows.explained), (0, n_ramps), value=_RAMP_GAIN)
+        ramp_noise = 0.15 * _RAMP_GAIN * (250 / n_rows) ** 0.25
+        noise = F.pad(input_noise(rows.explained, n_rows), (0, n_ramps), value=ramp_noise)
+        gain *= rows.relevance(0.4)[rows.encoding.column]
+        self.noisy = NoisyInput(gain, _NOISE * noise, seeds("inputs"))
+
+        source, sizes = runtime.generator(seeds("weights")), [len(gain), width, 2 * width // 3]
+        weights, biases = [], []
+        for n_in, n_out in pairwise([*sizes, rows.n_classes]):
+            normal = torch.randn(rows.n_folds, n_out, n_in, generator=source, device=runtime.CPU)
+            weights.append(normal.float().clamp(-2, 2) / math.sqrt(n_in))
+            biases.append(weights[-1].new_zeros(rows.n_folds, n_out, 1))
+        biases[0].uniform_(-1, 1, generator=source)  # so that some units' kinks fall in the tails
+        weights[-1] *= 0.2  # little to unlearn
+        biases[-1] += rows.constant_scores(0.1).cpu()[:, None]
+        self.weight1, self.weight2, self.weight3 = map(nn.Parameter, weights)
+        self.bias1, self.bias2, self.bias3 = map(nn.Parameter, biases)
+        self.to(rows.x.device)
+
+    def each(self, x: Tensor) -> Tensor:
+        """Scores, as folds × classes × rows."""
+        features = self.noisy(self.encoding(x)).T
+        hidden = torch.addmm(self.bias1.flatten(0, 1), self.weight1.flatten(0, 1), features)
+        hidden = hidden.relu_().view(len(self.weight1), -1, len(x))
+        hidden = torch.baddbmm(self.bias2, self.weight2, hidden).relu_()
+        return torch.baddbmm(self.bias3, self.weight3, hidden)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean scores, which are what skorch's callbacks read, and then each network's."""
+        scores = self.each(x)
+        return scores.detach().mean(0).T, scores
+
+    @torch.no_grad()
+    def member(self, rows: FoldedRows) -> Member:
+        scores = torch.cat([self.each(part) for part in rows.x.split(_CHUNK_ROWS)], dim=2)
+        module = Perceptrons(
+            weight1=self.weight1.flatten(0, 1) * self.noisy.relevance,
+            bias1=self.bias1.flatten(),
+            weight2=torch.block_diag(*self.weight2),
+            bias2=self.bias2.flatten(),
+            weight=torch.cat(list(self.weight3), dim=1) / rows.n_folds,
+            bias=self.bias3.mean(0).flatten(),
+        )
+        every = torch.arange(rows.n_rows, device=scores.device)
+        return Member(module, scores[rows.folds, :, every], _EXPECTED_SHARE)
+
+
+class _OutsideOwnFold(Loss):
+    """Each network's cross-entropy on the rows of the other networks' folds."""
+
+    def __init__(self, folds: Tensor, rows: FoldedRows, smoothing: float) -> None:
+        super().__init__(None, smoothing=smoothing)
+        by_class, by_fold = (rows.x.new_ones(n).diag() for n in (rows.n_classes, rows.n_folds))
+        self.folds, self.targets = folds, (1 - smoothing) * by_class + smoothing / rows.n_classes
+        self.counts = (by_fold - 1) / (rows.n_folds - 1)  # negative, as the logarithms are
+
+    def of_batch(self, logits: Tensor, y: Tensor, index: Tensor) -> Tensor:
+        logs = (logits[1].log_softmax(1) * self.targets.index_select(1, y)).sum(1)
+        counts = self.counts.index_select(1, self.folds.index_select(0, index))
+        return (logs * counts).sum() / len(y)
+
+
+def training_phase(
+    rows: FoldedRows,
+    every_row: runtime.Rows,
+    folds: Tensor,
+    settings: TrainingSettings,
+    length: float,
+    seeds: Seeds,
+) -> Phase:
+    """How `FoldNetworks` train: on `every_row`, of which `rows` may be only a sample."""
+    n = len(every_row)
+    steps = length * min(70 * (n / 50) ** 0.55, 160 * (n / 50) ** 0.33)
+    batch = max(96, int(1.4 * math.sqrt(n)))
+    tuned = {"momentum": 0.8, "weight_decay": 0.12, "smoothing": _SMOOTHING}
+    schedule = settings.applied_to(Schedule.of_steps("adam", 0.06, steps, batch, n, **tuned), n)
+    return Phase(
+        settings,
+        every_row,
+        torch.arange(n, device=every_row.device),
+        schedule,
+        _OutsideOwnFold(folds, rows, schedule.smoothing),
+        seeds("batches"),
+        FirstLayerRule(lasso=0.2 / n / (rows.n_folds - 1), muon_rate=2.5),
+    )

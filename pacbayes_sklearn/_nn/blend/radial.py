@@ -1,0 +1,141 @@
+"""Members that compare a row with training rows: kernel ridge regression, solved exactly.
+
+They need no training steps, and on a few hundred rows they are often the best part.
+Formulas: Rasmussen and Williams, "Gaussian Processes for Machine Learning", chapters 5 and 8.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.linalg import cholesky, eigh, solve_triangular
+from torch.nn import functional as F
+
+from .network import RadialUnits
+from .sample import FoldedRows, Member
+
+_RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+_JITTER = 0.003
+_METRIC_STEPS, _METRIC_ROWS, _METRIC_RATE = 12, 400, 0.25
+_COLUMN_SPREAD = 0.3  # the prior's deviation for the logarithm of a column's scale
+
+
+def _kernel(a: Tensor, b: Tensor) -> Tensor:
+    return torch.addmm(-a.square().sum(1)[:, None] - b.square().sum(1), a, b.T, alpha=2).exp_()
+
+
+def _unit_distance(features: Tensor, scale: Tensor) -> Tensor:
+    """`scale`, resized to put two random rows a distance of 1 apart."""
+    return scale / ((2 * features.square().mean(0) @ scale.square()).sqrt() + 1e-6)
+
+
+def _learn_metric(rows: FoldedRows) -> tuple[Tensor, float]:
+    """A scale for each feature, and a ridge: some Adam steps on the marginal likelihood.
+
+    What is learnt are logarithms: of each column's scale, of all scales, of the ramps' scales,
+    and of the ridge. The gradient is written out, which is several times faster than autograd.
+    """
+    column, n_columns = rows.encoding.column, rows.n_columns
+    is_ramp = (torch.arange(len(column), device=column.device) >= n_columns).float()
+    of_column = F.one_hot(column[n_columns:], n_columns).float()
+    start = _unit_distance(rows.features, rows.relevance(0.15)[column])
+    logs, momentum, square = start.new_zeros(3, n_columns + 3)
+    precision = torch.ones_like(logs)
+    precision[:n_columns] = _COLUMN_SPREAD**-2
+    targets = rows.targets - rows.targets.mean(0)
+    size = min(rows.n_rows, _METRIC_ROWS)
+    evidence = math.sqrt(rows.n_classes - 1) / 2 * rows.n_rows / size
+
+    def current() -> tuple[Tensor, Tensor]:
+        return start * (logs[column] + logs[-3] + logs[-2] * is_ramp).exp(), 0.15 * logs[-1].exp()
+
+    for step in range(_METRIC_STEPS):
+        batch = (step * size + torch.arange(size, device=column.device)) % rows.n_rows
+        scale, ridge = current()
+        x, y = rows.features[batch] * scale, targets[batch]
+        kernel = _kernel(x, x)
+        covariance = kernel + 1
+        covariance.diagonal().add_(ridge + _JITTER)
+        inverse = torch.cholesky_inverse(cholesky(covariance))
+        weights = inverse @ y
+        by_entry = evidence * (inverse - weights @ weights.T * size / ((weights * y).sum() + 1e-9))
+        by_distance = by_entry * kernel
+        by_feature = 4 * ((x * (by_distance @ x)).sum(0) - by_distance.sum(1) @ x.square())
+        by_column = by_feature[:n_columns] + by_feature[n_columns:] @ of_column
+        shared = torch.stack([by_feature.sum(), by_feature @ is_ramp, by_entry.trace() * ridge])
+        gradient = torch.cat([by_column, shared]) + precision * logs
+        momentum.lerp_(gradient, 0.5)
+        square.lerp_(gradient.square(), 0.1)
+        # The prior's curvature damps the steps of columns that the data say little about.
+        spread = square / (1 - 0.9 ** (step + 1)) + (2 * _METRIC_RATE * precision).square()
+        rate = _METRIC_RATE * (1 - 0.7 * step / _METRIC_STEPS) / (1 - 0.5 ** (step + 1))
+        logs -= rate * momentum / spread.sqrt()
+    scale, ridge = current()
+    return scale, float(ridge) + _JITTER
+
+
+def _unseen_scores(rows: FoldedRows, basis: Tensor, inverses: Tensor, targets: Tensor) -> Tensor:
+    """Each ridge's scores for rows left out: singly or, if they come in groups, a fold at a time.
+
+    `basis` has orthogonal columns; `inverses` is 1 / (their squared lengths + ridge), by ridge.
+    """
+    if not rows.grouped:
+        fitted = basis @ (inverses[:, :, None] * (basis.T @ targets))
+        leverage = (inverses @ basis.square().T + 1 / rows.n_rows).clamp(max=0.9995)
+        return targets - (targets - fitted) / (1 - leverage[:, :, None])
+    scores = targets.new_empty(len(inverses), *targets.shape)
+    for fold in range(rows.n_folds):
+        out = rows.folds == fold
+        gram = (1 / inverses).diag_embed() - basis[out].T @ basis[out]
+        scores[:, out] = basis[out] @ torch.linalg.solve(
+            gram, (basis[~out].T @ targets[~out])[None]
+        )
+    return scores
+
+
+def _fit(
+    rows: FoldedRows, scale: Tensor, ridges: tuple[float, ...], n_centres: int, share: float
+) -> Member:
+    """Regress the classes on the first `n_centres` rows' kernels, with the best of `ridges`."""
+    x = rows.features[:, : len(scale)] * scale
+    centres = x[:n_centres]
+    basis = _kernel(x, centres)
+    among_centres = basis[:n_centres].clone()
+    among_centres.diagonal().add_(_JITTER)
+    root, mean = cholesky(among_centres), basis.mean(0)
+    basis = solve_triangular(root.T, basis.sub_(mean), upper=True, left=False)
+    lengths, rotation = eigh(basis.T @ basis)
+    basis = basis @ rotation
+    inverses = 1 / (lengths.clamp(min=0) + x.new_tensor(ridges)[:, None])
+    frequencies = rows.targets.mean(0)
+    targets = rows.targets - frequencies
+    unseen = _unseen_scores(rows, basis, inverses, targets)
+    best = (unseen - targets).square().sum((1, 2)).argmin()
+    weight = rotation @ (inverses[best, :, None] * (basis.T @ targets))
+    weight = solve_triangular(root.T, weight, upper=True)
+
+    # Regression scores are about probabilities. A gain puts them on the scale of logits.
+    scores, gains = unseen[best] + frequencies, torch.logspace(0, 1.3, 14, device=x.device)
+    losses = [F.cross_entropy(gain * scores, rows.labels, label_smoothing=0.1) for gain in gains]
+    gain = gains[torch.stack(losses).argmin()]
+    module = RadialUnits(
+        pull=2 * centres * scale,
+        offset=-centres.square().sum(1),
+        metric=scale.square()[None],
+        weight=gain * weight.T,
+        bias=gain * (frequencies - (mean.double() @ weight.double()).float()),
+    )
+    return Member(module, gain * scores, share)
+
+
+def fit_radial(rows: FoldedRows, n_centres: int) -> Iterator[Member]:
+    """One member with a learnt metric on columns and ramps, and two on the plain columns."""
+    scale, ridge = _learn_metric(rows)
+    yield _fit(rows, scale, (ridge,), n_centres, 0.4)
+    columns = rows.features[:, : rows.n_columns]
+    plain = _unit_distance(columns, torch.ones_like(columns[0]))
+    for width in (1, 2):
+        yield _fit(rows, plain / width, _RIDGES, n_centres, 0.15)

@@ -1,0 +1,99 @@
+"""The training rows as every member sees them: in folds, with each column summarised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .network import Ramps
+
+_RAMPED_COLUMNS = 32
+_RAMPS_PER_COLUMN = 8
+_SPAN, _FLAG_SPAN = 4.0, 2.4  # of a number and of a two-valued column, as the encoder makes them
+_FAR = 1e6  # spans from the mean, beyond which a column is clipped
+
+
+def deal_folds(
+    labels: NDArray[np.int64], units: NDArray[np.intp], n_folds: int, random: np.random.Generator
+) -> NDArray[np.int64]:
+    """A fold for each row. Units 0, 1, ... are dealt out whole, class by class."""
+    first_rows = np.unique(units, return_index=True)[1]
+    order = np.lexsort([random.random(len(first_rows)), labels[first_rows]])
+    return (np.argsort(order) % n_folds)[units]
+
+
+def ramps_between(column: Tensor, start: Tensor, stop: Tensor) -> Ramps:
+    """Features that rise from 0 to 1 as their columns go from `start` to `stop`."""
+    slope = 1 / (stop - start)
+    zero = torch.zeros_like(slope)
+    return Ramps(column=column, slope=slope, offset=-start * slope, low=zero, high=zero + 1)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A trained part of the blend, and its scores for rows that it did not learn from."""
+
+    module: nn.Module
+    unseen_scores: Tensor  # rows × classes
+    expected_share: float
+
+
+class FoldedRows:
+    """Rows in random order, and their features: the columns, then ramps between quantiles."""
+
+    def __init__(
+        self, x: Tensor, labels: Tensor, folds: Tensor, n_classes: int, n_folds: int, grouped: bool
+    ) -> None:
+        self.x, self.labels, self.folds, self.grouped = x, labels, folds, grouped
+        self.n_rows, self.n_columns = x.shape
+        self.n_classes, self.n_folds = n_classes, n_folds
+        self.targets = F.one_hot(labels, n_classes).float()
+        self.ordered = torch.from_numpy(np.sort(x.T.cpu().numpy())).to(x.device)  # columns × rows
+        self.n_values = 1 + (self.ordered.diff() > 0).sum(1)
+
+        span = self.ordered[:, -1] - self.ordered[:, 0]
+        scale = torch.where(self.n_values > 2, _SPAN, _FLAG_SPAN) / span
+        scale = torch.where(span > 1e-20, scale, 0)
+        centred = (x - x.mean(0)) * scale
+        counts = self.targets.sum(0)
+        between = ((self.targets.T @ centred).square() / counts.clamp(min=1)[:, None]).sum(0)
+        # The share of each column's variance that the class explains.
+        self.explained = (between / (centred.square_().sum(0) + 1e-9)).clamp(max=0.99)
+        self.ranked = (self.explained - (scale == 0).float()).argsort(descending=True, stable=True)
+
+        every, far = torch.arange(self.n_columns, device=x.device), torch.full_like(scale, _FAR)
+        plain = Ramps(column=every, slope=scale, offset=-x.mean(0) * scale, low=-far, high=far)
+        self.encoding = plain.then(self.centred(self._quantile_ramps()))
+        self.features = self.encoding(x)
+
+    def _quantile_ramps(self) -> Ramps:
+        columns = self.ranked[self.n_values[self.ranked] > 2][:_RAMPED_COLUMNS]
+        ranks = torch.linspace(0, self.n_rows - 1, _RAMPS_PER_COLUMN + 1).round().long()
+        edges = self.ordered[columns][:, ranks]
+        wide = edges.diff() > self.resolution(columns)
+        column = columns[:, None].expand_as(wide)[wide]
+        return ramps_between(column, edges[:, :-1][wide], edges[:, 1:][wide])
+
+    def resolution(self, columns: Tensor) -> Tensor:
+        """The least gap in each of these columns that is more than rounding, as columns × 1."""
+        return 1e-5 * self.ordered[columns][:, [0, -1]].abs().amax(1, keepdim=True) + 1e-20
+
+    def centred(self, ramps: Ramps) -> Ramps:
+        mean = ramps(self.x).mean(0)
+        moved = {name: ramps.get_buffer(name) - mean for name in ("offset", "low", "high")}
+        return Ramps(column=ramps.column, slope=ramps.slope, **moved)
+
+    def relevance(self, power: float) -> Tensor:
+        """A scale for each column, from the variance that the class explains and chance would."""
+        scale = (self.explained + 2 * (self.n_classes - 1) / self.n_rows) ** power
+        return scale / scale.square().mean().sqrt()
+
+    def constant_scores(self, smoothing: float) -> Tensor:
+        """The best scores that ignore the input."""
+        scores = ((1 - smoothing) * self.targets.mean(0) + smoothing / self.n_classes).log()
+        return scores - scores.mean()

@@ -1,0 +1,33 @@
+"""Monte Carlo on a blend, whose members are not random and so need to run only once."""
+
+from __future__ import annotations
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from ..runtime import Rows, rows_per_chunk
+from ..stochastic import StochasticNetwork
+from .network import BlendNetwork
+
+
+@torch.no_grad()
+def past_the_members(
+    posterior: StochasticNetwork, rows: Rows, index: Tensor
+) -> tuple[StochasticNetwork, Rows, Tensor]:
+    """The same posterior on the same rows, as its last layer alone and that layer's inputs.
+
+    Any other network than a blend comes back as it is.
+    """
+    if not isinstance(posterior.network, BlendNetwork):
+        return posterior, rows, index
+    last_layer = copy.deepcopy(posterior)
+    blend = last_layer.network.double()  # as in `predict`
+    assert isinstance(blend, BlendNetwork)
+    parts = index.split(rows_per_chunk(blend, rows.width, rows.device))
+    scores = torch.cat([blend.member_scores(rows.batch(part)[0].double()) for part in parts])
+    last_layer.network = nn.Sequential()
+    last_layer.network.add_module("shares", blend.shares)  # the weights keep their names
+    scored = Rows(scores, rows.labels[index].cpu().numpy(), rows.device)
+    return last_layer, scored, torch.arange(len(index), device=rows.device)
