@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from imblearn.over_sampling import RandomOverSampler
@@ -13,7 +14,12 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from skorch.callbacks import EpochScoring
 from support import blobs
 
-from pacbayes_sklearn import ERMTestBoundClassifier, SelfCertifiedMLPClassifier
+from pacbayes_sklearn import (
+    CertifiedClassifier,
+    CertifiedThresholdClassifier,
+    ERMTestBoundClassifier,
+    SelfCertifiedMLPClassifier,
+)
 from pacbayes_sklearn._core.protocol import Schema, TrainingRows
 from pacbayes_sklearn._data.split import Seeds
 from pacbayes_sklearn._nn.blend import radial
@@ -185,3 +191,36 @@ def test_monte_carlo_on_the_last_layer_describes_the_stochastic_predictor():
     assert errors.mean() > np.mean(model.predict_mean(X[rows]) != y[rows]) + 0.05
     assert errors.mean() == pytest.approx(model.certificate_.empirical_risk, abs=0.02)
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+@pytest.mark.slow
+def test_trees_join_the_blend_and_ignore_the_bound_rows():
+    X, y = blobs(600, n_classes=3, gap=2)
+    names, groups = np.array(["a", "b", "c"]), np.arange(600) // 2
+    a = CertifiedClassifier(random_state=0).fit(X, names[y], groups)
+    assert a.estimator_.trees_
+    new, labels = blobs(2000, n_classes=3, seed=1, gap=2)
+    assert a.score(new, names[labels]) > 0.82  # at best 0.866
+    X2, y2, rows = X.copy(), y.copy(), a.certification_indices_
+    X2[rows], y2[rows] = X[rows] * 9 + 5, 0
+    b = CertifiedClassifier(random_state=0).fit(X2, names[y2], groups)
+    assert np.array_equal(a.predict_proba(X), pickle.loads(pickle.dumps(b)).predict_proba(X))
+    assert a.certificate_.record["weights_sha256"] == b.certificate_.record["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [(X60[:2], np.arange(2)), (sparse.csr_matrix(X60), y60), (X60, np.r_[2:10, y60[8:]])],
+    ids=["two rows", "sparse", "absent"],
+)
+def test_the_blend_with_trees_on_awkward_tables(X, y):
+    model = CertifiedClassifier(random_state=0).fit(X, y)
+    assert np.array_equal(model.classes_[model.predict_proba(X).argmax(1)], model.predict(X))
+
+
+@pytest.mark.slow
+def test_a_threshold_on_the_blend_with_trees():
+    X, y = blobs(120, gap=6)
+    settings = {"metric": "precision", "target": 0.6, "preprocessor": None, "random_state": 0}
+    model = CertifiedThresholdClassifier("auto", **settings).fit(pd.DataFrame(X), y)
+    assert model.certificates_["precision"].bound >= 0.6

@@ -128,6 +128,14 @@ class OuterLearner(Learner):
 
     inner: Learner
 
+    @property
+    def is_network(self) -> bool:  # type: ignore[override]
+        return self.inner.is_network
+
+    @property
+    def merges_columns(self) -> bool:  # type: ignore[override]
+        return self.inner.merges_columns
+
     @classmethod
     def around(cls, inner: Learner, **own: Any) -> Self:
         shared = {"training_share": inner.training_share, "preprocessor": inner.preprocessor}

@@ -28,8 +28,9 @@ class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
     Parameters
     ----------
     estimator : classifier or "auto", default="auto"
-        Any scikit-learn classifier or Pipeline. It is cloned. "auto" is gradient boosting. A
-        ``FrozenEstimator`` is not trained again, so all rows certify it; it must have seen none.
+        Any scikit-learn classifier or Pipeline. It is cloned. "auto" blends this package's default
+        network with extra trees and boosting, and needs torch. A ``FrozenEstimator`` is not
+        trained again, so all rows certify it; it must have seen none.
     {holdout}
     bound : {"binomial", "chernoff"}, default="binomial"
         The binomial bound is never the looser.

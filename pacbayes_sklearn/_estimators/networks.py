@@ -15,6 +15,7 @@ from .._core.protocol import Schema
 from .._data.encoder import TableEncoder
 from .._nn import defaults, devices
 from .._nn.blend.learner import EFFORTS, BlendLearner
+from .._nn.blend.trees import TreeBlendLearner
 from .._nn.distributions import DISTRIBUTIONS
 from .._nn.mlp import ACTIVATIONS
 from .._nn.mlp_learner import MLPLearner
@@ -109,6 +110,30 @@ def mlp_learner(
     if changed or model.effort == "fast":
         return MLPLearner(**fields)
     return BlendLearner(effort=EFFORTS[model.effort], **fields)
+
+
+def tree_blend_learner(model: Any, training_share: float) -> TreeBlendLearner:
+    """The learner of a wrapper's ``estimator="auto"``, whose network has every default."""
+    unset: dict[str, Any] = dict.fromkeys(("rate", "epochs", "momentum", "batch_size"), "auto")
+    settings = TrainingSettings(
+        name="network",
+        rate_name="rate",
+        solver="adam",
+        class_weight=None,
+        callbacks=(),
+        verbose=model.verbose,
+        **unset,
+    )
+    return TreeBlendLearner(
+        training_share=training_share,
+        preprocessor=TableEncoder() if isinstance(model.preprocessor, str) else model.preprocessor,
+        device=torch.device("cpu"),
+        settings=settings,
+        hidden=SINGLE_NETWORK_LAYERS,
+        activation="relu",
+        dropout=SINGLE_NETWORK_DROPOUT,
+        effort=EFFORTS["auto"],
+    )
 
 
 def training_settings(model: Any, phase: str, prefix: str = "", **more: Any) -> TrainingSettings:

@@ -7,7 +7,6 @@ from typing import Any
 
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer
@@ -26,7 +25,11 @@ _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
 
 def learner_for(model: Any, schema: Schema, share_if_frozen: float = 0.0) -> Learner:
     """The learner of a wrapper. A frozen estimator needs no training rows of its own."""
-    estimator = HistGradientBoostingClassifier() if model.estimator == "auto" else model.estimator
+    if model.estimator == "auto" and len(schema.classes):
+        from .networks import tree_blend_learner  # only this choice needs torch
+
+        return tree_blend_learner(model, shares.before_holdout(model.holdout_fraction, schema))
+    estimator = model.estimator
     _check_kind(estimator, "classifier" if len(schema.classes) else "regressor")
     preprocessor = model.preprocessor
     if isinstance(preprocessor, str):

@@ -130,6 +130,10 @@ class Predictor:
         parts = self._logits(self._placed(blocks, device))
         return self._collect(logits.double().softmax(1) for logits in parts)
 
+    def scores(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:
+        """The logits: log-probabilities, but for a constant in each row."""
+        return self._collect(self._logits(self._placed(blocks, device)))
+
     def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
         return self._collect(self._labels(self._placed(blocks, device)))
 

@@ -43,10 +43,10 @@ EFFORTS = {"auto": Effort(6, 48, 1.0, 1000), "thorough": Effort(8, 96, 2.0, 2000
 
 @dataclass(frozen=True, kw_only=True)
 class LearnedBlend(LearnedNetwork):
-    """With its scores for some training rows, each from members that never saw that row."""
+    """With its scores for the first rows of `order`, from members that never saw those rows."""
 
-    sample: NDArray[np.intp]
-    folds: NDArray[np.int64]
+    order: NDArray[np.intp]  # the training rows, shuffled
+    folds: NDArray[np.int64]  # of each training row
     unseen_scores: NDArray[np.float64]
 
 
@@ -85,7 +85,8 @@ class BlendLearner(MLPLearner):
         random, effort = np.random.default_rng(seeds("folds")), self.effort
         folds = deal_folds(rows.codes, _units(rows), effort.n_folds, random)
         size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // rows.inputs.shape[1])
-        sample = random.permutation(len(rows))[:size]
+        order = random.permutation(len(rows))
+        sample = order[:size]
         tensors = runtime.Rows(rows.inputs, rows.codes, self.device)
         folded = FoldedRows(
             *tensors.batch(tensors.index(sample)),
@@ -116,9 +117,7 @@ class BlendLearner(MLPLearner):
         network = _joined(features, members, shares, bias).to(self.device)
         estimate = defaults.error_estimate(n_errors, len(sample))
         learned = self.learned(network, rows, tensors, history=history, error_estimate=estimate)
-        return LearnedBlend(
-            **vars(learned), sample=sample, folds=folds[sample], unseen_scores=unseen
-        )
+        return LearnedBlend(**vars(learned), order=order, folds=folds, unseen_scores=unseen)
 
 
 def _log_costs(class_weight: Any, rows: TrainingRows) -> NDArray[np.float64]:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-_PULL = 1.5  # towards the expected shares, in nats for each squared unit
 _BIAS_PULL = 1.0
 _LEAST_SHARE = 0.03  # of the total; a member with less is not worth its time in `predict`
 
@@ -17,24 +16,27 @@ def learn_shares(
     labels: NDArray[np.int64],
     expected: NDArray[np.float64],
     smoothing: float = 0.0,
+    pull: float = 1.5,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Shares ≥ 0 and a bias for each class, for which ``Σ share·scores + bias`` has the least log
     loss. `scores` is members × rows × classes. The shares' sum is free, so this also calibrates.
+
+    A share that strays from the `expected` one by d costs `pull`·d² nats.
     """
     n_members, n_rows, n_classes = scores.shape
     scores = np.ascontiguousarray(scores.transpose(0, 2, 1), dtype=np.float64)  # faster sums
     doubt = max(smoothing, min(0.02, 1 / n_rows))  # rows without an error do not prove certainty
     targets = (1 - doubt) * np.eye(n_classes)[:, labels] + doubt / n_classes
     centre = np.r_[expected, np.zeros(n_classes)]
-    pull = np.r_[np.full(n_members, _PULL), np.full(n_classes, _BIAS_PULL)]
+    pulls = np.r_[np.full(n_members, pull), np.full(n_classes, _BIAS_PULL)]
 
     def loss(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         # Unlike a matrix product's, einsum's rounding does not depend on the number of threads.
         blended = np.einsum("m,mcr->cr", values[:n_members], scores) + values[n_members:, None]
         logs = log_softmax(blended, axis=0)
         errors, away = np.exp(logs) - targets, values - centre
-        gradient = np.r_[np.einsum("mcr,cr->m", scores, errors), errors.sum(1)] + 2 * pull * away
-        return pull @ away**2 - np.sum(targets * logs), gradient
+        gradient = np.r_[np.einsum("mcr,cr->m", scores, errors), errors.sum(1)] + 2 * pulls * away
+        return pulls @ away**2 - np.sum(targets * logs), gradient
 
     def best(allowed: NDArray[np.bool_], least: float) -> NDArray[np.float64]:
         bounds = [(least, None) if one else (0, 0) for one in allowed] + [(None, None)] * n_classes

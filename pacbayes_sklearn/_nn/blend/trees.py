@@ -1,0 +1,144 @@
+"""``estimator="auto"``: the default network blended with trees, out of fold."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+
+from ..._core import seal, statements
+from ..._core.protocol import Learned, TrainingRows
+from ..._core.stock import EstimatorPredictor
+from ..._data.split import Seeds
+from ..predictors import FixedNetwork
+from .learner import BlendLearner, LearnedBlend
+from .shares import learn_shares
+
+FLOOR = 0.1  # spread over the classes, and added to a tree model's probabilities before the log
+_TREE_FOLDS = 3
+_NETWORK_SHARE = 0.85
+_PULL = 10.0  # the network's scores are calibrated already, so the expected shares are close
+_FOREST_ROWS = 20_000  # its size follows its rows
+_BOOSTED_ROWS, _BOOSTED_CELLS = 200, 2**25  # the least rows, and the most cells
+
+
+def _tree_scores(model: Any, X: Any, n_classes: int) -> NDArray[np.float64]:
+    probabilities = np.zeros((len(X), n_classes))
+    probabilities[:, model.classes_] = model.predict_proba(X)
+    return np.log(probabilities + FLOOR / n_classes)
+
+
+class TreeBlendClassifier(ClassifierMixin, BaseEstimator):
+    """A fitted blend. Its scores are a weighted sum of its parts' log-probabilities, plus a bias.
+
+    Attributes
+    ----------
+    network_ : FixedNetwork
+        Its share is the first.
+    trees_ : list of classifiers
+        scikit-learn's, fitted on indices into `classes_`. `FLOOR` softens their probabilities.
+    shares_, bias_, classes_ : ndarray
+    """
+
+    network_: FixedNetwork
+    trees_: Sequence[Any]
+    shares_: NDArray[np.float64]
+    bias_: NDArray[np.float64]
+    classes_: NDArray[Any]
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """X is preprocessed."""
+        scores = self.shares_[0] * self.network_.scores([X], "cpu") + self.bias_
+        for share, model in zip(self.shares_[1:], self.trees_, strict=True):
+            scores += share * _tree_scores(model, X, len(self.classes_))
+        return softmax(scores, axis=1)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+
+class TreeBlendPredictor(EstimatorPredictor):
+    def fingerprint(self) -> str:
+        parts = self.estimator.network_.fingerprint() + seal.digest(self.estimator)
+        return hashlib.sha256(parts.encode()).hexdigest()
+
+
+def _tree_models(n_rows: int, width: int, seed: int) -> Iterator[tuple[Any, int, float]]:
+    """Each model, the most rows that it trains on, and its expected share."""
+    columns = max(int(math.sqrt(width)), min(width // 3, 30))
+    n_trees = min(150, 30 + n_rows // 3)
+    yield ExtraTreesClassifier(n_trees, max_features=columns, random_state=seed), _FOREST_ROWS, 0.28
+    if n_rows >= _BOOSTED_ROWS:
+        booster = HistGradientBoostingClassifier(
+            learning_rate=0.2,
+            max_iter=int(np.clip(math.sqrt(n_rows) * 0.7, 25, 300)),
+            max_leaf_nodes=int(np.clip(n_rows**0.3, 12, 63)),
+            min_samples_leaf=min(20, 2 + n_rows // 50),
+            l2_regularization=1,
+            max_features=min(0.5, 30 / width),
+            max_bins=63 if width > 200 else 255,
+            early_stopping=False,
+            random_state=seed,
+        )
+        yield booster, _BOOSTED_CELLS // width, 0.1
+
+
+def _unseen_scores(
+    model: Any, rows: TrainingRows, used: NDArray[np.intp], blend: LearnedBlend
+) -> NDArray[np.float64]:
+    """Scores for the rows of `blend.unseen_scores`, by copies that train on the other folds."""
+    scores, folds = np.zeros_like(blend.unseen_scores), blend.folds % _TREE_FOLDS
+    sample = blend.order[: len(scores)]
+    for fold in range(_TREE_FOLDS):
+        seen, is_held = used[folds[used] != fold], folds[sample] == fold
+        if is_held.any() and len(np.unique(rows.codes[seen])) > 1:
+            copy = clone(model).fit(np.asarray(rows.inputs[seen]), rows.codes[seen])
+            held = np.asarray(rows.inputs[sample[is_held]])
+            scores[is_held] = _tree_scores(copy, held, len(rows.classes))
+    return scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeBlendLearner(BlendLearner):
+    """Where the network is no blend, it has no out-of-fold scores, and so stays alone."""
+
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> Learned:  # type: ignore[override]
+        learned, blend = super().learn(rows, seeds), TreeBlendClassifier()
+        blend.network_, blend.trees_, blend.classes_ = learned.predictor, [], rows.classes
+        blend.shares_, blend.bias_ = np.ones(1), np.zeros(len(rows.classes))
+        if isinstance(learned, LearnedBlend) and len(np.unique(rows.codes)) > 1:
+            _add_trees(blend, learned, rows, seeds)
+        return Learned(
+            predictor=TreeBlendPredictor(blend, rows.classes),
+            attributes={"estimator_": blend},
+            assumptions=(statements.FIXED,),
+        )
+
+
+def _add_trees(
+    blend: TreeBlendClassifier, learned: LearnedBlend, rows: TrainingRows, seeds: Seeds
+) -> None:
+    models, limits, expected = zip(
+        *_tree_models(len(rows), rows.inputs.shape[1], seeds("trees") % 2**32), strict=True
+    )
+    used = [learned.order[:limit] for limit in limits]
+    scores = [_unseen_scores(m, rows, own, learned) for m, own in zip(models, used, strict=True)]
+    shares, blend.bias_ = learn_shares(
+        np.stack([learned.unseen_scores, *scores]),
+        rows.codes[learned.order[: len(learned.unseen_scores)]],
+        np.array([_NETWORK_SHARE, *expected]),
+        pull=_PULL,
+    )
+    kept = np.flatnonzero(shares[1:])
+    blend.trees_ = [
+        models[i].fit(np.asarray(rows.inputs[used[i]]), rows.codes[used[i]]) for i in kept
+    ]
+    blend.shares_ = shares[np.r_[0, kept + 1]]
