@@ -115,7 +115,9 @@ def binomial_tail_inverse(k: Floats, n: Floats, log_delta: Floats) -> Floats:
 
     root = bisect(is_safe, np.zeros(k.shape), np.ones(k.shape)) * (1 + 100 * MARGIN)
     # Chernoff's bound is valid too and equal at k = 0; the minimum keeps the two ordered.
-    return np.where(k == n, 1.0, np.minimum(root, kl_inverse(k / n, -log_delta / n, 1.0)))
+    if not ((root < 1) & (kl(k / n, np.minimum(root, 1)) < -log_delta / n)).all():
+        root = np.minimum(root, kl_inverse(k / n, -log_delta / n, 1.0))
+    return np.where(k == n, 1.0, root)
 
 
 def _log_tail_ceiling(k: Floats, n: Floats, p: Floats) -> Floats:

@@ -10,10 +10,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.dummy import DummyClassifier
 from support import ROOT, blobs, small
 
-from pacbayes_sklearn import Certificate, CertificateVerificationError
+from pacbayes_sklearn import (
+    Certificate,
+    CertificateTable,
+    CertificateVerificationError,
+    CertifiedClassifier,
+)
 from pacbayes_sklearn._certificate import report
+from pacbayes_sklearn._core.holdout import Answers
+from pacbayes_sklearn._core.tabulate import tabulate
+from pacbayes_sklearn._core.unseen import examine_answers
+from pacbayes_sklearn._metrics import F1, BalancedError, Cost
 
 STORED = Path(__file__).parent / "stored"
 X, y = blobs()
@@ -163,3 +175,66 @@ def test_published_certificates(name):
     assert certificate.risk_bound <= TARGETS.get(name, 1)
     manual = (ROOT / "docs/reproductions.md").read_text(encoding="utf-8")
     assert f"[{report.ceiling(certificate.risk_bound)}](certificates/{name}.json)" in manual
+
+
+def test_json_as_other_tools_rewrite_it(certificate):
+    floats = json.dumps(json.loads(certificate.to_json(), parse_int=float))
+    assert '"format_version": 2.0' in floats
+    for text in (floats, certificate.to_json().encode("utf-16")):
+        assert Certificate.from_json(text) == certificate
+
+
+@pytest.mark.parametrize("junk", ["[" * 400 + "]" * 400, "[" * 9000 + "]" * 9000, "1" * 5000])
+def test_outlandish_json_gets_a_short_error(certificate, junk):
+    text = certificate.to_json().replace('"record": {', f'"record": {{"a": {junk},', 1)
+    with pytest.raises(ValueError, match="certificate") as caught:
+        Certificate.from_json(text)
+    assert len(str(caught.value)) < 400
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"target": "error", "label": None},
+        {"target": "error", "label": None, "n_classes_sharing": 1, "delta": 0.025},
+        {"target": "balanced_error", "label": None},
+        {"label": "0"},
+        {"label": None},
+        {"predictor": "deterministic"},
+        {"predictor": "stochastic"},
+    ],
+)
+def test_one_class_cannot_pass_for_something_else(change):
+    one_class = small("draw").fit(X, y).certify_per_class()[1]
+    with pytest.raises(CertificateVerificationError):
+        dataclasses.replace(one_class, **change).verify()
+
+
+def test_per_class_json_grows_in_step_with_the_classes():
+    def size(n_classes):
+        labels = np.arange(4 * n_classes) % n_classes
+        rows = np.random.default_rng(0).normal(size=(len(labels), 1))
+        model = CertifiedClassifier(DummyClassifier(), random_state=0).fit(rows, labels)
+        return len(model.certify_per_class().balanced.to_json())
+
+    assert size(100) < 10 * size(10)
+
+
+@pytest.mark.slow
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(
+    labels=st.lists(st.text(min_size=1), min_size=2, max_size=4, unique=True),
+    costs=st.lists(st.floats(-1e6, 1e6).filter(lambda c: abs(c) > 1e-6), min_size=2, max_size=2),
+    delta=st.floats(1e-12, 0.999),
+    n_rows=st.integers(1, 30),
+    grouped=st.booleans(),
+)
+def test_any_table_survives_json(labels, costs, delta, n_rows, grouped):
+    rng, labels = np.random.default_rng(n_rows), np.array(labels, dtype=object)
+    true, predicted, by = rng.choice(labels, (3, n_rows))
+    answers = Answers(true, predicted, rng.integers(5, size=n_rows) if grouped else None)
+    cost = Cost({(labels[0], labels[1]): costs[0], (labels[1], labels[0]): costs[1]})
+    examination = examine_answers(answers, labels, None, {}, delta=delta)
+    table = tabulate(examination, [BalancedError(), F1(labels[0]), cost], [labels[0]], by)
+    assert CertificateTable.from_json(table.to_json()) == table
+    assert Certificate.from_json(table["cost"].to_json()) == table["cost"]

@@ -1,6 +1,7 @@
 """Over many seeded fits on problems with a known error, certificates fail at most δ of the time.
 
-δ is large here so that a few dozen fits can tell a valid bound from a broken one.
+δ is large here so that a few dozen fits can tell a valid bound from a broken one. They catch gross
+faults in the wiring; ``test_simulations.py`` tests the bounds themselves far more finely.
 """
 
 import numpy as np
@@ -13,7 +14,10 @@ from pacbayes_sklearn import SelfCertifiedClassifier
 from pacbayes_sklearn._data.split import Split
 from pacbayes_sklearn.model_selection import CertificateSearch
 
-pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning"),
+]
 DELTA = 0.2
 
 
@@ -32,7 +36,7 @@ def flipped(rng, n, width=5):
     return X, (X[:, 0] > 0) ^ (rng.random(n) < 0.15), true_error
 
 
-def is_covered(make, problem, n, n_fits=30):
+def is_covered(make, problem, n, n_fits=20):
     failures = 0
     for seed in range(n_fits):
         X, y, true_error = problem(np.random.default_rng(seed), n)
@@ -63,6 +67,20 @@ CASES = [
 @pytest.mark.parametrize(("kind", "params"), CASES)
 def test_coverage(kind, params, problem, n):
     assert is_covered(lambda **more: small(kind, **params, **more), problem, n)
+
+
+@pytest.mark.parametrize("kind", ["erm", "draw"])
+@pytest.mark.parametrize("n_leaked", [0, 15])
+def test_errors_on_noise_are_fair_coin_flips(kind, n_leaked, monkeypatch):
+    """Pooled over fits, this notices even a tenth of the bound rows being trained on."""
+    leaky = property(lambda s: np.flatnonzero(s.position < s.n_training_units + n_leaked))
+    monkeypatch.setattr(Split, "training_rows", leaky)
+    fits = [
+        small(kind, hidden_layer_sizes=32, random_state=seed).fit(*noise(rng, 240, 200)[:2])
+        for seed, rng in enumerate(np.random.default_rng(0).spawn(20))
+    ]
+    k, n = np.sum([(m.certificate_.n_errors, m.certificate_.n_samples) for m in fits], axis=0)
+    assert (stats.binom.cdf(k, n, 0.5) > 0.002) == (n_leaked == 0)
 
 
 def test_coverage_of_a_module():

@@ -13,10 +13,11 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -26,9 +27,15 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from support import SHARED, blobs, needs_shared, small
 
-from pacbayes_sklearn import Certificate, DataLeakageWarning, SelfCertifiedMLPClassifier
+from pacbayes_sklearn import (
+    Certificate,
+    CertifiedClassifier,
+    DataLeakageWarning,
+    SelfCertifiedMLPClassifier,
+)
 from pacbayes_sklearn._nn import learner
 from pacbayes_sklearn.model_selection import CertificateSearch, certificate_scorer, get_certificate
 
@@ -211,3 +218,64 @@ def test_adult_as_pandas_reads_it():
     assert (certificate.n_candidates, certificate.caveats) == (2, ())
     assert certificate.risk_bound < 0.17
     assert np.mean(search.predict(frame[26_000:]) != labels[26_000:]) < 0.17
+
+
+def trees(**params):
+    return CertifiedClassifier(DecisionTreeClassifier(), random_state=0, **params)
+
+
+def test_results_load_into_a_frame(capsys):
+    grid = [{"estimator__max_depth": [1, 3]}, {"bound": ["chernoff"]}]
+    search = CertificateSearch(trees(), grid, verbose=1).fit(X, y)
+    frame = pd.DataFrame(search.cv_results_)
+    assert frame["param_estimator__max_depth"].isna().tolist() == [False, False, True]
+    assert frame["rank_test_score"].tolist() == stats.rankdata(frame["risk_certificate"]).tolist()
+    assert frame["mean_test_score"].max() == search.best_score_ == -search.risk_certificate_
+    assert (frame["mean_fit_time"] > 0).all() and "search: 100%" in capsys.readouterr().err
+
+
+def test_equal_learners_are_trained_once(monkeypatch):
+    calls, fit = [], DecisionTreeClassifier.fit
+    monkeypatch.setattr(DecisionTreeClassifier, "fit", lambda *a: calls.append(1) or fit(*a))
+    grid = {"estimator__max_depth": [1, 3], "bound": ["binomial", "chernoff"]}
+    CertificateSearch(trees(preprocessor=FunctionTransformer(lambda a: a)), grid).fit(X, y)
+    assert len(calls) == 2
+
+
+def test_a_failed_candidate_still_takes_its_share():
+    grid = {"estimator__max_depth": [-1, 2], "holdout_fraction": [0.5, 7]}
+    with pytest.warns(FitFailedWarning, match="3 of 4 candidates failed"):
+        search = CertificateSearch(trees(), grid, error_score=np.nan).fit(X, y)
+    assert paid(search.certificate_, 4) and paid(get_certificate(search), 4)
+    assert search.cv_results_["rank_test_score"].tolist() == [2, 2, 1, 2]
+    assert np.isnan(search.cv_results_["mean_test_score"]).sum() == 3
+    with pytest.raises(ValueError, match="All 1 candidates failed"):
+        search.set_params(param_grid={"estimator__max_depth": [-1]}).fit(X, y)
+
+
+def test_ranking_by_the_balanced_certificate():
+    rng = np.random.default_rng(0)
+    rare = rng.random(2000) < 0.05
+    table = rng.normal(size=(2000, 2)) + rare[:, None]
+    model = CertifiedClassifier(LogisticRegression(), random_state=0)
+    search = CertificateSearch(model, {"estimator__class_weight": [None, "balanced"]})
+    assert search.fit(table, rare).best_index_ == 0
+    assert search.set_params(scoring="balanced_error").fit(table, rare).best_index_ == 1
+    rows = search.best_estimator_.certification_indices_
+    wrong = (search.predict(table[rows]) != rare[rows], rare[rows])
+    each = [wrong[0][wrong[1] == c] for c in (False, True)]
+    expected = np.mean([stats.beta.isf(0.05 / 4, w.sum() + 1, (~w).sum()) for w in each])
+    assert -search.best_score_ == pytest.approx(expected)
+    assert search.certify_per_class().balanced.risk_bound == -search.best_score_
+
+
+def test_a_search_certifies_through_its_pipeline():
+    model = Pipeline([("squash", FunctionTransformer(np.arcsinh)), ("trees", trees())])
+    search = CertificateSearch(model, {"trees__estimator__max_depth": [1, 3]}).fit(X, y)
+    assert search.certify(X, y) == search.certificate_
+    X_new, y_new = blobs(gap=2, seed=1)
+    fresh = search.certify(X_new, y_new)
+    assert paid(fresh, 2) and fresh.n_errors == np.sum(search.predict(X_new) != y_new)
+    assert search.certify_per_class(X_new, y_new).balanced.n_samples == 200
+    with pytest.raises(ValueError, match="overlap"):
+        search.certify(X[:150], y[:150])

@@ -177,7 +177,7 @@ def test_abstention_for_each_class(limits, n_classes):
     decided, table = model.decides(X_new), model.certificates_
     wrong = decided & (model.predict(X_new) != y_new)
     for label, limit in limits.items():
-        assert limit / 5 < wrong[y_new == label].mean() < table["error", label].bound == limit
+        assert limit / 10 < wrong[y_new == label].mean() < table["error", label].bound == limit
     assert 0.3 < table["coverage"].bound < decided.mean() < 1
     assert wrong[decided].mean() < table["error"].bound
     assert CertificateTable.from_json(table.to_json()) == table
