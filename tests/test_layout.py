@@ -9,6 +9,7 @@ from support import ROOT
 
 PACKAGE = ROOT / "pacbayes_sklearn"
 LAYERS = [
+    {"_portable"},
     {"_version", "_numerics", "_mean_bounds", "bounds", "exceptions", "_metrics", "metrics"},
     {"_drawing"},
     {"_certificate"},

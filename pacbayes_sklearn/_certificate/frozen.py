@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._portable import Portable
 
-class FrozenMap(Mapping[Any, Any]):
+
+class FrozenMap(Portable, Mapping[Any, Any]):
     """A hashable, picklable mapping that cannot be changed."""
 
     def __init__(self, items: Mapping[Any, Any] | None = None) -> None:

@@ -8,6 +8,7 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, Self
 
 from .._metrics import Metric
+from .._portable import Portable, unpacked
 from ..exceptions import CertificateVerificationError
 from .evidence import Evidence
 from .frozen import FrozenMap, freeze_fields
@@ -17,7 +18,7 @@ _TOLERANCE = 1e-10  # other versions of scipy may differ in the last digits
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False)
-class Statement:
+class Statement(Portable):
     """The data and arithmetic of a `Certificate`, without its wording and its JSON.
 
     The fields of `evidence` can be read, and given to the constructor, as if they were its own.
@@ -61,7 +62,7 @@ class Statement:
         freeze_fields(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Statement.__init__(self, **state)  # format 1 stored the evidence's fields flat
+        Statement.__init__(self, **unpacked(state))  # format 1 stored the evidence's fields flat
 
     def __getattr__(self, name: str) -> Any:
         if name not in Evidence.field_names:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._data.split import Indices
+from .._portable import plain_state
 
 _KNOWN_LIBRARIES = ("sklearn", "imblearn", "pacbayes_sklearn")
 
@@ -35,7 +36,7 @@ def _learnt_numbers(value: Any, visited: set[int]) -> Iterator[NDArray[Any]]:
     elif isinstance(value, type) or id(value) in visited:
         return
     elif type(value).__module__.partition(".")[0] in _KNOWN_LIBRARIES:
-        items, visited = [value.__getstate__()], visited | {id(value)}
+        items, visited = [plain_state(value)], visited | {id(value)}
     elif hasattr(value, "fit"):
         items = [{k: v for k, v in getattr(value, "__dict__", {}).items() if k.endswith("_")}]
     else:

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from .._portable import Portable, unpacked
 from ..exceptions import CertificateWarning
 from . import tables
 from .cells import (
@@ -35,7 +36,7 @@ _MAX_FIT_ROWS = 100_000
 _RECENT = 4.7e8  # 1985, in seconds. The unit of a count from 1970 shows only well after it.
 
 
-class TableEncoder(TransformerMixin, BaseEstimator):
+class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     """Scale numbers, fill gaps and one-hot encode text. ``docs/tables.md`` has the rules.
 
     Everything is decided from the values in the rows given to `fit`. A categorical dtype's
@@ -113,6 +114,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return OneHotRows(scaled, slots, [levels.width for levels in self.levels_.values()])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = unpacked(state)
         if "one_hot_" in state:  # format 1 kept two of scikit-learn's transformers
             indicator, one_hot = state.pop("indicator_"), state.pop("one_hot_")
             by_number = state.pop("levels_by_number_")

@@ -31,10 +31,11 @@ from .._data.profile import Profile
 from .._data.split import Indices
 from .._data.validation import check_column
 from .._metrics import Error, Metric
+from .._portable import Portable, unpacked
 from .parameters import COMMON, Constraints
 
 
-class CertifiedEstimator(BaseEstimator):
+class CertifiedEstimator(Portable, BaseEstimator):
     """A subclass holds its parameters, and names a learner and a certifier in `_parts`."""
 
     _parameter_constraints: ClassVar[Constraints] = COMMON
@@ -216,6 +217,7 @@ class CertifiedEstimator(BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = unpacked(state)
         version = state.get("_format_", MODEL_FORMAT)
         if version > MODEL_FORMAT:
             raise ValueError(

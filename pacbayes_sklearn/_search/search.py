@@ -28,6 +28,7 @@ from .._estimators.base import default_parameters, restated, terms_for_new_rows
 from .._estimators.classifier_methods import ClassifierMethods, classes_on_bound_rows
 from .._estimators.parameters import Constraints
 from .._metrics import Error
+from .._portable import Portable, unpacked
 from .._sklearn_private import StrOptions
 from .candidates import Outcome, Runner, keep_best_model
 from .lookup import Searched, innermost, require_one_delta, total_candidates, unwrap
@@ -36,7 +37,7 @@ from .sharing import Planner, last_step, light_copy
 MAX_CANDIDATES = 100_000
 
 
-class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class CertificateSearch(Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Fit each candidate once on all rows, keep the tightest certificate, and pay for the choice.
 
     Candidates that would train the same model on the training rows, and differ only in what
@@ -261,7 +262,7 @@ class CertificateSearch(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return replace(super().__sklearn_tags__(), input_tags=replace(inner.input_tags))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**default_parameters(type(self)), **state})
+        super().__setstate__({**default_parameters(type(self)), **unpacked(state)})
 
 
 def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:

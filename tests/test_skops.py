@@ -1,0 +1,141 @@
+"""Everything that users store goes through skops.io, with no pickle inside."""
+
+import copy
+import io
+import pickle
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io as sio
+import torch
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from support import ROOT, blobs, small
+from torch import nn
+
+import pacbayes_sklearn as pb
+
+pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
+
+NUMBERS, Y = blobs(300)
+# JSON has one key for the level "1.5" and for the number 1.5, and none for a gap.
+X = pd.DataFrame(NUMBERS).add_prefix("x").assign(code=np.resize(["1.5", "2", None, "a", "b"], 300))
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.second.weight = self.first.weight
+        self.rest = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 2))
+
+    def forward(self, x):
+        return self.rest(self.second(self.first(x).relu()))
+
+
+MODELS = {
+    "erm": lambda: small("erm", device=torch.device("cpu")),
+    "blend": lambda: pb.SelfCertifiedMLPClassifier(random_state=0),
+    "stochastic": lambda: small("stochastic", class_weight={False: 1, True: 2}),
+    "recursive": lambda: small("recursive"),
+    "stock": lambda: pb.CertifiedClassifier(LogisticRegression()),
+    "threshold": lambda: pb.CertifiedThresholdClassifier(small("erm"), target=0.8),
+    "abstaining": lambda: pb.CertifiedAbstainingClassifier(LogisticRegression(), max_error=0.2),
+    "regressor": lambda: pb.CertifiedRegressor(Ridge(), y_range=(0, 1)),
+    "search": lambda: pb.CertificateSearch(small("erm"), {"hidden_layer_sizes": [(4, 2), (3, 2)]}),
+}
+
+
+def round_trip(value):
+    """The copy, and the types that had to be trusted."""
+    data = sio.dumps(value)
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    for name in set(archive.namelist()) - {"schema.json"}:
+        np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+    types = sio.get_untrusted_types(data=data)
+    return sio.loads(data, trusted=types), types
+
+
+def name_of(value):
+    return f"{type(value).__module__}.{type(value).__name__}"
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_estimators(kind):
+    model = MODELS[kind]().fit(X, Y == 1)
+    loaded, types = round_trip(model)
+    assert types == [name_of(model)]
+    for method in ("predict", "predict_proba", "decides"):
+        if hasattr(model, method):
+            assert np.array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
+    assert pb.get_certificate(loaded) == model.certificate_ == loaded.certify(X, Y == 1)
+    assert getattr(loaded, "certificates_", None) == getattr(model, "certificates_", None)
+    assert repr(loaded) == repr(model) and round_trip(MODELS[kind]())[1] == types
+
+
+def test_other_peoples_classes_are_listed():
+    model = pb.SelfCertifiedClassifier(Tied, prior_max_iter=2, max_iter=2).fit(NUMBERS, Y)
+    loaded, types = round_trip(model)
+    assert types == [name_of(model), "test_skops.Tied"]
+    assert np.array_equal(loaded.predict_proba(NUMBERS), model.predict_proba(NUMBERS))
+    assert np.array_equal(*(m.sample_predictions(NUMBERS, 2, 0) for m in (loaded, model)))
+    assert loaded.history_[:, "train_loss"] == model.history_[:, "train_loss"]
+
+
+def test_a_loaded_model_still_notices_a_change():
+    model = pb.CertifiedClassifier(RandomForestClassifier(3)).fit(X, Y)
+    loaded, _ = round_trip(model)
+    assert pb.get_certificate(loaded) == model.certificate_
+    loaded.estimator_.estimators_.pop()
+    with pytest.raises(ValueError, match="changed after fit"):
+        pb.get_certificate(loaded)
+
+
+def test_a_search_is_still_paid_for():
+    inner = pb.CertifiedClassifier(LogisticRegression())
+    search = pb.CertificateSearch(inner, {"estimator__C": [1, 2]}).fit(NUMBERS, Y)
+    winner = round_trip(search)[0].best_estimator_
+    again = GridSearchCV(winner, {"estimator__C": [3, 4]}, cv=2).fit(NUMBERS, Y)
+    assert pb.get_certificate(round_trip(again)[0]).n_candidates == 4
+
+
+def test_certificates():
+    model = pb.CertifiedClassifier(LogisticRegression()).fit(X, Y)
+    metrics = ["recall", pb.metrics.Cost({(0, 1): 1, (1, 0): 5})]
+    table = pb.certify_metrics(model, X, Y, metrics, by=np.resize(["a", "b"], 300))
+    for value in model.certificate_, model.certify_per_class(), table:
+        loaded, types = round_trip(value)
+        assert (loaded, loaded.summary(), types) == (value, value.summary(), [name_of(value)])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_released_pickle_can_be_moved_to_skops():
+    model = pickle.loads((ROOT / "tests/stored/v1_stochastic.pickle").read_bytes())
+    rows = pd.read_csv(ROOT / "tests/stored/v1_table.csv")[list(model.feature_names_in_)]
+    assert np.array_equal(round_trip(model)[0].predict_proba(rows), model.predict_proba(rows))
+
+
+def test_pickles_and_copies_are_not_packed():
+    model = small("erm").fit(X, Y)
+    assert b"__make__" not in pickle.dumps(model)
+    assert copy.copy(model)._predictor_ is model._predictor_
+
+
+@pytest.mark.parametrize(
+    "make, arguments",
+    [
+        ("fractions:Fraction", ()),
+        ("pacbayes_sklearn._portable:ContextVar", ("imported, not ours",)),
+        ("pacbayes_sklearn.bounds:required_sample_size", (0.1,)),
+        ("pacbayes_sklearn._nn.recipes:layer", ("Parameter",)),
+        ("pacbayes_sklearn._nn.recipes:dtype", ("zeros",)),
+    ],
+)
+def test_trusting_our_class_trusts_nothing_else(make, arguments):
+    state = small("erm").__getstate__()
+    state["callbacks"] = {"__make__": make, "arguments": arguments, "state": None}
+    with pytest.raises(ValueError, match="The file asks"):
+        small("erm").__setstate__(state)
