@@ -29,9 +29,11 @@ if TYPE_CHECKING:
     from ._estimators.recursive import RecursivePACBayesClassifier
     from ._estimators.regressor import CertifiedRegressor
     from ._estimators.threshold import CertifiedThresholdClassifier
+    from ._monitor.monitor import CertificateMonitor
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
 _LAZY = {
+    "CertificateMonitor": "._monitor.monitor",
     "CertificateSearch": ".model_selection",
     "CertifiedAbstainingClassifier": "._estimators.abstaining",
     "CertifiedClassifier": "._estimators.any_classifier",
@@ -50,6 +52,7 @@ _LAZY = {
 
 __all__ = [
     "Certificate",
+    "CertificateMonitor",
     "CertificateSearch",
     "CertificateTable",
     "CertificateVerificationError",

@@ -15,6 +15,7 @@ LAYERS = [
     {"_certificate"},
     {"_sklearn_private", "_data"},
     {"_core"},
+    {"_monitor"},
     {"_thresholds"},
     {"_nn"},
     {"_estimators"},

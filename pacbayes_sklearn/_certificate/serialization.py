@@ -69,7 +69,7 @@ def write(statement: Statement, outer: Statement | None = None) -> dict[str, Any
     body = {"risk_bound": statement.risk_bound, **evidence, **own}
     if "parts" in body:
         body["parts"] = [write(part, statement) for part in body["parts"]]
-    return {name: _plain(v) for name, v in body.items() if name not in ("evidence", *inherited)}
+    return {name: to_plain(v) for name, v in body.items() if name not in ("evidence", *inherited)}
 
 
 def read(
@@ -92,7 +92,7 @@ def read(
     hints |= {**_field_types(Statement), "parts": list}
     for name, value in body.items():
         if name in own or value is not None:
-            values[name] = _build(hints[name], value, f"{where}.{name}")
+            values[name] = from_plain(hints[name], value, f"{where}.{name}")
     parts = values.pop("parts", [])
     context = cls(**{"method": None, **values})
     values["parts"] = tuple(
@@ -136,13 +136,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _plain(value: Any) -> Any:
+def to_plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {item.name: _plain(getattr(value, item.name)) for item in fields(value)}
+        return {item.name: to_plain(getattr(value, item.name)) for item in fields(value)}
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [to_plain(item) for item in value]
     return value
 
 
@@ -162,22 +162,22 @@ def _field_types(kind: Any) -> dict[str, Any]:
     return {item.name: hints[item.name] for item in fields(kind)}
 
 
-def _build(kind: Any, value: Any, where: str) -> Any:
+def from_plain(kind: Any, value: Any, where: str) -> Any:
     """Turn parsed JSON into the annotated type `kind`, or say where it does not fit."""
     origin, args = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any:
         return value
     if origin is types.UnionType:
-        return None if value is None else _build(args[0], value, where)
+        return None if value is None else from_plain(args[0], value, where)
     if origin is tuple and isinstance(value, list):
-        return tuple(_build(args[0], item, f"{where}[{i}]") for i, item in enumerate(value))
+        return tuple(from_plain(args[0], item, f"{where}[{i}]") for i, item in enumerate(value))
     if origin is Mapping and isinstance(value, dict):
-        return {key: _build(args[1], item, f"{where}.{key}") for key, item in value.items()}
+        return {key: from_plain(args[1], item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         hints = _field_types(kind)
         if odd := sorted(set(hints) ^ set(value)):
             raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
-        return kind(**{key: _build(hints[key], value[key], f"{where}.{key}") for key in hints})
+        return kind(**{key: from_plain(hints[key], value[key], f"{where}.{key}") for key in hints})
     if kind is float and type(value) in (int, float) and math.isfinite(value):
         return float(value)
     if kind is int and _is_whole(value):

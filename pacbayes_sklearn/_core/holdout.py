@@ -32,8 +32,8 @@ class Answers:
     draw: Mapping[str, Any] = field(default_factory=dict)
     decided: NDArray[np.bool_] | None = None  # only these rows count, if the model may abstain
 
-    def evidence(self, metric: Metric, within: NDArray[np.bool_] | None = None) -> Evidence:
-        """Evidence about `metric`, perhaps only `within` some of the rows."""
+    def unit_losses(self, metric: Metric, within: Any = None) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The mean loss of each row or group that counts, and the share of its rows that do."""
         counted = np.asarray(metric.counted(self.y, self.predicted))
         for mask in (within, self.decided):
             counted = counted if mask is None else counted & mask
@@ -47,6 +47,12 @@ class Answers:
             )
             losses = np.clip(np.bincount(group, losses) / n_counted, lower, upper)
             weights = n_counted / sizes[present]
+        return losses, weights
+
+    def evidence(self, metric: Metric, within: NDArray[np.bool_] | None = None) -> Evidence:
+        """Evidence about `metric`, perhaps only `within` some of the rows."""
+        losses, weights = self.unit_losses(metric, within)
+        lower, upper = metric.loss_range
         shared = {**self.draw, "n_samples": len(losses)}
 
         if (weights < 1).any():

@@ -1,0 +1,1 @@
+"""Watching a certified model as labelled rows arrive. No torch here."""
