@@ -1,6 +1,7 @@
 """A step that is recorded once and replayed, as on a GPU, trains the same model as a plain one."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from support import blobs, small
 from tape import TapeGraphs
 from torch import nn
 
-from pacbayes_sklearn import SelfCertifiedClassifier
+from pacbayes_sklearn import ERMTestBoundClassifier, SelfCertifiedClassifier
 from pacbayes_sklearn._nn import replay
+from pacbayes_sklearn._nn.blend.learner import EFFORTS
 
 X, y = blobs(131, n_classes=3, gap=2)
 STEPS = {"batch_size": 32, "max_iter": 5}  # batches of two sizes
@@ -69,6 +71,15 @@ def test_every_phase_is_captured(name, graphs, obstacles):
     assert_replay_changes_nothing(CAPTURED[name](), graphs)
     assert not any(obstacles)
     assert sum(tape.n_replays > 0 for tape in graphs.tapes) >= len(obstacles) / 2
+
+
+@pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
+def test_the_blend_is_captured(graphs, obstacles, monkeypatch):
+    short = replace(EFFORTS["auto"], length=0.15)  # or differences in rounding would grow
+    monkeypatch.setitem(EFFORTS, "auto", short)
+    assert_replay_changes_nothing(ERMTestBoundClassifier(random_state=0), graphs)
+    assert not any(obstacles)
+    assert graphs.tapes[0].n_replays > 0
 
 
 class InTraining(nn.Module):

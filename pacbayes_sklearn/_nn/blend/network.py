@@ -70,8 +70,8 @@ class Perceptrons(_Constant):
 
     def forward(self, features: Tensor) -> Tensor:
         first = self.weight1
-        hidden = F.linear(features[:, : first.shape[1]], first, self.bias1).relu()
-        return F.linear(F.linear(hidden, self.weight2, self.bias2).relu(), self.weight, self.bias)
+        hidden = F.linear(features[:, : first.shape[1]], first, self.bias1).relu_()
+        return F.linear(F.linear(hidden, self.weight2, self.bias2).relu_(), self.weight, self.bias)
 
 
 class RadialUnits(_Constant):
@@ -90,8 +90,8 @@ class RadialUnits(_Constant):
     def forward(self, features: Tensor) -> Tensor:
         metric = self.metric
         x = features[:, : metric.shape[1]]
-        exponents = F.linear(x, self.pull, self.offset) - F.linear(x * x, metric)
-        return F.linear(exponents.exp(), self.weight, self.bias)
+        exponents = F.linear(x, self.pull, self.offset).sub_(F.linear(x * x, metric))
+        return F.linear(exponents.exp_(), self.weight, self.bias)
 
 
 class BlendNetwork(nn.Module):

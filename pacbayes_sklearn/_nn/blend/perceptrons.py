@@ -17,13 +17,12 @@ from ..objectives import Loss
 from ..schedule import Schedule, TrainingSettings
 from ..training import Phase
 from .network import Perceptrons
-from .sample import FoldedRows, Member
+from .sample import CHUNK_ROWS, FoldedRows, Member
 
 _RAMP_GAIN = 0.7
 _NOISE = 0.3  # over a single network's: the other members do the smoothing
 _SMOOTHING = 0.05
 _EXPECTED_SHARE = 0.3
-_CHUNK_ROWS = 2048
 
 
 class FoldNetworks(nn.Module):
@@ -66,7 +65,7 @@ class FoldNetworks(nn.Module):
 
     @torch.no_grad()
     def member(self, rows: FoldedRows) -> Member:
-        scores = torch.cat([self.each(part) for part in rows.x.split(_CHUNK_ROWS)], dim=2)
+        scores = torch.cat([self.each(part) for part in rows.x.split(CHUNK_ROWS)], dim=2)
         module = Perceptrons(
             weight1=self.weight1.flatten(0, 1) * self.noisy.relevance,
             bias1=self.bias1.flatten(),

@@ -15,7 +15,7 @@ from torch.linalg import cholesky, eigh, solve_triangular
 from torch.nn import functional as F
 
 from .network import RadialUnits
-from .sample import FoldedRows, Member
+from .sample import CHUNK_ROWS, FoldedRows, Member
 
 _RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _JITTER = 0.003
@@ -24,7 +24,8 @@ _COLUMN_SPREAD = 0.3  # the prior's deviation for the logarithm of a column's sc
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
-    return torch.addmm(-a.square().sum(1)[:, None] - b.square().sum(1), a, b.T, alpha=2).exp_()
+    exponents = torch.addmm(b.square().sum(1), a, b.T, beta=-1, alpha=2)
+    return exponents.sub_(a.square().sum(1, keepdim=True)).exp_()
 
 
 def _unit_distance(features: Tensor, scale: Tensor) -> Tensor:
@@ -84,15 +85,16 @@ def _unseen_scores(rows: FoldedRows, basis: Tensor, inverses: Tensor, targets: T
     """
     if not rows.grouped:
         fitted = basis @ (inverses[:, :, None] * (basis.T @ targets))
-        leverage = (inverses @ basis.square().T + 1 / rows.n_rows).clamp(max=0.9995)
+        parts = [inverses @ part.square().T for part in basis.split(CHUNK_ROWS)]
+        leverage = (torch.cat(parts, dim=1) + 1 / rows.n_rows).clamp(max=0.9995)
         return targets - (targets - fitted) / (1 - leverage[:, :, None])
     scores = targets.new_empty(len(inverses), *targets.shape)
     for fold in range(rows.n_folds):
         out = rows.folds == fold
-        gram = (1 / inverses).diag_embed() - basis[out].T @ basis[out]
-        scores[:, out] = basis[out] @ torch.linalg.solve(
-            gram, (basis[~out].T @ targets[~out])[None]
-        )
+        held = basis[out]
+        gram, moments = held.T @ held, basis.T @ (targets * ~out[:, None])
+        for own, inverse in zip(scores, inverses, strict=True):
+            own[out] = held @ torch.linalg.solve((1 / inverse).diag() - gram, moments)
     return scores
 
 
@@ -103,12 +105,14 @@ def _fit(
     x = rows.features[:, : len(scale)] * scale
     centres = x[:n_centres]
     basis = _kernel(x, centres)
-    among_centres = basis[:n_centres].clone()
+    among_centres = _kernel(centres.double(), centres.double())  # rounding could outgrow the jitter
     among_centres.diagonal().add_(_JITTER)
-    root, mean = cholesky(among_centres), basis.mean(0)
-    basis = solve_triangular(root.T, basis.sub_(mean), upper=True, left=False)
+    root, mean = cholesky(among_centres).float(), basis.mean(0)
+    for part in basis.split(CHUNK_ROWS):
+        part.copy_(solve_triangular(root.T, part - mean, upper=True, left=False))
     lengths, rotation = eigh(basis.T @ basis)
-    basis = basis @ rotation
+    for part in basis.split(CHUNK_ROWS):
+        part.copy_(part @ rotation)
     inverses = 1 / (lengths.clamp(min=0) + x.new_tensor(ridges)[:, None])
     frequencies = rows.targets.mean(0)
     targets = rows.targets - frequencies

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from .network import Ramps
 
+CHUNK_ROWS = 1024  # where a result for all rows at once would be a needless copy
 _RAMPED_COLUMNS = 32
 _RAMPS_PER_COLUMN = 8
 _SPAN, _FLAG_SPAN = 4.0, 2.4  # of a number and of a two-valued column, as the encoder makes them
@@ -84,7 +85,8 @@ class FoldedRows:
         return 1e-5 * self.ordered[columns][:, [0, -1]].abs().amax(1, keepdim=True) + 1e-20
 
     def centred(self, ramps: Ramps) -> Ramps:
-        mean = ramps(self.x).mean(0)
+        sums = [ramps(part).sum(0) for part in self.x.split(CHUNK_ROWS)]
+        mean = torch.stack(sums).sum(0) / self.n_rows
         moved = {name: ramps.get_buffer(name) - mean for name in ("offset", "low", "high")}
         return Ramps(column=ramps.column, slope=ramps.slope, **moved)
 
