@@ -32,7 +32,7 @@ numpydoc_show_class_members = False
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
-    "filename_pattern": r"[/\\]plot_",  # these are quick and need no download, so they are run
+    "filename_pattern": r"[/\\](plot_|quickstart)",  # quick, and they need no download
     "ignore_pattern": r"real_data\.py|runs\.py",
     "copyfile_regex": r".*\.ipynb",
     "notebook_extensions": set(),

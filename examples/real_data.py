@@ -23,22 +23,35 @@ OPENML = {
     "har": ("har", 1),
     "adult": ("adult", 2),
     "telco_churn": ("telco-customer-churn", 1),
+    "concrete": ("concrete_compressive_strength", "active"),
     "mnist": ("mnist_784", 1),
     "fashion_mnist": ("Fashion-MNIST", 1),
 }
 
 
-def _from_openml(name: str) -> tuple[Any, np.ndarray]:
+def _download(name: str) -> tuple[pd.DataFrame, pd.Series]:
     title, version = OPENML[name]
     try:
-        X, y = datasets.fetch_openml(title, version=version, return_X_y=True, as_frame=True)
+        return datasets.fetch_openml(title, version=version, return_X_y=True, as_frame=True)
     except OSError as error:
         raise SystemExit(
             f"{name} is not in {FOLDER}, and OpenML cannot be reached ({error}). "
             "Connect, or set PACBAYES_DATA to a folder that holds it."
         ) from None
+
+
+def _from_openml(name: str) -> tuple[Any, np.ndarray]:
+    X, y = _download(name)
     has_text = name in ("adult", "telco_churn")
     return X if has_text else X.to_numpy(float), pd.factorize(y, sort=True)[0]
+
+
+def load_raw(name: str) -> tuple[pd.DataFrame, pd.Series]:
+    """Adult, Telco or Concrete as published, with nothing cleaned: the features, and the target."""
+    for path in FOLDER.glob(f"{name}.csv*"):
+        frame = pd.read_csv(path)
+        return frame.iloc[:, :-1], frame.iloc[:, -1]
+    return _download(name)
 
 
 def load_table(name: str) -> tuple[Any, np.ndarray]:

@@ -45,7 +45,18 @@ def test_a_wheel_runs_the_quickstart_outside_the_checkout(tmp_path):
     # -S hides an editable install, so only the wheel can supply the package.
     path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
     script = shutil.copy(source / "quickstart.py", tmp_path)
-    assert "Read back and verified" in python("-S", script, cwd=tmp_path, PYTHONPATH=path)
+    output = python("-S", script, cwd=tmp_path, PYTHONPATH=path)
+    assert "Read back and verified" in output
+
+    # The README shows this output. A network's last digits can differ between machines.
+    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.S)[1]
+    number = re.compile(r"\d[\d.e-]*")
+    assert doctest.OutputChecker().check_output(
+        *(number.sub("0", text) for text in (shown, output)),
+        doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
+    )
+    bounds = [float(re.search(r"at most ([\d.]+)%", text)[1]) for text in (shown, output)]
+    assert bounds[0] == pytest.approx(bounds[1], abs=0.8)
 
 
 def test_notebook(tmp_path):
@@ -54,6 +65,60 @@ def test_notebook(tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 5
     assert "true balanced error rate" in outputs[-1].text
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    """The examples' loader, as they import it. Nothing is downloaded."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    module = import_module("real_data")
+    if not module.FOLDER.exists():
+        pytest.skip("needs ../shared/data")
+    return module
+
+
+def run_cells(name):
+    """Run a notebook's code in this process, and return its variables."""
+    names = {}
+    for cell in nbformat.read(ROOT / "examples" / name, as_version=4).cells:
+        if cell.cell_type == "code":
+            exec(compile(cell.source, name, "exec"), names)
+    return names
+
+
+@pytest.mark.slow
+def test_the_screening_notebook_tells_the_truth(real_data):
+    names = run_cells("screening.ipynb")
+    assert names["screen"].certificates_["recall"].bound == 0.9
+    assert names["stricter"].certificates_["recall"].bound < 0.99
+    assert "not reached" in str(names["caught"][0].message)
+    assert names["triage"].certificates_["error", "case"].bound == 0.1
+    assert 0.1 < names["triage"].certificates_["coverage"].bound < 1
+
+
+@pytest.mark.slow
+def test_the_churn_notebook_tells_the_truth(real_data):
+    names = run_cells("churn.ipynb")
+    assert names["by_contract"]["recall", "Month-to-month"].observed > 0.85
+    assert names["by_contract"]["recall", "Two year"].observed == 0
+    assert names["saving"] > 0
+
+
+@pytest.mark.slow
+def test_adult(real_data, monkeypatch, capsys):
+    X, y = real_data.load_raw("adult")
+    monkeypatch.setattr(real_data, "load_raw", lambda name: (X[:600], y[:600]))
+    models = runpy.run_path(str(ROOT / "examples" / "adult.py"))["models"]
+    assert [model.certificate_.n_candidates for model in models.values()] == [2, 2]
+    assert capsys.readouterr().out.count("Certificate(risk_bound=0.") == 2
+
+
+@pytest.mark.slow
+def test_concrete(real_data, capsys):
+    runpy.run_path(str(ROOT / "examples" / "concrete.py"))
+    output = " ".join(capsys.readouterr().out.split())
+    assert re.search(r"mean absolute error is at most \d\.\d+ on a row .* new group", output)
 
 
 @pytest.fixture
@@ -81,6 +146,11 @@ def test_quick_sizes(quick):
 )
 def test_quick_benchmarks(suite, line, quick):
     assert line in quick("benchmarks", suite)
+
+
+@pytest.mark.slow
+def test_quick_fashion_control(quick):
+    assert "Error on the 597 test images" in quick("reproduce.fashion_control")
 
 
 def test_quick_figures(quick):
