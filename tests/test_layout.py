@@ -22,6 +22,7 @@ LAYERS = [
     {"_search", "model_selection", "_plots", "plotting"},
     {"_claims"},
     {"_export"},
+    {"_cli", "__main__"},
 ]
 FILES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

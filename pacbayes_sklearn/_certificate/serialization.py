@@ -30,7 +30,7 @@ FORMAT_VERSION = 2
 # An inner certificate leaves these out where they equal those of the one around it.
 _CONTEXT = ("leaked_steps", "assumptions", "caveats", "record")
 _ADDED_IN_FORMAT_2: dict[str, Any] = {"settings": {}, "subgroup": None, "statement_share": 1.0}
-_CURE = "Pass the text that to_json() returned, not a path."
+CURE = "Pass the text that to_json() returned, not a path."
 
 _S = TypeVar("_S", bound=Statement)
 
@@ -103,18 +103,18 @@ def read(
 
 def _parse(text: str | bytes, kind: str) -> dict[str, Any]:
     if not isinstance(text, str | bytes):
-        raise ValueError(f"Expected JSON text; got {type(text).__name__}. {_CURE}")
+        raise ValueError(f"Expected JSON text; got {type(text).__name__}. {CURE}")
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text
         body = json.loads(text, object_pairs_hook=_without_repeats)
     except ValueError as error:
-        raise ValueError(f"The certificate is not valid JSON ({error}). {_CURE}") from None
+        raise ValueError(f"The certificate is not valid JSON ({error}). {CURE}") from None
     found = body.get("format") if isinstance(body, dict) else None
     if found != kind:
-        raise ValueError(f"This JSON's format is {found!r:.60}, not {kind!r}. {_CURE}")
+        raise ValueError(f"This JSON's format is {found!r:.60}, not {kind!r}. {CURE}")
     version = body.get("format_version")
     if not _is_whole(version) or version < 1:
-        raise ValueError(f"The certificate's format_version is malformed: {version!r:.40}. {_CURE}")
+        raise ValueError(f"The certificate's format_version is malformed: {version!r:.40}. {CURE}")
     if version > FORMAT_VERSION:
         raise ValueError(
             f"The certificate has the newer format version {version}; this release reads up to "

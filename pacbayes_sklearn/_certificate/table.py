@@ -53,7 +53,7 @@ class CertificateTable(FrozenMap):
         return True
 
     def _words(self) -> tuple[str, report.Facts, Certificate]:
-        first = self._first
+        first = next((c for c in self.values() if c.leaked_steps), self._first)
         what = f"all these statements about the model hold together on {report.cases(first)}"
         rows = [
             (

@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 _WHOLE = re.compile(r"(-?[1-9][0-9]*|0)(\.0+)?")
+_SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as numpy.savetxt writes
 _SPECIAL = {"true": "1", "false": "0", "-0.0": "0", "-0": "0"}
 
 
 def value_of(label: Any) -> str:
     """What the spellings of a whole number or truth value share. A code such as 007 is text."""
     text = str(label).strip()
+    text = str(float(text)) if _SCIENTIFIC.fullmatch(text) else text
     whole = _WHOLE.fullmatch(text.removeprefix("+"))
     return whole[1] if whole else _SPECIAL.get(text.lower(), text)
 

@@ -1,0 +1,187 @@
+"""Named columns of a CSV or Parquet file, with every cell as the text that was written."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from .._export.extras import needs_extra
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_LINES = 100
+_USUAL_NAMES = {
+    "label": "label labels y ytrue ytest true truth actual target truelabel groundtruth observed "
+    "trueclass actuallabel actualclass",
+    "prediction": "prediction predictions predicted pred preds ypred yhat predictedlabel "
+    "predictedclass predlabel",
+}
+_OTHER_FORMATS = {b"PK\x03\x04": "a workbook or a zip archive", b"\x1f\x8b": "compressed by gzip"}
+
+Wanted = Mapping[str, str | None]  # from an option to the column that it names, or None if unset
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    cells: list[str]
+    places: Sequence[int]  # of the cells in the file
+    counted_in: str  # "line" or "row"
+
+    def where(self, cell: str) -> str:
+        """Words that lead a reader to the first such cell."""
+        place = self.places[self.cells.index(cell)]
+        return f"Column {self.name!r} holds {cell!r:.60} in {self.counted_in} {place:,}"
+
+
+def read_columns(path: Path, content: bytes, wanted: Wanted, encoding: str) -> dict[str, Column]:
+    """The column for each option in `wanted`. No cell is empty, or has spaces around it."""
+    for start, kind in _OTHER_FORMATS.items():
+        if content.startswith(start):
+            raise ValueError(f"{path} is {kind}. Save or unpack it as CSV or Parquet.")
+    if content.startswith(b"PAR1"):
+        columns = _read_parquet(content, wanted)
+    else:
+        try:
+            text = content.decode(encoding)
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(
+                f"{path} is not {encoding} text ({error}). Save it as CSV UTF-8, or name its "
+                "encoding: --encoding utf-16 or --encoding cp1252 suits most files from Windows."
+            ) from None
+        columns = _read_csv(text.lstrip("\ufeff"), wanted)
+    for column in columns.values():
+        if not column.cells:
+            raise ValueError(f"{path} has a header, but no rows.")
+        if n_empty := column.cells.count(""):
+            raise ValueError(
+                f"Column {column.name!r} is empty in {n_empty:,} row(s), first in "
+                f"{column.counted_in} {column.places[column.cells.index('')]:,}. Fill them in, and "
+                "delete any notes or totals. Leaving out hard cases would flatter the model."
+            )
+    return columns
+
+
+def _bare(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _matches(header: Sequence[str], option: str, name: str | None) -> list[int]:
+    if name in header:
+        return [i for i, cell in enumerate(header) if cell == name]
+    names = _USUAL_NAMES[option].split() if name is None else [_bare(name)]
+    return [i for i, cell in enumerate(header) if _bare(cell) and _bare(cell) in names]
+
+
+def _positions(header: Sequence[str], wanted: Wanted) -> dict[str, int]:
+    positions = {}
+    for option, name in wanted.items():
+        found = _matches(header, option, name)
+        if len(found) > 1:
+            raise ValueError(
+                f"The columns {[header[i] for i in found]} could each be the {option}. Name one "
+                f"with --{option}, and rename any that share a name."
+            )
+        if not found:
+            lack = f"is evidently the {option}" if name is None else f"is named {name!r}"
+            raise ValueError(
+                f"No column {lack}: the header reads {list(header)!r:.300}. Name one with "
+                f"--{option}. A CSV file needs a header, with commas, semicolons, tabs or | "
+                "between the names, and the right --encoding."
+            )
+        positions[option] = found[0]
+    if "label" in positions and positions["label"] == positions["prediction"]:
+        raise ValueError("--label and --prediction name one column. They must be two.")
+    return positions
+
+
+def _rows(lines: list[str], separator: str, first: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row from line `first` on, with its line number, less the empty cells at its end."""
+    rest = islice(lines, first - 1, None)
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+    line = first
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            yield line, cells
+            line = first + reader.line_num
+    except csv.Error as error:
+        raise ValueError(
+            f"Line {line:,} is not valid CSV ({error}). Close each quoted cell just before the "
+            "next separator, and double the quotation marks inside it."
+        ) from None
+
+
+def _top_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The row that starts on each of the first lines. A title need not be valid CSV."""
+    for line in range(1, min(len(lines), _MAX_TITLE_LINES) + 1):
+        with suppress(ValueError):
+            yield next(_rows(lines, separator, line))
+
+
+def _find_header(lines: list[str], wanted: Wanted) -> tuple[str, int]:
+    """The separator and line of the first row that names the most of the wanted columns."""
+
+    def rank(line: int, cells: list[str]) -> tuple[int, int, int]:
+        n_named = sum(bool(_matches(cells, *pair)) for pair in wanted.items())
+        return n_named, min(len(cells), 2), -line
+
+    ranks = {(sep, row[0]): rank(*row) for sep in _SEPARATORS for row in _top_rows(lines, sep)}
+    return max(ranks, key=ranks.__getitem__, default=(",", 1))
+
+
+def _read_csv(text: str, wanted: Wanted) -> dict[str, Column]:
+    lines = io.StringIO(text, newline="").readlines()
+    separator, header_line = _find_header(lines, wanted)
+    rows = (row for row in _rows(lines, separator, header_line) if row[1])
+    _, header = next(rows, (0, []))
+    if not header:
+        raise ValueError("The file is empty.")
+    positions, places = _positions(header, wanted), list[int]()
+    columns = {option: Column(header[i], [], places, "line") for option, i in positions.items()}
+    for line, cells in rows:
+        if cells == header:
+            raise ValueError(f"Line {line:,} repeats the header. Delete it.")
+        if len(cells) > len(header):
+            raise ValueError(
+                f"Line {line:,} has {len(cells)} cells, but the header has {len(header)}. Name "
+                f"every column, and put quotation marks around cells that hold {separator!r}."
+            )
+        places.append(line)
+        for option, i in positions.items():
+            columns[option].cells.append(cells[i] if i < len(cells) else "")
+    option, i = next(iter(positions.items()))
+    for line, cells in _top_rows(lines[: header_line - 1], separator):
+        if i < len(cells) and cells[i] and cells[i] in columns[option].cells:
+            raise ValueError(
+                f"Line {line:,} looks like a row, but is above the header in line {header_line:,}. "
+                "Move the header up."
+            )
+    return columns
+
+
+def _read_parquet(content: bytes, wanted: Wanted) -> dict[str, Column]:
+    with needs_extra("parquet"):
+        import pyarrow as pa
+        from pyarrow import parquet
+    columns = {}
+    try:
+        file = parquet.ParquetFile(pa.BufferReader(content))
+        header = file.schema_arrow.names
+        for option, i in _positions(header, wanted).items():
+            values = file.read([header[i]]).column(0)
+            missing = values.is_null(nan_is_null=True).to_pylist()
+            texts = zip(values.cast(pa.large_string()).to_pylist(), missing, strict=True)
+            cells = ["" if is_missing else text.strip() for text, is_missing in texts]
+            columns[option] = Column(header[i], cells, range(1, len(cells) + 1), "row")
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"The Parquet file is damaged, or a column holds more than one value a row: {error}"
+        ) from None
+    return columns
