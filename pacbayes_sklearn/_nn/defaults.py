@@ -15,12 +15,13 @@ from ..bounds import kl_inverse_upper
 from .schedule import Schedule
 
 LOGIT_NOISE = 0.02  # that a learnt prior's spread adds to its scores
+WIDE_NOISE = 0.3  # with more, the noise costs errors that training the posterior can win back
 RANDOM_SCALE = 1.5  # a random prior's spread, over the size of its weights
 RANDOM_KL_PER_ROW = 0.05  # a guess at a random prior's KL, which only tunes Catoni's β
 
 MC_SHARE = 0.02  # of delta
 MC_SLACK = 0.008  # the share of a certificate that sampling error is planned to add
-PILOT_TRIALS = 5_000
+PILOT_TRIALS, PILOT_DRAWS = 5_000, 300
 STAGE_PASSES = 50
 
 
@@ -49,11 +50,11 @@ def error_estimate(n_errors: int, n_rows: int) -> float:
     return min((n_errors + 0.4) / (n_rows + 3), 0.5)
 
 
-def level_spacing(prior: str, objective: str) -> float:
+def level_spacing(prior: str, objective: object, is_wide: bool) -> float:
     """The gap between the binomial bound's levels: about the log density ratio expected."""
     if prior == "random":
         return 2.0
-    return 0.02 if objective == "bound" else 0.3
+    return 0.02 if objective == "bound" and not is_wide else 0.3
 
 
 def n_passes(flips: Sequence[float], n_errors: int, kl: float, n: int, mc_delta: float) -> int:

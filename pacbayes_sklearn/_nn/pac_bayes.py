@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,11 @@ class PACBayesCertifier(PosteriorCertifier):
 
     def certify(self, trained: Trained) -> FitResult:
         with runtime.plain_torch(grad=True), runtime.threads_for(trained.learned.network):
-            terms, scale = self._terms(trained), self._scale(trained)
-            rows = tensors_of(trained)
-            posterior, history = self._posterior(trained, terms, scale, rows)
+            scale, rows = self._scale(trained), tensors_of(trained)
+            prior = self.prior_around(trained.learned, scale)
+            is_wide = self._is_wide(trained, prior)
+            terms = self._terms(trained, is_wide)
+            posterior, history = self._posterior(trained, terms, prior, rows, is_wide)
             sampled = SampledNetwork(posterior, trained.seeds("noise"))
             predictor: Predictor = sampled
             if self.predictor == "draw":
@@ -72,12 +75,19 @@ class PACBayesCertifier(PosteriorCertifier):
         noise = evaluation.sensitivity(prior, learned.probe, trained.seeds("scale"))
         return min(max(trial * defaults.LOGIT_NOISE / noise, 1e-8), size) if noise > 0 else trial
 
-    def _terms(self, trained: Trained) -> dict[str, Any]:
+    def _is_wide(self, trained: Trained, prior: StochasticNetwork) -> bool:
+        """Whether the user's σ0 blurs a learnt prior so much that "bound" has far to travel."""
+        probe = trained.learned.probe
+        if self.objective != "bound" or self.prior_scale == "auto" or probe is None:
+            return False
+        return evaluation.sensitivity(prior, probe, trained.seeds("scale")) > defaults.WIDE_NOISE
+
+    def _terms(self, trained: Trained, is_wide: bool) -> dict[str, Any]:
         """The parts of the evidence that are fixed before any bound row is read."""
         n = trained.split.n_bound_units
         terms: dict[str, Any] = {"method": self.method, "n_samples": n}
         if self.method == "binomial":
-            terms["level_spacing"] = defaults.level_spacing(self.prior, self.objective)
+            terms["level_spacing"] = defaults.level_spacing(self.prior, self.objective, is_wide)
         if self.method == "catoni":
             nats = math.log(self.n_candidates / self.delta)
             if self.prior == "random":
@@ -86,51 +96,76 @@ class PACBayesCertifier(PosteriorCertifier):
         return terms
 
     def _posterior(
-        self, trained: Trained, terms: dict[str, Any], scale: float, rows: runtime.Rows
+        self,
+        trained: Trained,
+        terms: dict[str, Any],
+        prior: StochasticNetwork,
+        rows: runtime.Rows,
+        is_wide: bool,
     ) -> tuple[StochasticNetwork, Any]:
-        prior, name = self.prior_around(trained.learned, scale), self.objective
+        name, every = self.objective, np.arange(len(rows))
         if name == "bound":
             name = "catoni" if self.method == "catoni" else "kl"
+        beta = terms.get("beta", 1.0)
+        objective = Objective(name, terms["n_samples"], self.delta, self.kl_weight, beta)
         posterior, history = self.train_posterior(
             "posterior",
             trained,
             prior,
             rows,
-            np.arange(len(rows)),
-            Objective(name, terms["n_samples"], self.delta, self.kl_weight, terms.get("beta", 1.0)),
-            from_scratch=self.prior == "random",
+            every,
+            objective,
+            from_scratch=self.prior == "random" or is_wide,
             floor=None if self.objective == "bound" else self.min_probability,
         )
-        if self.objective == "bound" and self.prior != "random":
-            posterior = self._select_posterior(trained, terms, prior, posterior)
+        if self.objective == "bound" and (self.prior != "random" or self.kl_weight < 1):
+            share = self._share_to_keep(trained, terms, prior, posterior, rows)
+            if share < 1:
+                posterior = prior.moved(posterior, share)
+                self.record_pull_back(history, trained, posterior, rows, objective, share)
         return posterior, history
 
-    def _select_posterior(
+    def _share_to_keep(
         self,
         trained: Trained,
         terms: dict[str, Any],
         prior: StochasticNetwork,
         moved: StochasticNetwork,
-    ) -> StochasticNetwork:
-        """Keep the trained posterior, or one pulled back to the prior, by expected certificate.
+        rows: runtime.Rows,
+    ) -> float:
+        """How much of the posterior's move promises the tightest certificate: all, or less.
 
-        The surrogate loss can buy KL that corrects no error. Choosing among posteriors is
-        free, because only their mean networks are looked at, and never a draw.
+        The surrogate loss can buy KL that corrects no error. Choosing among posteriors is free,
+        because neither the certified draw nor the certificate's Monte Carlo is looked at.
         """
         kl = float(moved.kl().detach())
         cheap = (terms["level_spacing"] / 2.5) ** 2 / 2 if "level_spacing" in terms else 0.003
         if kl <= cheap:
-            return moved
+            return 1.0
 
-        def forecast(posterior: StochasticNetwork) -> float:
+        def forecast(share: float) -> float:
+            posterior = moved if share == 1 else prior.moved(moved, share)
             kl = float(posterior.kl().detach())
             spread = math.sqrt(2 * kl) if self.method == "binomial" else 0.0
-            errors = int(_mistakes(trained, FixedNetwork.mean_of(posterior)).sum())
+            errors = self._expected_errors(trained, posterior, rows)
             guess = {"predictor": "draw", "kl": kl, "log_density_ratio": kl + spread}
             evidence = Evidence.from_fields({**terms, **guess, "n_errors": errors})
             return issue(evidence, delta=self.delta, n_candidates=self.n_candidates).risk_bound
 
-        return min((moved, prior.moved(moved, math.sqrt(cheap / kl))), key=forecast)
+        part_way = (0.8, 0.6, 0.4) if self.kl_weight < 1 else ()  # training has underpaid for KL
+        return min((1.0, *part_way, math.sqrt(cheap / kl)), key=forecast)
+
+    def _expected_errors(
+        self, trained: Trained, posterior: StochasticNetwork, rows: runtime.Rows
+    ) -> int:
+        """A draw's errors on the bound rows, on average."""
+        wrong = _mistakes(trained, FixedNetwork.mean_of(posterior))
+        if self.prior_scale == "auto" and self.prior == "learned":  # its noise hardly matters
+            return int(wrong.sum())
+        passes = math.ceil(defaults.PILOT_TRIALS / len(wrong))
+        n_draws = passes if posterior.per_row else defaults.PILOT_DRAWS
+        to_wrong, to_right = _flips(trained, posterior, rows, wrong, "forecast", n_draws).rates
+        return round(np.clip(wrong.mean() + to_wrong - to_right, 0, 1) * len(wrong))
 
     def _draw(
         self, trained: Trained, terms: dict[str, Any], posterior: StochasticNetwork
@@ -167,22 +202,10 @@ class PACBayesCertifier(PosteriorCertifier):
         index = rows.index(trained.split.independent_bound_rows)
         posterior, rows, index = past_the_members(posterior, rows, index)
 
-        def sample(use: str, n_draws: int, verbose: int) -> evaluation.Tally:
-            return evaluation.estimate(
-                [posterior],
-                evaluation.flips(torch.as_tensor(wrong, device=rows.device)),
-                rows,
-                index,
-                n_classes=len(trained.table.classes),
-                n_draws=n_draws,
-                seed=trained.seeds(use),
-                verbose=verbose,
-            )
-
-        n_draws = self.n_mc_draws
+        sample, n_draws = partial(_flips, trained, posterior, rows, wrong), self.n_mc_draws
         if n_draws == "auto" and posterior.per_row:
             # A pilot run fixes the size. Its trials are thrown away.
-            pilot = sample("pilot", math.ceil(defaults.PILOT_TRIALS / n), 0)
+            pilot = sample("pilot", math.ceil(defaults.PILOT_TRIALS / n))
             n_draws = min(
                 defaults.n_passes(pilot.rates, int(wrong.sum()), kl, n, self.delta * self.mc_share),
                 defaults.affordable_passes(n, len(posterior.rho), rows.width),
@@ -206,6 +229,28 @@ class PACBayesCertifier(PosteriorCertifier):
                 strict=True,
             )
         ]
+
+
+def _flips(
+    trained: Trained,
+    posterior: StochasticNetwork,
+    rows: runtime.Rows,
+    mean_is_wrong: NDArray[np.bool_],
+    use: str,
+    n_draws: int,
+    verbose: int = 0,
+) -> evaluation.Tally:
+    """How often draws differ from the mean network on the bound rows. Each `use` has a seed."""
+    return evaluation.estimate(
+        [posterior],
+        evaluation.flips(torch.as_tensor(mean_is_wrong, device=rows.device)),
+        rows,
+        rows.index(trained.split.independent_bound_rows),
+        n_classes=len(trained.table.classes),
+        n_draws=n_draws,
+        seed=trained.seeds(use),
+        verbose=verbose,
+    )
 
 
 def _labels(trained: Trained, predictor: Predictor, rows: NDArray[np.intp]) -> NDArray[np.int64]:

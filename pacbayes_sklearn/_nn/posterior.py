@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,10 +16,12 @@ from .._data.validation import class_weights
 from . import defaults
 from .keyed_noise import row_hashes
 from .objectives import Loss, Objective, SmoothError
-from .runtime import Rows
+from .runtime import Rows, generator
 from .schedule import Schedule, TrainingSettings, UpdateRule
 from .stochastic import StochasticNetwork
 from .training import Phase, train_posterior
+
+_HISTORY_ROWS = 2048
 
 
 def tensors_of(trained: Trained) -> Rows:
@@ -90,4 +93,31 @@ class PosteriorCertifier:
             trained.seeds(name),
             PosteriorRule(),
         )
-        return train_posterior(prior, phase, objective, per_row=from_scratch)
+        posterior, history = train_posterior(prior, phase, objective, per_row=from_scratch)
+        kl = float(posterior.kl().detach())  # the epoch's own figure is from before its last step
+        history[-1].update(kl=kl, trained_kl=kl, share_kept=1.0)
+        return posterior, history
+
+    @torch.no_grad()
+    def record_pull_back(
+        self,
+        history: Any,
+        trained: Trained,
+        kept: StochasticNetwork,
+        rows: Rows,
+        objective: Objective,
+        share: float,
+    ) -> None:
+        """Make the last epoch describe `kept`, which has only `share` of what training moved."""
+        table, source = trained.table, generator(trained.seeds("history"), rows.device)
+        loss = SmoothError(class_weights(self.settings.class_weight, table.classes, table.codes))
+        sample = torch.randperm(len(rows), generator=source, device=rows.device)[:_HISTORY_ROWS]
+        batches = map(rows.batch, sample.tensor_split(math.ceil(len(sample) / 256)))
+        loss.to(rows.device)
+        risk = torch.stack([loss(kept(x, source, False), y) for x, y in batches]).mean()
+        kl = kept.kl()
+        objective.refresh(risk, kl)
+        figures = {"train_loss": objective(risk, kl), "surrogate_risk": risk, "kl": kl}
+        history[-1].update(
+            {name: float(value) for name, value in figures.items()}, share_kept=share
+        )
