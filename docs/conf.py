@@ -28,6 +28,8 @@ nb_execution_mode = "off"  # the notebooks need real data, so their stored outpu
 default_role = "literal"
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
+toc_object_entries_show_parents = "hide"
+smartquotes = False  # docstrings quote the values of parameters
 
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
@@ -44,7 +46,8 @@ sphinx_gallery_conf = {
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_theme_options = {"header_links_before_dropdown": 6}
+html_static_path = ["_static"]
+html_css_files = ["wrap.css"]
 
 
 def link_to_gallery(app: Sphinx, name: str, source: list[str]) -> None:

@@ -226,6 +226,7 @@ def run_page(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
             continue
+        code = re.sub(r"\n\n(?=[^>\n])", "\n<BLANKLINE>\n", code)  # a page shows it as printed
         line = text.count("\n", 0, block.start(2))
         test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), line)
         runner.run(test, out=reports.append, clear_globs=False)

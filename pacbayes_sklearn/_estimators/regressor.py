@@ -42,7 +42,7 @@ class CertifiedRegressor(RegressorMixin, CertifiedEstimator):
         If set, certify instead the share of rows whose absolute error is at most this. That needs
         no range.
     bound : {"gaffke", "chernoff"}, default="gaffke"
-        Gaffke's bound is the tighter, and Chernoff's has the older proof.
+        Gaffke's bound is the tighter, but its proof is a preprint. Chernoff's is classical.
     {holdout}
     {terms}
     {wrapper}
