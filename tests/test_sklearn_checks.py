@@ -28,7 +28,7 @@ class SizedToTheTable(p.SelfCertifiedClassifier):
 # The networks are small, since the checks fit hundreds of times.
 ESTIMATORS = [
     p.SelfCertifiedMLPClassifier(),
-    p.ERMTestBoundClassifier(),
+    p.ERMTestBoundClassifier(effort="fast"),
     p.SelfCertifiedMLPClassifier(16, predictor="stochastic", prior_max_iter=20, n_mc_draws=5),
     p.RecursivePACBayesClassifier(16, max_iter=25, n_mc_draws=5),
     SizedToTheTable(linear, prior_max_iter=15, prior_learning_rate_init=0.2, max_iter=1),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.svm import SVC
 
 from examples import runs
 from examples.benchmarks.cases import DELTA, load, scaler, shuffle, take
+from examples.reproduce.shortcut import fit_on_one_prior
 from pacbayes_sklearn import CertifiedClassifier, ERMTestBoundClassifier, SelfCertifiedMLPClassifier
 
 PEERS = {
@@ -34,26 +36,28 @@ def low_noise_score(error: float, n_bound_rows: int) -> float:
     return float(stats.beta.isf(DELTA, n_errors + 1, n_bound_rows - n_errors))
 
 
+def timed(call: Callable[..., Any], *arguments: Any) -> float:
+    start = time.process_time()
+    call(*arguments)
+    return time.process_time() - start
+
+
 def one_case(table: str, size: Any, seed: int, device: str) -> list[dict[str, Any]]:
     every, labels = load(table)
     order, n_rows = shuffle(labels, size, seed)
     X, y = take(every, order[:n_rows]), labels[order[:n_rows]]
     settings = {"delta": DELTA, "random_state": seed}
-    ours = {
+    models = {
         "network": ERMTestBoundClassifier(device=device, **settings),
         "self-certified": SelfCertifiedMLPClassifier(device=device, **settings),
         "with trees": CertifiedClassifier("auto", **settings),
         "fast": ERMTestBoundClassifier(effort="fast", device=device, **settings),
     }
-    seconds: dict[str, float] = {}
+    # The first two train the same network, so it is trained once, and each is charged for both.
+    pair = "network", "self-certified"
+    seconds = dict.fromkeys(pair, timed(fit_on_one_prior, X, y, *map(models.get, pair)))
+    seconds |= {name: timed(models[name].fit, X, y) for name in ("with trees", "fast")}
 
-    def timed_fit(name: str, model: Any, X: Any, y: Any) -> Any:
-        start = time.process_time()
-        model.fit(X, y)
-        seconds[name] = time.process_time() - start
-        return model
-
-    models = {name: timed_fit(name, model, X, y) for name, model in ours.items()}
     bound = models["network"].certification_indices_
     assert all(np.array_equal(model.certification_indices_, bound) for model in models.values())
     training = np.setdiff1d(np.arange(len(y)), bound)
@@ -61,7 +65,8 @@ def one_case(table: str, size: Any, seed: int, device: str) -> list[dict[str, An
     inputs = encoder.fit_transform(take(X, training))
     for name, make in PEERS.items():
         peer = make(random_state=seed) if len(set(y[training])) > 1 else DummyClassifier()
-        models[name] = make_pipeline(encoder, timed_fit(name, peer, inputs, y[training]))
+        seconds[name] = timed(peer.fit, inputs, y[training])
+        models[name] = make_pipeline(encoder, peer)
 
     others = np.delete(order, training)[:SCORED_ROWS]
     unseen = take(every, others)
