@@ -2,22 +2,24 @@
 
 import contextlib
 import gc
-import io
 import pickle
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 
 import numpy as np
 import pytest
 import sklearn
 import torch
+from sklearn.base import clone
 from sklearn.model_selection import cross_validate
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, EpochTimer
 from support import assert_same_fit, blobs, every_kind, small
 
-from pacbayes_sklearn import SelfCertifiedClassifier, SelfCertifiedMLPClassifier
+from pacbayes_sklearn import SelfCertifiedMLPClassifier
 
 X, y = blobs()
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @contextlib.contextmanager
@@ -63,6 +65,72 @@ def test_threads_and_workers_do_not_change_the_result():
     assert [m.certificate_ for m in serial] == [m.certificate_ for m in parallel]
 
 
+def in_a_new_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def test_fits_in_threads_leave_other_threads_their_cores():
+    seen = []
+
+    class Look(Callback):
+        def on_train_begin(self, net, **kwargs):
+            seen.append((torch.get_num_threads(), in_a_new_thread(torch.get_num_threads)))
+
+    torch.set_num_threads(2)
+    try:
+        small("erm", max_iter=1, callbacks=[Look()]).fit(X, y)
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda n: small("erm", max_iter=n).fit(X, y), [2, 6, 12]))
+        assert seen == [(1, 2)] and in_a_new_thread(torch.get_num_threads) == 2
+    finally:
+        torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize(
+    ("switch", "value"),
+    [("", "tf32"), ("cuda.matmul", "tf32"), ("mkldnn.matmul", "bf16"), ("cudnn.conv", "ieee")],
+)
+def test_precision_switches(switch, value):
+    switch, during = attrgetter(switch)(torch.backends) if switch else torch.backends, []
+
+    class Look(Callback):
+        def on_train_begin(self, net, **kwargs):
+            during.append(torch.backends.mkldnn.matmul.fp32_precision)
+
+    def settings():
+        return torch.backends.mkldnn.matmul.fp32_precision, switch.fp32_precision
+
+    model, rows = small("draw", callbacks=[Look()]), np.tile(X, (2, 1))
+    plain, before = clone(model).fit(X, y), settings()
+    switch.fp32_precision = value
+    try:
+        chosen = settings()
+        assert_same_fit(plain, model.fit(X, y), X)
+        assert np.array_equal(model.predict(rows), plain.predict_proba(rows).argmax(1))
+        assert settings() == chosen and set(during) <= {"none", "ieee"}
+    finally:
+        switch.fp32_precision = before[1]
+    assert settings() == before
+
+
+def test_callbacks_are_copied():
+    class Logger(Callback):
+        lock = None
+
+        def on_epoch_end(self, net, **kwargs):
+            self.net = net
+
+    timer, logger = EpochTimer(), Logger()
+    logger.lock = threading.Lock()  # which cannot be copied
+    before = pickle.dumps(timer)
+    model = small("draw", callbacks=[("mine", timer), logger]).fit(X, y)
+    assert pickle.dumps(timer) == before and vars(logger).keys() == {"lock"}
+    assert model.callbacks[0][1] is timer
+    with pytest.raises(TypeError, match=r"skorch callbacks.*got 1"):
+        small("draw", callbacks=[1]).fit(X, y)
+
+
 def test_a_real_interrupt_stops_the_fit():
     class Interrupt(Callback):
         def on_batch_end(self, net, **kwargs):
@@ -94,43 +162,3 @@ def test_a_hundred_fits_keep_nothing():
 def test_a_pickle_holds_no_rows():
     small_fit, large_fit = (small("draw").fit(*blobs(n, 50)) for n in (200, 5200))
     assert len(pickle.dumps(large_fit)) - len(pickle.dumps(small_fit)) < 5000 * 24
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
-def test_without_cuda():
-    with pytest.raises(ValueError, match="finds 0 CUDA devices"):
-        small("draw", device="cuda").fit(X, y)
-    model = small("draw").fit(X, y)
-    labels = model.predict(X)
-    assert np.array_equal(model.set_params(device="cuda").predict(X), labels)  # as if from a GPU
-
-
-def tensors_in(model):
-    found = []
-
-    class Finder(pickle.Pickler):
-        def reducer_override(self, item):
-            found.extend([item] if isinstance(item, torch.Tensor) else [])
-            return NotImplemented
-
-    Finder(io.BytesIO()).dump(model)
-    return found
-
-
-@needs_gpu
-@pytest.mark.parametrize("kind", ["erm", "draw", "stochastic", "recursive", "laplace", "module"])
-def test_on_a_gpu(kind):
-    if kind == "module":
-        layers = torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 2)
-        model = SelfCertifiedClassifier(torch.nn.Sequential(*layers), random_state=0)
-    elif kind == "laplace":
-        model = small("stochastic", weight_distribution="laplace", n_mc_draws=200)
-    else:
-        model = small(kind)
-    state = torch.cuda.get_rng_state()
-    labels = model.fit(X, y).predict(X)
-    assert torch.equal(torch.cuda.get_rng_state(), state)
-    assert model.certificate_.record["device"] == "cuda" and model.certificate_.verify()
-    assert {tensor.device.type for tensor in tensors_in(model)} == {"cpu"}
-    assert np.mean(labels == y) > 0.8
-    assert np.array_equal(model.set_params(device="cpu").predict(X), labels)

@@ -140,6 +140,25 @@ def test_sequences_of_tokens_get_real_draws():
     assert model.certificate_.n_trials == 300 and model.risk_certificate_ < 0.2
 
 
+class Bag(nn.Module):
+    def __init__(self, by_function=False):
+        super().__init__()
+        self.words, self.by_function = nn.EmbeddingBag(30, 2, sparse=True), by_function
+
+    def forward(self, tokens):
+        if self.by_function:
+            return F.embedding(tokens, self.words.weight, sparse=True).mean(1)
+        return self.words(tokens)
+
+
+def test_sparse_gradients():
+    tokens = np.random.default_rng(0).integers(15, size=(200, 5)) + 15 * y[:, None]
+    module = Bag()
+    assert fit(module, tokens).risk_certificate_ < 0.2 and module.words.sparse
+    with pytest.raises(ValueError, match=r"'words\.weight'.*sparse=True"):
+        fit(Bag(by_function=True), tokens)
+
+
 class Stateful(nn.Module):
     def __init__(self, step):
         super().__init__()

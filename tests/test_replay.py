@@ -113,6 +113,25 @@ def test_a_step_that_would_not_repeat_is_not_captured(change, reason, graphs, ob
     assert all(reason in obstacle for obstacle in prior) and prior and not posterior
 
 
+@pytest.mark.parametrize(
+    ("step", "is_refused"),
+    [
+        (lambda x, number: x * number, False),
+        (lambda x, number: x.copy_(number), True),
+        (lambda x, number: x + number.to(x.device), True),
+        (lambda x, number: x * torch.rand(()), True),
+    ],
+)
+def test_only_constants_may_come_from_the_host(step, is_refused, caplog):
+    graphs, number = TapeGraphs(), torch.ones(())
+    graphs.device = torch.device("meta")  # like a GPU, it is not the host
+    x = torch.ones(3, device="meta")
+    with caplog.at_level("INFO"), replay.RepeatedStep(lambda: (step(x, number),), graphs) as run:
+        for _ in range(3):
+            run()
+    assert ("No CUDA graph" in caplog.text) == is_refused
+
+
 @pytest.mark.parametrize("late", [False, True])
 def test_a_failed_capture_falls_back(late, graphs, obstacles):
     capture = graphs.capture

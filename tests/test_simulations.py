@@ -25,7 +25,7 @@ from pacbayes_sklearn._certificate import (
 from pacbayes_sklearn._core.holdout import Answers
 from pacbayes_sklearn._core.tabulate import tabulate
 from pacbayes_sklearn._core.unseen import Examination
-from pacbayes_sklearn._metrics import F1, AbsoluteError, Cost, Difference, Error, Precision, Recall
+from pacbayes_sklearn._metrics import F1, AbsoluteError, Cost, Difference, Precision, Recall
 from pacbayes_sklearn._thresholds import abstention, binary
 from pacbayes_sklearn._thresholds.search import Sequence
 

@@ -105,7 +105,9 @@ def main() -> None:
     ):
         cases = ({"table": t, "seed": s} for t, s in product(names, seeds[:n_seeds]))
         results = runs.resume(args.out / f"{run.__name__}.json", cases, run).drop(columns="seed")
-        print(f"\n{runs.markdown(results.groupby(['table', key], sort=False).mean().reset_index())}")
+        print(
+            f"\n{runs.markdown(results.groupby(['table', key], sort=False).mean().reset_index())}"
+        )
 
 
 if __name__ == "__main__":

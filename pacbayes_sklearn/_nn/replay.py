@@ -8,6 +8,7 @@ on the host. Each step is watched for that before it is captured. One that fails
 from __future__ import annotations
 
 import functools
+import logging
 import random
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -118,6 +119,8 @@ class _Watch(TorchDispatchMode):
             if isinstance(item, torch.device) and item.type != self.device.type:
                 self._refuse("makes a tensor on the host")
             return item
+        if item.ndim == 0 and item.is_cpu and self.device.type != "cpu":
+            return item.item()  # a kernel takes it as a constant
         if item.device.type != self.device.type or item.layout != torch.strided:
             return self._refuse("uses a sparse tensor, or one on the host")
         address = item.untyped_storage().data_ptr()
@@ -131,6 +134,10 @@ class _Watch(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if name in _INDEXING:  # only a mask makes the host wait
             waits = any(part is not None and part.dtype == torch.bool for part in args[1])
+        elif name == "copy_":
+            waits = args[0].device != getattr(args[1], "device", args[0].device)
+        elif name == "_to_copy":
+            waits = args[0].is_cpu and self.device.type != "cpu"
         else:
             waits = name in ("lift_fresh", "_linalg_check_errors")
             waits |= not _READS_VALUES.isdisjoint(func.tags)
@@ -249,6 +256,8 @@ class RepeatedStep:
 
     def __exit__(self, *_: object) -> None:
         """Free the graphs now. The garbage collector might do it in the middle of a capture."""
+        for obstacle in {recording.obstacle for recording in self.recordings.values()} - {None}:
+            logging.getLogger("pacbayes_sklearn").info("No CUDA graph: the step %s.", obstacle)
         if self.recordings:
             with GLOBAL_STATE:
                 self.recordings.clear()
