@@ -50,7 +50,7 @@ def error_estimate(n_errors: int, n_rows: int) -> float:
     return min((n_errors + 0.4) / (n_rows + 3), 0.5)
 
 
-def level_spacing(prior: str, objective: object, is_wide: bool) -> float:
+def level_spacing(prior: str, objective: object, is_wide: bool = False) -> float:
     """The gap between the binomial bound's levels: about the log density ratio expected."""
     if prior == "random":
         return 2.0
