@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from mapie.risk_control import BinaryClassificationController
+from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from examples import runs
-from examples.real_data import load_table
+from examples.real_data import load_raw, load_table
 from pacbayes_sklearn import (
     CertifiedRegressor,
     CertifiedThresholdClassifier,
@@ -31,6 +32,7 @@ from pacbayes_sklearn import (
 from pacbayes_sklearn.metrics import Cost
 
 DELTA, RECALL = 0.05, 0.9
+REGRESSIONS = ["concrete", "diabetes"]
 
 
 def thirds(table: str, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -72,8 +74,8 @@ def over_chernoff(c: Any) -> float:
 
 
 def margins(table: str, seed: int) -> list[dict[str, Any]]:
-    if table in ("concrete", "abalone"):
-        X, y = load_table(table)
+    if table in REGRESSIONS:
+        X, y = load_diabetes(return_X_y=True) if table == "diabetes" else load_raw(table)
         estimator = HistGradientBoostingRegressor()
         found = {
             loss.replace("_", " "): CertifiedRegressor(estimator, loss=loss, random_state=seed)
@@ -95,7 +97,7 @@ def margins(table: str, seed: int) -> list[dict[str, Any]]:
 def main() -> None:
     args = runs.begin(runs.options(__doc__))
     warnings.simplefilter("ignore")  # a peer that finds no threshold is a result here
-    tables, regressions = ["mammography", "spambase", "telco_churn"], ["concrete", "abalone"]
+    tables, regressions = ["mammography", "spambase", "telco_churn"], REGRESSIONS
     seeds = range(100, 120)
     if args.quick:
         tables, regressions, seeds = ["breast_cancer"], [], seeds[:1]
