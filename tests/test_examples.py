@@ -153,6 +153,10 @@ def test_quick_fashion_control(quick):
     assert "Error on the 597 test images" in quick("reproduce.fashion_control")
 
 
+def test_quick_thresholds_beside_mapie(quick):
+    assert "MAPIE, fixed sequence" in quick("benchmarks.metrics")
+
+
 def test_quick_figures(quick):
     assert "binomial, bound rows" in quick("reproduce.figures")
 
