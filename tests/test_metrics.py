@@ -322,3 +322,27 @@ def test_regressors_take_a_loss():
     assert bound == pytest.approx(dirichlet_quantile(losses, 3, 0.05), rel=0.002)
     with pytest.raises(ValueError, match=r"metrics.Loss"):
         certify_metrics(model, X_new[:, 1:], X_new[:, 0], ["error"])
+
+
+@pytest.mark.parametrize("kind", [float, bool])
+def test_a_costs_labels_are_stored_as_the_classes_are_spelt(kind):
+    model, labels = GaussianNB().fit(X, (y == "sick").astype(kind)), (y_new == "sick").astype(kind)
+    certificate = certify_metrics(model, X_new, labels, [Cost({(1, 0): 5})])["cost"]
+    assert certificate.settings["costs"] == ((str(kind(1)), str(kind(0)), 5),)
+
+
+def test_subgroups_may_not_follow_a_stochastic_predictor():
+    model = small("stochastic").fit(X, y)
+    with pytest.raises(ValueError, match="own predictions"):
+        certify_metrics(model, X, y, ["error"], by=model.predict(X))
+
+
+def test_chernoffs_bound_on_request():
+    table = certify_metrics(STOCK, X_new, y_new, ["error", COST], mean_bound="chernoff")
+    q, p = table["cost"].observed / 5, table["cost"].bound / 5
+    assert stats.entropy([q, 1 - q], [p, 1 - p]) == pytest.approx(math.log(40) / 400)
+    assert table["error"].method == "binomial"
+    assert (
+        certify_difference(STOCK, WEAK, X_new, y_new, mean_bound="chernoff").method
+        == "chernoff_mean"
+    )

@@ -279,3 +279,17 @@ def test_a_search_certifies_through_its_pipeline():
     assert search.certify_per_class(X_new, y_new).balanced.n_samples == 200
     with pytest.raises(ValueError, match="overlap"):
         search.certify(X[:150], y[:150])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        small("draw", preprocessor=StandardScaler(copy=False)),
+        CertifiedClassifier(make_pipeline(StandardScaler(copy=False), LogisticRegression())),
+    ],
+)
+def test_steps_that_work_in_place_leave_the_table_alone(model):
+    table = 50 + 9 * X
+    search = CertificateSearch(model, {"random_state": [0, 1]}).fit(table, y)
+    search.predict(table)
+    assert np.array_equal(table, 50 + 9 * X)

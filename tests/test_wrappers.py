@@ -6,13 +6,15 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from support import blobs, small
@@ -22,6 +24,7 @@ from pacbayes_sklearn import (
     CertificateTable,
     CertificateWarning,
     CertifiedAbstainingClassifier,
+    CertifiedClassifier,
     CertifiedRegressor,
     CertifiedThresholdClassifier,
     get_certificate,
@@ -75,7 +78,7 @@ def test_the_threshold_is_the_order_statistic():
     scores = np.sort(model.estimator_.predict_proba(X[rows][y[rows] == 1])[:, 1])
     n = len(scores)
     allowed = max(k for k in range(n) if stats.beta.isf(0.04, k + 1, n - k) <= 0.1)
-    assert model.threshold_ == pytest.approx(scores[allowed], rel=1e-8)
+    assert model.threshold_ == pytest.approx(scores[allowed], rel=1e-4)
     with pytest.raises(AttributeError):
         model.threshold_ = 0.5
     assert model.certify(X, y, delta=0.001).bound < 0.9 == model.certify(X, y, delta=0.5).bound
@@ -86,6 +89,26 @@ def test_ties_fall_on_the_safe_side(metric):
     model = threshold(DecisionTreeClassifier(max_depth=1), metric=metric).fit(X, y)
     own = y_new == (metric == "recall")
     assert np.mean(model.predict(X_new[own]) == y_new[own]) >= 0.9
+
+
+class Jittery(GaussianNB):
+    """Its scores move with the batch, as far as float32 arithmetic might move them."""
+
+    def predict_proba(self, X):
+        logits = self.predict_joint_log_proba(X) @ [-1, 1] + 5e-6 * (-1) ** len(X)
+        return np.c_[special.expit(-logits), special.expit(logits)].astype(np.float32)
+
+
+@pytest.mark.filterwarnings("ignore::pacbayes_sklearn.DataLeakageWarning")
+@pytest.mark.parametrize("n_rows", [1499, 1500])
+@pytest.mark.parametrize("metric", ["recall", "specificity"])
+def test_tied_rows_get_one_answer_in_any_batch(metric, n_rows):
+    coarse = X[:n_rows, :2].round()
+    model, distinct = (
+        threshold(Jittery(), metric=metric).fit(coarse, y[:n_rows]),
+        np.unique(coarse, axis=0),
+    )
+    assert np.array_equal(model.predict(distinct)[1:], model.predict(distinct[1:]))
 
 
 def test_a_recall_out_of_reach_says_what_it_would_take():
@@ -122,8 +145,18 @@ def test_a_frozen_estimator_leaves_every_row_to_the_threshold():
     before = model.predict(X)
     fitted.fit(X_new, 1 - y_new)
     assert np.array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize(
+    "around", [lambda m: m, make_pipeline, CalibratedClassifierCV, CertifiedClassifier]
+)
+def test_a_frozen_models_own_rows_are_refused_at_any_depth(around):
+    frozen = FrozenEstimator(small("erm").fit(X, y))
     with pytest.raises(ValueError, match="overlap"):
-        threshold(FrozenEstimator(small("erm").fit(X, y))).fit(X, y)
+        threshold(around(frozen)).fit(X, y)
+    model = threshold(around(frozen)).fit(X_new[:1000], y_new[:1000])
+    with pytest.raises(ValueError, match="overlap"):
+        model.certify(X, y)
 
 
 @pytest.mark.parametrize("inner", [small("erm"), small("draw"), RandomForestClassifier(10)])

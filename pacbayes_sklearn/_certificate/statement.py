@@ -141,6 +141,8 @@ class Statement(Portable):
         classes = record.get("classes", ())
         if self.label is not None and classes and self.label not in classes:
             raise ValueError(f"label {self.label!r} is none of the recorded classes.")
+        if classes:
+            metric.among(list(classes))
         if self.target == "class_error":
             guess = float(self.label != record.get("largest_class"))
             if classes and (self.n_classes_sharing, self.baseline_error) != (len(classes), guess):

@@ -28,6 +28,7 @@ def certify_difference(
     delta: float = 0.05,
     groups: Any = None,
     n_candidates: int | None = None,
+    mean_bound: str | None = None,
     check_overlap: bool = True,
 ) -> Certificate:
     """Certify by how much a challenger beats an incumbent, or at worst trails it.
@@ -52,6 +53,9 @@ def certify_difference(
         Rows that belong together. Each group then counts once.
     n_candidates : int, default=None
         How many challengers you are comparing on these rows. None takes the fit's, or 1.
+    mean_bound : {"gaffke", "chernoff"}, default=None
+        The bound for a cost, a loss, a difference or groups. Gaffke's is the tighter, but its proof
+        is a 2026 preprint. None takes Chernoff's only if the model was fitted with it.
     check_overlap : bool, default=True
         Raise `ValueError` if a model is seen to know the rows. False records a caveat instead.
 
@@ -78,8 +82,9 @@ def certify_difference(
             "Fit both on the same labels."
         )
     difference = Difference(resolve_metric(metric, classes, pos_label))
+    terms: dict[str, Any] = {"delta": delta, "mean_bound": mean_bound, "strict": check_overlap}
     new, old = (
-        examine_any(model, X, y, groups, delta=delta, n_candidates=count, strict=check_overlap)
+        examine_any(model, X, y, groups, n_candidates=count, **terms)
         for model, count in ((challenger, n_candidates), (incumbent, None))
     )
     examination = _paired(new, old, len(y))
@@ -109,7 +114,8 @@ def _paired(new: Rows, old: Rows, n_rows: int) -> Examination:
         pairs[0][0].y[shared[0]],
         np.column_stack([own.predicted[rows] for own, rows in pairs]),
         groupings[0] if groupings else None,
-        draw=_joint_draw(*sides),
+        pairs[0][0].bound,
+        _joint_draw(*sides),
     )
 
     first, second = (side.terms for side in sides)

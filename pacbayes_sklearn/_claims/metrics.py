@@ -24,6 +24,7 @@ def certify_metrics(
     delta: float | None = None,
     groups: Any = None,
     n_candidates: int | None = None,
+    mean_bound: str | None = None,
     check_overlap: bool = True,
 ) -> CertificateTable:
     """Certify several metrics of a fitted model at once, overall and for each subgroup.
@@ -53,6 +54,9 @@ def certify_metrics(
         Rows that belong together, such as one patient's. Each group then counts once.
     n_candidates : int, default=None
         How many models you are comparing on these rows. None takes the fit's, or 1.
+    mean_bound : {"gaffke", "chernoff"}, default=None
+        The bound for a cost, a loss, a difference or groups. Gaffke's is the tighter, but its proof
+        is a 2026 preprint. None takes Chernoff's only if the model was fitted with it.
     check_overlap : bool, default=True
         Raise `ValueError` if the model is seen to know the rows. False records a caveat instead.
 
@@ -78,8 +82,8 @@ def certify_metrics(
             raise ValueError(f"by={by!r} is no column of X. Pass one, or each row's subgroup.")
         by = nw.from_native(X)[by].to_native()
     levels, by = ([], None) if by is None else read_subgroups(by, len(y))
-    terms = {"delta": delta, "n_candidates": n_candidates, "strict": check_overlap}
-    rows = examine_any(model, X, y, groups, **terms)  # type: ignore[arg-type]
+    terms: dict[str, Any] = {"delta": delta, "n_candidates": n_candidates, "mean_bound": mean_bound}
+    rows = examine_any(model, X, y, groups, strict=check_overlap, **terms)
     if by is not None and rows.positions is not None:
         by = by[rows.positions]
     table = tabulate(rows.examination, chosen, levels, by)

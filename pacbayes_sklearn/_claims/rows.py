@@ -20,6 +20,8 @@ from .._data.validation import check_column
 from .._estimators.base import terms_for_new_rows
 from .._search.lookup import Nesting, NoCertificate, paid_certificate, unwrap
 
+_MEAN_BOUNDS = {"gaffke": "binomial", "chernoff": "chernoff_mean"}  # as `Answers` names them
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -39,15 +41,27 @@ def classes_of(model: Any, name: str) -> list[Any]:
 
 
 def examine_any(
-    model: Any, X: Any, y: Any, groups: Any, *, delta: Any, n_candidates: Any, strict: bool
+    model: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    *,
+    delta: Any,
+    n_candidates: Any,
+    mean_bound: str | None,
+    strict: bool,
 ) -> Rows:
-    """None for `delta` or `n_candidates` takes the fit's, if the model has a certificate."""
+    """None for any term takes the fit's, if the model has a certificate."""
+    if mean_bound not in (None, *_MEAN_BOUNDS):
+        raise ValueError(f'mean_bound must be "gaffke" or "chernoff"; got {mean_bound!r}.')
     try:
         nesting = unwrap(model)
         terms = terms_for_new_rows(nesting.estimator.certificate_, delta)
         positions = nesting.find_bound_rows(X, y, groups)
     except NoCertificate:
         terms, positions = {"delta": 0.05 if delta is None else delta, "n_candidates": 1}, None
+    if mean_bound:
+        terms["bound"] = _MEAN_BOUNDS[mean_bound]
     if positions is None:
         terms["n_candidates"] = terms["n_candidates"] if n_candidates is None else n_candidates
         return Rows(examine(model, X, y, groups, strict=strict, **terms), None)

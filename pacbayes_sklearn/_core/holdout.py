@@ -15,8 +15,6 @@ from .._mean_bounds import summarise
 from .._metrics import ClassError, Error, Metric
 from .protocol import Finding, FitResult, Trained
 
-_MEAN_METHODS = {"binomial": "gaffke", "gaffke": "gaffke", "chernoff": "chernoff_mean"}
-
 
 @dataclass(frozen=True)
 class Answers:
@@ -28,7 +26,7 @@ class Answers:
     y: NDArray[Any]
     predicted: NDArray[Any]
     groups: NDArray[Any] | None = None
-    bound: str = "binomial"
+    bound: str = "binomial"  # "chernoff_mean" keeps the binomial bound where that applies
     draw: Mapping[str, Any] = field(default_factory=dict)
     decided: NDArray[np.bool_] | None = None  # only these rows count, if the model may abstain
 
@@ -65,7 +63,7 @@ class Answers:
         else:  # rounding up to K values adds about √n/K of the margin
             values, counts = summarise(losses, max(2048, 20 * math.isqrt(len(losses))))
         return BoundedMean(
-            method=_MEAN_METHODS[self.bound],
+            method="chernoff_mean" if self.bound.startswith("chernoff") else "gaffke",
             values=values.tolist(),
             counts=counts.astype(int).tolist(),
             lower=lower,

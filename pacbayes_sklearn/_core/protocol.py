@@ -102,7 +102,7 @@ class Learned:
     device: Any = "cpu"
     attributes: Mapping[str, Any] = field(default_factory=dict)  # for the fitted estimator
     assumptions: tuple[str, ...] = ()
-    fitted_elsewhere: Any = None  # a frozen model, whose own training rows must not certify it
+    fitted_elsewhere: Any = None  # holds a frozen model, whose own rows must not certify it
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from ..exceptions import VacuousCertificateWarning
 from . import seal, statements
 from .progress import progress_bar
 from .protocol import Learned, Learner, TrainingRows
+from .wrappers import holds_a_frozen_part
 
 
 class EstimatorPredictor:
@@ -85,8 +86,7 @@ class EstimatorLearner(Learner):
 
     def learn(self, rows: TrainingRows, seeds: Seeds) -> Learned:
         estimator = seeded_copy(self.estimator, seeds("estimator"))
-        is_frozen = isinstance(estimator, FrozenEstimator)
-        if not is_frozen:
+        if not isinstance(estimator, FrozenEstimator):
             if len(rows.classes) and len(np.unique(rows.y)) < 2:  # most classifiers would refuse
                 estimator = DummyClassifier()
             splits_by_group = isinstance(getattr(estimator, "cv", None), GroupsConsumerMixin)
@@ -106,5 +106,5 @@ class EstimatorLearner(Learner):
             predictor=EstimatorPredictor(estimator, rows.classes),
             attributes={"estimator_": estimator},
             assumptions=(statements.OWN_ESTIMATOR, statements.FIXED),
-            fitted_elsewhere=estimator if is_frozen else None,
+            fitted_elsewhere=estimator if holds_a_frozen_part(estimator) else None,
         )

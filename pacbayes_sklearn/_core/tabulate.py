@@ -15,7 +15,7 @@ from .unseen import Examination
 
 MAX_SUBGROUPS = 1000
 NAMES = ("error", "balanced_error", "recall", "specificity", "precision", "npv", "f1")
-_SUBGROUPS = "The subgroups were fixed without looking at the model's errors."
+_SUBGROUPS = "The subgroups were fixed without looking at the model's predictions or errors."
 
 
 def is_conventional(classes: list[Any]) -> bool:
@@ -42,8 +42,7 @@ def resolve_metric(metric: Any, classes: list[Any], pos_label: Any) -> Metric:
     if not isinstance(metric, Metric):
         names = f"one of {list(NAMES)}, a metrics.Cost or " if classes else ""
         raise ValueError(f"A metric must be {names}a metrics.Loss; got {metric!r:.80}.")
-    metric.check_labels(classes)
-    return metric
+    return metric.among(classes)
 
 
 def resolve_metrics(metrics: Any, classes: list[Any], pos_label: Any) -> list[Metric]:

@@ -63,11 +63,16 @@ def certified_inside(model: Any, parents: tuple[int, ...] = ()) -> Iterator[Inne
                         yield inner.behind(obstacle=obstacle)
 
 
+def holds_a_frozen_part(estimator: Any) -> bool:
+    parts = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    return any(isinstance(part, FrozenEstimator) for part in (estimator, *parts))
+
+
 def every_fit_inside(model: Any) -> Iterator[Inner]:
     """`certified_inside`, and the frozen models in those, which trained on other rows."""
     for outer in certified_inside(model):
         yield outer
-        if isinstance(frozen := vars(outer.model).get("estimator_"), FrozenEstimator):
+        if holds_a_frozen_part(frozen := vars(outer.model).get("estimator_")):
             steps = *outer.steps, outer.model._check_rows, outer.model._preprocessing_.transform
             for inner in every_fit_inside(frozen):
                 yield inner.behind(*steps, obstacle=outer.obstacle)

@@ -110,6 +110,8 @@ class Preprocessing:
         n_rows = X.shape[0]
         if len(self.steps) == 1 and isinstance(self.steps[0], TableEncoder):
             return self.steps[0].encode(X)
+        if self.steps or not self.for_network:
+            X = copy.deepcopy(X)  # a user's step or estimator may work in place
         with config_context(transform_output=self.output):
             for step in self.steps:
                 X = step.transform(X if isinstance(step, TableEncoder) else _widened(X))

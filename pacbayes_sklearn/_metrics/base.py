@@ -64,8 +64,9 @@ class Metric:
         """What a table of certificates calls it."""
         return getattr(self, "name", self.target)
 
-    def check_labels(self, classes: list[Any]) -> None:
-        """Raise `ValueError` if it names a label other than these."""
+    def among(self, classes: list[Any]) -> Metric:
+        """With its labels spelt as `classes` are, such as 1.0 for 1. Another is a `ValueError`."""
+        return self
 
     def stored(self) -> dict[str, Any]:
         """The fields by which a certificate names this metric."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -57,12 +57,14 @@ class Cost(Metric):
             )
         object.__setattr__(self, "costs", {pair: float(c) for pair, c in self.costs.items()})
 
-    def check_labels(self, classes: list[Any]) -> None:
+    def among(self, classes: list[Any]) -> Cost:
         if unknown := [label for pair in self.costs for label in pair if label not in classes]:
             raise ValueError(
                 f"The costs name the unknown label {unknown[0]!r}; the classes are {classes}. "
                 "Write each key as (true label, predicted label)."
             )
+        spelt = {label: label for label in classes}
+        return replace(self, costs={(spelt[t], spelt[p]): c for (t, p), c in self.costs.items()})
 
     @property
     def loss_range(self) -> tuple[float, float]:

@@ -49,6 +49,9 @@ class Difference(Metric):
         challenger, incumbent = (self.of.losses(y, answers) for answers in predicted.T)
         return np.subtract(challenger, incumbent, dtype=np.float64)
 
+    def among(self, classes: list[Any]) -> Difference:
+        return Difference(self.of.among(classes))
+
     def from_risk(self, risk: float) -> float:
         return -risk if self.higher_is_better else risk
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class SampledAnswers:
                 'Classifier with predictor="draw".'
             )
         if within is not None:
+            self._refuse_if_predicted(within)
             return self._sample(
                 np.flatnonzero(self.usable & within & metric.counted(self.y, self.y))
             )
@@ -50,6 +52,24 @@ class SampledAnswers:
 
     def class_evidence(self, classes: Any, within: Any = None) -> list[Evidence]:
         return [self.evidence(ClassError(label), within) for label in classes]
+
+    @cached_property
+    def _predicted(self) -> NDArray[Any]:
+        return self.model.predict(self.X)
+
+    def _refuse_if_predicted(self, within: NDArray[np.bool_]) -> None:
+        """Such a subgroup shares the noise of `predict`, while the evidence draws its own."""
+        inside, outside = (set(self._predicted[rows].tolist()) for rows in (within, ~within))
+        if (
+            inside
+            and outside
+            and inside.isdisjoint(outside)
+            and min(within.sum(), (~within).sum()) > 4
+        ):
+            raise ValueError(
+                "by= follows this stochastic predictor's own predictions, so its bound rows cannot "
+                'certify those subgroups. Pass new rows, or fit it with predictor="draw".'
+            )
 
     def _sample(self, rows: NDArray[np.intp]) -> Stochastic:
         """Fresh Monte Carlo on these rows, of a size that follows from their number alone."""

@@ -14,7 +14,7 @@ from .._certificate import AnyChoice
 from .._core.protocol import Finding, FitResult, Trained
 from .._metrics import Coverage, DecidedError, WrongDecisions
 from .._numerics import Floats
-from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_of
+from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin, scores_of
 from .search import Mask, Sequence, order_statistic, too_few_rows
 
 Decisions = tuple[NDArray[np.int64], Mask]  # each row's label, and whether it is decided
@@ -55,7 +55,8 @@ class OverallErrorCertifier:
     def certify(self, trained: Trained) -> FitResult:
         learned, (scores, codes) = trained.learned, on_bound_rows(trained)
         out_of_fold = learned.scores.max(axis=1), learned.scores.argmax(axis=1) != learned.codes
-        sequence = Sequence.plan(*out_of_fold, len(codes), self.max_error)
+        by_margin = scores_by_margin(learned.predictor)
+        sequence = Sequence.plan(*out_of_fold, len(codes), self.max_error, by_margin)
         trial = scores.max(axis=1), scores.argmax(axis=1) != codes, self.max_error, self.level
         threshold, evidence = sequence.test(*trial)
         coverage = sequence.at_any_threshold(len(codes) - evidence.n_samples, len(codes))
@@ -84,9 +85,11 @@ class ClassErrorsCertifier:
         else:
             safety = np.where(scores.argmax(axis=1) == codes, np.inf, -scores.max(axis=1))
         found, n_rows = {}, len(trained.table.y)
+        by_margin = scores_by_margin(trained.learned.predictor)
         caveats: list[str] = []
         for c, limit in self.max_errors.items():
-            thresholds[c], found[c] = order_statistic(safety[codes == c], limit, self.level)
+            own = safety[codes == c]
+            thresholds[c], found[c] = order_statistic(own, limit, self.level, by_margin)
             caveats += too_few_rows(found[c], self.level, f"rows of class {classes[c]!r}", n_rows)
         rule: ConfidenceRule = EliminationRule(trained.learned.predictor, thresholds)
         if not two_classes:  # the strictest of the classes' thresholds on the top score

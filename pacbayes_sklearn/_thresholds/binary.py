@@ -14,7 +14,7 @@ from .._certificate import Evidence, HoldOut
 from .._core.protocol import Finding, FitResult, Trained
 from .._metrics import Precision, Recall, Specificity
 from .._numerics import Floats
-from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_of
+from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin, scores_of
 from .search import Sequence, order_statistic, too_few_rows
 
 
@@ -43,22 +43,24 @@ class ThresholdCertifier:
         scores, codes = on_bound_rows(trained)
         scores, is_positive = scores[:, self.positive], codes == self.positive
         label, n_rows = trained.table.classes.tolist()[self.positive], len(trained.table.y)
-        limit = 1 - self.target
+        limit, by_margin = 1 - self.target, scores_by_margin(trained.learned.predictor)
         if 1 - limit < self.target:  # so that rounding does not state less than the target
             limit = math.nextafter(limit, 0)
 
         evidence: Evidence
         if self.metric == "recall":
-            threshold, evidence = order_statistic(scores[is_positive], limit, self.level)
+            threshold, evidence = order_statistic(scores[is_positive], limit, self.level, by_margin)
             caveats = too_few_rows(evidence, self.level, f"rows of class {label!r}", n_rows)
         elif self.metric == "specificity":  # the mirror image, in which a tie is no alarm
-            mirrored, evidence = order_statistic(-scores[~is_positive], limit, self.level)
+            mirrored, evidence = order_statistic(
+                -scores[~is_positive], limit, self.level, by_margin
+            )
             threshold = math.nextafter(-mirrored, math.inf)
             caveats = too_few_rows(evidence, self.level, f"rows outside class {label!r}", n_rows)
         else:
             learned = trained.learned
             out_of_fold = learned.scores[:, self.positive], learned.codes != self.positive
-            sequence = Sequence.plan(*out_of_fold, len(scores), limit)
+            sequence = Sequence.plan(*out_of_fold, len(scores), limit, by_margin)
             trial = scores, ~is_positive, limit, self.level
             threshold, evidence = sequence.test(*trial)
             caveats = () if evidence.n_samples else (sequence.shortfall(*trial, n_rows),)

@@ -21,9 +21,13 @@ _FOLDS = 3
 _ENOUGH_SCORES = 5000
 
 
+def scores_by_margin(predictor: Any) -> bool:
+    return hasattr(predictor, "margins") and not hasattr(predictor.estimator, "predict_proba")
+
+
 def scores_of(predictor: Any, blocks: Iterable[Any], device: Any) -> Floats:
     """A column for each class: probabilities, or margins if the estimator has only those."""
-    by_margin = hasattr(predictor, "margins") and not hasattr(predictor.estimator, "predict_proba")
+    by_margin = scores_by_margin(predictor)
     scores = predictor.margins(blocks) if by_margin else predictor.probabilities(blocks, device)
     if np.isnan(scores).any():
         raise ValueError("The estimator's scores are NaN for some rows. Check its input.")

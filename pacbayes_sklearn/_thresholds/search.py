@@ -18,13 +18,19 @@ from ..bounds import binomial_bound, required_sample_size
 
 Mask = NDArray[np.bool_]
 
-_ROUNDING = 1e-9  # by which a score may vary with its batch, or a bound with the library
 _GRID_POINTS = 100
 
 
-def just_below(scores: Floats) -> Floats:
-    """Thresholds that accept these scores, and their ties, however they are rounded."""
-    return scores - _ROUNDING * np.abs(np.nan_to_num(scores)) - np.finfo(float).tiny
+def just_below(scores: Floats, by_margin: bool) -> Floats:
+    """Thresholds that accept these scores, and their ties, in whatever batch they come.
+
+    In float32, a margin varies with its batch in about the sixth digit. A probability, which may
+    be given negated, varies as its logit does, and is rounded once more.
+    """
+    size = np.abs(np.nan_to_num(scores, posinf=0, neginf=0))
+    if by_margin:
+        return scores - 2e-5 * (1 + size)
+    return scores - size * (2e-5 * np.abs(1 - size) + 5e-7) - np.finfo(np.float32).tiny
 
 
 def _passes(n_errors: Any, n: Any, limit: float, level: float) -> Any:
@@ -32,14 +38,18 @@ def _passes(n_errors: Any, n: Any, limit: float, level: float) -> Any:
     return stats.binom.cdf(n_errors, n, limit * (1 - 1e-7)) < level
 
 
-def order_statistic(scores: Floats, limit: float, level: float) -> tuple[float, OrderStatistic]:
+def order_statistic(
+    scores: Floats, limit: float, level: float, by_margin: bool
+) -> tuple[float, OrderStatistic]:
     """The highest threshold that rejects at most `limit` of the class that has these `scores`.
 
     If the rows are too few for that, it is the highest that rejects none of them.
     """
     n = len(scores)
     allowed = max(int(_passes(np.arange(n), n, limit, level).sum()) - 1, 0)
-    threshold = float(just_below(np.partition(scores, allowed)[allowed])) if n else -math.inf
+    threshold = (
+        float(just_below(np.partition(scores, allowed)[allowed], by_margin)) if n else -math.inf
+    )
     rejected = int(np.sum(scores < threshold))
     return threshold, OrderStatistic(n_samples=n, n_errors=rejected, n_allowed=allowed, limit=limit)
 
@@ -66,7 +76,9 @@ class Sequence:
     shares: Floats
 
     @classmethod
-    def plan(cls, scores: Floats, wrong: Mask, n_bound: int, limit: float) -> Sequence:
+    def plan(
+        cls, scores: Floats, wrong: Mask, n_bound: int, limit: float, by_margin: bool
+    ) -> Sequence:
         """Lay it out from out-of-fold scores on the training rows.
 
         The strictest thresholds accept too few rows to pass, so half of delta enters where a
@@ -78,7 +90,9 @@ class Sequence:
         ranks = np.r_[
             np.geomspace(1, len(scores), _GRID_POINTS), np.linspace(1, len(scores), _GRID_POINTS)
         ]
-        thresholds = np.unique(np.r_[just_below(ordered[ranks.astype(int) - 1]), -math.inf])[::-1]
+        thresholds = np.unique(
+            np.r_[just_below(ordered[ranks.astype(int) - 1], by_margin), -math.inf]
+        )[::-1]
         accepted, errors = count_accepted(scores, wrong, thresholds)
         expected = accepted * n_bound / len(scores)
         headroom = (limit - (errors + limit) / (accepted + 1)) * np.sqrt(expected)
