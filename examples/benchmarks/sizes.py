@@ -2,7 +2,8 @@
 
     python -m examples.benchmarks.sizes
 
-Each figure is a ratio to a plainer case in the same run. Times are CPU times.
+Each figure is a ratio to a plainer case in the same run. Times are CPU times. The model is
+a single network, which is what the default falls back on for the largest of these tables.
 """
 
 from __future__ import annotations
@@ -104,14 +105,16 @@ def recognising_rows(n_rows: int, **settings: Any) -> Iterator[Ratio]:
 def main() -> None:
     quick = runs.begin(runs.options(__doc__)).quick
     warnings.simplefilter("ignore")  # most of these tables are noise
-    brief = {"max_iter": 1, "hidden_layer_sizes": (4,)} if quick else {}
-    fit(np.eye(20), np.arange(20) % 2, **brief)  # loads every library
+    settings = (
+        {"max_iter": 1, "hidden_layer_sizes": (4,)} if quick else {"hidden_layer_sizes": (100, 100)}
+    )
+    fit(np.eye(20), np.arange(20) % 2, **settings)  # loads every library
     ratios = [
-        *many_levels(500 if quick else 50_000, **brief),
-        *id_column(500 if quick else 200_000, **brief),
-        *many_classes(20 if quick else 1000, **brief),
-        *wide_and_sparse(*((100, 5000) if quick else (2000, 100_000)), **brief),
-        *recognising_rows(500 if quick else 1_000_000, **brief),
+        *many_levels(500 if quick else 50_000, **settings),
+        *id_column(500 if quick else 200_000, **settings),
+        *many_classes(20 if quick else 1000, **settings),
+        *wide_and_sparse(*((100, 5000) if quick else (2000, 100_000)), **settings),
+        *recognising_rows(500 if quick else 1_000_000, **settings),
     ]
     table = pd.DataFrame(ratios, columns=["Case ÷ reference", "Case", "Reference"])
     print(runs.markdown(table.assign(Ratio=table["Case"] / table["Reference"])))

@@ -27,6 +27,7 @@ from .shares import learn_shares
 _LEAST_UNITS = 12
 _MAX_CLASSES = 50
 _MAX_COLUMNS = 5_000
+_MAX_ONE_HOT = 1_000  # columns, where they dwarf the table and so come as `OneHotRows`
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**23  # for the members that hold their rows all at once
 
 
@@ -63,7 +64,8 @@ def suits_a_blend(rows: TrainingRows) -> bool:
     """
     if sparse.issparse(rows.inputs) or rows.inputs.ndim != 2 or rows.resampled:
         return False
-    is_small = len(rows.classes) <= _MAX_CLASSES and rows.inputs.shape[1] <= _MAX_COLUMNS
+    widest = _MAX_COLUMNS if isinstance(rows.inputs, np.ndarray) else _MAX_ONE_HOT
+    is_small = len(rows.classes) <= _MAX_CLASSES and rows.inputs.shape[1] <= widest
     return is_small and len(np.unique(_units(rows))) >= _LEAST_UNITS
 
 
