@@ -164,7 +164,8 @@ class PACBayesCertifier(PosteriorCertifier):
             return int(wrong.sum())
         passes = math.ceil(defaults.PILOT_TRIALS / len(wrong))
         n_draws = passes if posterior.per_row else defaults.PILOT_DRAWS
-        to_wrong, to_right = _flips(trained, posterior, rows, wrong, "forecast", n_draws).rates
+        bound = past_the_members(posterior, rows, rows.index(trained.split.independent_bound_rows))
+        to_wrong, to_right = _flips(trained, *bound, wrong, "forecast", n_draws).rates
         return round(np.clip(wrong.mean() + to_wrong - to_right, 0, 1) * len(wrong))
 
     def _draw(
@@ -202,7 +203,7 @@ class PACBayesCertifier(PosteriorCertifier):
         index = rows.index(trained.split.independent_bound_rows)
         posterior, rows, index = past_the_members(posterior, rows, index)
 
-        sample, n_draws = partial(_flips, trained, posterior, rows, wrong), self.n_mc_draws
+        sample, n_draws = partial(_flips, trained, posterior, rows, index, wrong), self.n_mc_draws
         if n_draws == "auto" and posterior.per_row:
             # A pilot run fixes the size. Its trials are thrown away.
             pilot = sample("pilot", math.ceil(defaults.PILOT_TRIALS / n))
@@ -235,17 +236,18 @@ def _flips(
     trained: Trained,
     posterior: StochasticNetwork,
     rows: runtime.Rows,
+    index: torch.Tensor,
     mean_is_wrong: NDArray[np.bool_],
     use: str,
     n_draws: int,
     verbose: int = 0,
 ) -> evaluation.Tally:
-    """How often draws differ from the mean network on the bound rows. Each `use` has a seed."""
+    """How often draws differ from the mean network on the rows at `index`. Each `use` has a seed."""
     return evaluation.estimate(
         [posterior],
         evaluation.flips(torch.as_tensor(mean_is_wrong, device=rows.device)),
         rows,
-        rows.index(trained.split.independent_bound_rows),
+        index,
         n_classes=len(trained.table.classes),
         n_draws=n_draws,
         seed=trained.seeds(use),
