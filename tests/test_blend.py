@@ -183,6 +183,7 @@ def test_callbacks_watch_the_perceptrons():
 def test_monte_carlo_on_the_last_layer_describes_the_stochastic_predictor():
     X, y = blobs(300, gap=2)
     settings = {"predictor": "stochastic", "prior_scale": 0.5, "n_mc_draws": 200}
+    settings |= {"max_iter": 1, "learning_rate_init": 1e-9}  # so that the posterior stays wide
     model = SelfCertifiedMLPClassifier(random_state=0, **settings).fit(X, y)
     assert model._predictor_.network.per_row
     rows = np.tile(model.certification_indices_, 30)

@@ -242,7 +242,7 @@ def _flips(
     n_draws: int,
     verbose: int = 0,
 ) -> evaluation.Tally:
-    """How often draws differ from the mean network on the rows at `index`. Each `use` has a seed."""
+    """How often draws differ from the mean network on the rows at `index`. A `use` has a seed."""
     return evaluation.estimate(
         [posterior],
         evaluation.flips(torch.as_tensor(mean_is_wrong, device=rows.device)),
