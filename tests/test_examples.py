@@ -17,6 +17,7 @@ from operator import attrgetter
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from sklearn.datasets import load_digits
 from support import ROOT
 
 import pacbayes_sklearn
@@ -78,12 +79,13 @@ def real_data(monkeypatch):
     return module
 
 
-def run_cells(name):
+def run_cells(name, **parameters):
     """Run a notebook's code in this process, and return its variables."""
     names = {}
     for cell in nbformat.read(ROOT / "examples" / name, as_version=4).cells:
         if cell.cell_type == "code":
             exec(compile(cell.source, name, "exec"), names)
+            names.update(parameters if "parameters" in cell.metadata.get("tags", ()) else {})
     return names
 
 
@@ -103,6 +105,18 @@ def test_the_churn_notebook_tells_the_truth(real_data):
     assert names["by_contract"]["recall", "Month-to-month"].observed > 0.85
     assert names["by_contract"]["recall", "Two year"].observed == 0
     assert names["saving"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_prior_scale_notebook_tells_the_truth(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    digits = load_digits(return_X_y=True)
+    quick = {"X": digits[0][:500], "y": digits[1][:500], "n_splits": 1, "epochs": 3}
+    results = run_cells("prior_scale.ipynb", scales=[0.001, 0.3], **quick)["results"]
+    assert results["learned"]["KL"][0.001] < 0.01 and results["learned"]["certificate"][0.001] < 0.2
+    assert results["learned"]["test error"].idxmin() == 0.001
+    assert results["random"]["test error"].idxmin() == 0.3
 
 
 @pytest.mark.slow

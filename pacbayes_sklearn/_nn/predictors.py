@@ -66,6 +66,12 @@ def _tensors(network: nn.Module) -> list[Tensor]:
     return [*network.parameters(), *network.buffers()]
 
 
+def _may_keep_notes(network: nn.Module) -> bool:
+    """Whether it has a layer of the user's own, which might store what it is called with."""
+    layers = network.module.modules() if isinstance(network, Scorer) else ()
+    return not all(type(layer).__module__.startswith("torch.nn.modules.") for layer in layers)
+
+
 def _own_layers(network: nn.Module) -> Any:
     """A copy that shares the weights, for a call that may write to its layers' attributes."""
     shared = (*network.parameters(), *network.buffers(recurse=False))
@@ -162,7 +168,7 @@ class FixedNetwork(Predictor):
         network = self.network
         if device != CPU:
             network = self._prepared(device, lambda: copy.deepcopy(self.network).to(device))
-        return _own_layers(network) if isinstance(network, Scorer) else network
+        return _own_layers(network) if _may_keep_notes(network) else network
 
     def _logits(self, blocks: Blocks) -> Iterator[Tensor]:
         on = functools.cache(self._on)
@@ -224,7 +230,7 @@ class SampledNetwork(Predictor):
             return posterior, posterior.moments(), posterior.mean(), posterior.scale()
 
         posterior, moments, mean, scale = self._prepared(device, prepare)
-        if isinstance(posterior.network, Scorer) or not posterior.per_row:
+        if _may_keep_notes(posterior.network) or not posterior.per_row:
             posterior = _own_layers(posterior)
         if posterior.per_row:
             return lambda x, keys: posterior.run_per_row(x, Stream(keys).gaussian, moments)

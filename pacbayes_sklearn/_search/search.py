@@ -55,7 +55,8 @@ class CertificateSearch(Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstim
         A number, usually ``numpy.nan``, lets the search go on past a candidate that fails, and
         stands as its score. A failed candidate ranks last, and still takes its share of delta.
     n_jobs : int, default=None
-        The number of joblib workers. It does not change the result.
+        The number of joblib workers. It changes no split or seed. Workers get fewer threads,
+        so a large or convolutional network may round, and thus train, differently.
     verbose : int, default=0
         1 shows a progress bar.
 
