@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ._estimators.recursive import RecursivePACBayesClassifier
     from ._estimators.regressor import CertifiedRegressor
     from ._estimators.threshold import CertifiedThresholdClassifier
+    from ._export.onnx_file import to_onnx
     from ._monitor.monitor import CertificateMonitor
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
@@ -48,6 +49,7 @@ _LAZY = {
     "certify_difference": "._claims.difference",
     "certify_metrics": "._claims.metrics",
     "get_certificate": ".model_selection",
+    "to_onnx": "._export.onnx_file",
 }
 
 __all__ = [
@@ -78,6 +80,7 @@ __all__ = [
     "metrics",
     "model_selection",
     "plotting",
+    "to_onnx",
 ]
 
 

@@ -38,7 +38,7 @@ class Tied(nn.Module):
 
 MODELS = {
     "erm": lambda: small("erm", device=torch.device("cpu")),
-    "blend": lambda: pb.SelfCertifiedMLPClassifier(random_state=0),
+    "draw": lambda: small("draw"),
     "stochastic": lambda: small("stochastic", class_weight={False: 1, True: 2}),
     "recursive": lambda: small("recursive"),
     "stock": lambda: pb.CertifiedClassifier(LogisticRegression()),
@@ -63,6 +63,7 @@ def name_of(value):
     return f"{type(value).__module__}.{type(value).__name__}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_estimators(kind):
     model = MODELS[kind]().fit(X, Y == 1)
@@ -83,6 +84,15 @@ def test_other_peoples_classes_are_listed():
     assert np.array_equal(loaded.predict_proba(NUMBERS), model.predict_proba(NUMBERS))
     assert np.array_equal(*(m.sample_predictions(NUMBERS, 2, 0) for m in (loaded, model)))
     assert loaded.history_[:, "train_loss"] == model.history_[:, "train_loss"]
+
+
+@pytest.mark.slow
+def test_the_blend_with_trees():
+    model = pb.CertifiedClassifier(random_state=0).fit(X[:60], Y[:60])
+    loaded, types = round_trip(model)
+    assert [name for name in types if not name.startswith("sklearn.")] == [name_of(model)]
+    assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert pb.get_certificate(loaded) == model.certificate_
 
 
 def test_a_loaded_model_still_notices_a_change():
@@ -109,6 +119,15 @@ def test_certificates():
     for value in model.certificate_, model.certify_per_class(), table:
         loaded, types = round_trip(value)
         assert (loaded, loaded.summary(), types) == (value, value.summary(), [name_of(value)])
+
+
+def test_a_monitor_goes_on_where_it_stopped():
+    model = pb.CertifiedClassifier(LogisticRegression()).fit(X, Y)
+    monitor = pb.CertificateMonitor(model.certificate_).update(Y[:50], Y[:50])
+    loaded, types = round_trip(monitor)
+    assert types == [name_of(monitor)] and not loaded.alarm_
+    assert loaded.update(Y, 1 - Y).to_json() == monitor.update(Y, 1 - Y).to_json()
+    assert loaded.alarm_
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

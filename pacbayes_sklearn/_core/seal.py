@@ -18,12 +18,12 @@ _KNOWN_LIBRARIES = ("sklearn", "imblearn", "pacbayes_sklearn")
 def digest(*fitted: Any) -> str:
     """The SHA-256 of the numbers that these objects have learnt. Pickling does not change it."""
     result = hashlib.sha256()
-    for array in _learnt_numbers(fitted, set()):
+    for array in learnt_numbers(fitted):
         result.update(np.nan_to_num(array.astype("<f8"), nan=np.pi).tobytes())
     return result.hexdigest()
 
 
-def _learnt_numbers(value: Any, visited: set[int]) -> Iterator[NDArray[Any]]:
+def learnt_numbers(value: Any, visited: frozenset[int] = frozenset()) -> Iterator[NDArray[Any]]:
     """Only arrays of floats count: counters and caches may change as a model predicts."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         columns = [value[name] for name in value.dtype.names or ()] or [value]
@@ -43,7 +43,7 @@ def _learnt_numbers(value: Any, visited: set[int]) -> Iterator[NDArray[Any]]:
         return
     for item in items:
         if not isinstance(item, str | int | float | None):
-            yield from _learnt_numbers(item, visited)
+            yield from learnt_numbers(item, visited)
 
 
 def n_differences(a: NDArray[Any], b: NDArray[Any]) -> int:

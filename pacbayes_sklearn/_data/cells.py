@@ -15,7 +15,8 @@ import numpy as np
 Cell = float | str | None
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-_MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])
+MISSING_WORDS = frozenset(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])
+NUMERAL = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"  # as any program reads one
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|(?a:inf|infinity))", re.IGNORECASE)
 _WORDY = re.compile(r"[a-dghj-mo-su-xz_]")  # not in "e" or "infinity"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -75,7 +76,7 @@ def as_number(cell: Cell, decimal: str = ".") -> float | None:
         return np.nan if cell is None else cell
     if decimal == "." and _PLAIN.fullmatch(cell):
         return float(cell)
-    if (word := cell.lower()) in _MISSING_WORDS:
+    if (word := cell.lower()) in MISSING_WORDS:
         return np.nan
     if word in ("true", "false"):
         return float(word == "true")
@@ -123,6 +124,13 @@ def meaning(cell: Cell) -> Cell:
     if number is None or (isinstance(cell, str) and cell.isdigit() and number >= 2**53):
         return " ".join(unicodedata.normalize("NFKC", str(cell)).casefold().split())
     return number
+
+
+def needs_parsing(cell: Cell) -> bool:
+    """Whether a cell is a number that is spelt otherwise than as a `NUMERAL`, true or false."""
+    if not isinstance(cell, str) or re.fullmatch(NUMERAL, cell) or cell.isalpha():
+        return False
+    return (number := as_number(cell)) is not None and not math.isnan(number)
 
 
 def is_number(value: Any) -> bool:

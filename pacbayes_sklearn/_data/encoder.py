@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from .cells import (
     is_number,
     is_time,
     looks_numeric,
+    needs_parsing,
     read_cell,
 )
 from .levels import MAX_CATEGORIES, Levels
@@ -63,7 +64,12 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         Which of the numeric columns get an indicator of gaps. These outputs come next.
     levels_ : dict
         From each categorical column's position to its `Levels`. These outputs come last.
+    text_ : dict or None
+        The columns that came as text. Each maps to a cell that had to be parsed, as a date or a
+        number with separators is, or else to "". None if the first release fitted it.
     """
+
+    text_: dict[int, str] | None = None
 
     def __init__(self, flag_missing: bool = True, learn: bool = True) -> None:
         self.flag_missing = flag_missing
@@ -77,11 +83,16 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         self.decimal_marks_: list[str | None] = ["."] * width
         self.times_: dict[int, bool] = {}
         self.levels_: dict[int, Levels] = {}
+        self.text_ = {}
         X = tables.thin(X, _MAX_FIT_ROWS)
         if tables.as_numeric(X) is None:
             examples = tables.examples(X)
             for j, column in enumerate(tables.columns(X)):
                 self.decimal_marks_[j] = mark = self._decide(column, tables.column_name(X, j))
+                if _is_text(column):
+                    self.text_[j] = (
+                        str(next(filter(needs_parsing, column.cells), "")) if mark else ""
+                    )
                 if mark is None:
                     self.levels_[j] = Levels.of(tables.CellColumn.of(column))
                 elif is_time(examples[j]):
@@ -236,6 +247,11 @@ def refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) ->
             f"X contains infinity in {tables.column_name(X, positions[j] if positions else j)}. "
             "Replace it with a finite number, or with NaN if the value is unknown."
         )
+
+
+def _is_text(column: tables.Column) -> TypeGuard[tables.CellColumn]:
+    cells = column.cells if isinstance(column, tables.CellColumn) else ()
+    return any(isinstance(cell, str) for cell in cells)
 
 
 def _parse(cell: Any, mark: str) -> float:

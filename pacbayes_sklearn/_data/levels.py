@@ -13,6 +13,7 @@ from .cells import EPOCH_UNITS, Cell, as_category, as_number, is_date, meaning
 from .tables import CellColumn
 
 MAX_CATEGORIES = 64
+ROUNDED_BELOW = 2**16
 
 
 @dataclass(frozen=True)
@@ -74,4 +75,4 @@ class Levels:
 def _key(cell: Cell) -> Cell:
     """A cell's meaning, with small fractions as float32 would leave them."""
     key = meaning(cell)
-    return float(np.float32(key)) if isinstance(key, float) and abs(key) < 2**16 else key
+    return float(np.float32(key)) if isinstance(key, float) and abs(key) < ROUNDED_BELOW else key

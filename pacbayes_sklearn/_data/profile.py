@@ -31,7 +31,7 @@ _ODDITIES = (
     "are outside the range that fit saw",
     "are on a smaller scale than fit saw",
 )
-_OUTSIDE = 2
+_MISSING, _OUTSIDE = 1, 2
 _SLIGHT = np.array([[0.04], [0.04], [0.15], [0.15]])  # a share of rows, for each of those
 
 
@@ -125,6 +125,10 @@ class Profile:
         rates = profile._oddities(values, unseen).mean(axis=1, dtype=np.float32)
         rates[_OUTSIDE] += 2 * (1 - rates[_OUTSIDE]) / (len(values) + 2)  # the two extremes
         return replace(profile, rates=rates, group_size=group_size)
+
+    @property
+    def has_gaps(self) -> NDArray[np.bool_]:
+        return self.rates[_MISSING] > 0
 
     def check(self, X: Any, stacklevel: int = 2) -> None:
         """Warn if some column of X is far stranger than chance allows."""

@@ -15,6 +15,7 @@ from .._certificate import ClassCertificates, either, report, serialization
 from .._certificate.either import Certified
 from .._certificate.statement import Statement
 from .._drawing.evidence import EvidenceDisplay
+from .._portable import Portable
 from ..exceptions import CertificateWarning, DataLeakageWarning
 from .batch import Batch
 from .betting import Bettor
@@ -47,7 +48,7 @@ class State:
     history: tuple[Point, ...] = ()
 
 
-class CertificateMonitor:
+class CertificateMonitor(Portable):
     """Takes labelled batches as they come, and raises an alarm when a certificate stops holding.
 
     Read it after every batch, for ever. While the certified bound is true of the new rows, the

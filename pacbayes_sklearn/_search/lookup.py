@@ -146,9 +146,9 @@ def with_leaks(certificate: Certificate, steps: list[tuple[str, Any]]) -> Certif
     return certificate._reissued(leaked_steps=leaked, caveats=(*certificate.caveats, caveat))
 
 
-def paid_certificate(nesting: Nesting) -> Certificate:
-    """The certificate once every search is paid for and every leak recorded."""
-    certificate = nesting.estimator.certificate_
+def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certificate:
+    """The estimator's certificate, or another of its `own`, with searches paid and leaks noted."""
+    certificate = own or nesting.estimator.certificate_
     searched = math.prod(_count(search) for search in nesting.searches)
     # A CertificateSearch has raised its winner's count; start from what the user declared.
     nearest = nesting.searches[-1] if nesting.searches else None

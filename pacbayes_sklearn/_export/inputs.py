@@ -1,0 +1,84 @@
+"""The file's inputs: one for each column, of doubles or of strings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._data import tables
+from .._data.cells import as_category
+from .._data.encoder import TableEncoder
+from .._data.profile import Categories
+from .graph import NotExportable, Table, Values
+
+
+def first_reader(model: Any) -> Any:
+    """The model, or the one inside it to which it leaves the raw rows."""
+    inner = getattr(model, "estimator_", None)
+    hands_on = hasattr(inner, "_preprocessing_") and not model._preprocessing_.steps
+    return first_reader(inner) if hands_on else model
+
+
+def own_encoder(model: Any) -> TableEncoder | None:
+    steps = model._preprocessing_.steps
+    return steps[0] if steps and isinstance(steps[0], TableEncoder) else None
+
+
+def inputs_of(model: Any, X: Any) -> Table:
+    labels, shape = model._layout_
+    if not shape:
+        raise NotExportable("a model of documents, whose words ONNX would split differently")
+    if len(shape) > 1:
+        return [Values("X", shape)]
+    names = [str(label) for label in labels] if labels else [f"x{j}" for j in range(shape[0])]
+    if "" in names or len(set(names)) < len(names):
+        raise NotExportable(
+            "columns whose names are empty or repeated", "Give each its own name before fit."
+        )
+    text = _text_columns(first_reader(model), X)
+    return [Values(name, is_text=j in text) for j, name in enumerate(names)]
+
+
+def _text_columns(model: Any, X: Any) -> set[int]:
+    encoder, profile = own_encoder(model), model._profile_
+    if encoder:
+        return set(encoder.levels_ if encoder.text_ is None else encoder.text_)
+    if profile:
+        return {
+            j
+            for j, reader in enumerate(profile.readers)
+            if isinstance(reader, Categories)
+            and not any(isinstance(cell, float) for cell in reader.spelt or ())
+        }
+    examples = [] if X is None or sparse.issparse(X) else tables.examples(X)
+    return {j for j, value in enumerate(examples) if isinstance(value, str)}
+
+
+def feed(inputs: Table, X: Any) -> dict[str, NDArray[Any]]:
+    """Rows that `predict` takes, as the file takes them."""
+    X = X.toarray() if sparse.issparse(X) else X
+    if len(inputs[0].shape) > 1:
+        return {inputs[0].name: np.asarray(X, dtype=np.float64)}
+    return {
+        values.name: _cells(values, column)[:, None]
+        for values, column in zip(inputs, tables.columns(X), strict=True)
+    }
+
+
+def _cells(values: Values, column: tables.Column) -> NDArray[Any]:
+    if values.is_text:
+        column = tables.CellColumn.of(column)
+        spelt = zip(column.spellings, column.cells, strict=True)
+        text = [given if isinstance(given, str) else as_category(cell) for given, cell in spelt]
+        return np.array(text, dtype=object)[column.codes]
+    if not isinstance(column, tables.CellColumn):
+        return column
+    if words := [cell for cell in column.cells if isinstance(cell, str)]:
+        raise ValueError(
+            f"X has text such as {words[0][:40]!r} in column {values.name!r}, which the file takes "
+            "as numbers. Convert that column of X with pandas.to_numeric."
+        )
+    return column.map(lambda cell: np.nan if cell is None else cell)

@@ -1,0 +1,70 @@
+"""The public `to_onnx`. It can be imported without the packages that it needs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .._certificate import CertificateTable
+from .._search.lookup import get_certificate, paid_certificate, unwrap
+from .extras import needs_extra
+
+
+def to_onnx(model: Any, path: str | os.PathLike[str], *, X: Any = None) -> None:
+    """Write a fitted model, its preprocessing and its certificate to one ONNX file.
+
+    The file has an input of shape (n_samples, 1) for each column, under the column's name:
+    doubles for numbers, strings for text. Its outputs are ``label`` (``prediction`` for a
+    regressor), then ``probabilities`` and ``decides`` if the model has ``predict_proba`` and
+    ``decides``. It is written only if it answers as the model does on made-up rows, and on `X`.
+    This needs the "onnx" extra.
+
+    Parameters
+    ----------
+    model : estimator
+        One of this package's fitted estimators, or a search over one. The file holds what
+        :func:`get_certificate` returns, or all of ``certificates_``, with any search paid for.
+    path : str or path-like
+        The file to write.
+    X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features), default=None
+        Rows on which the file must also agree with the model. They are not stored.
+
+    Raises
+    ------
+    ValueError
+        If the model changed after `fit`, or the file would not do what `predict` does: for the
+        stochastic predictor, a column of dates, or a part that has no faithful converter.
+
+    Examples
+    --------
+    >>> import os, tempfile, onnxruntime
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from pacbayes_sklearn import CertifiedClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CertifiedClassifier(DecisionTreeClassifier(), random_state=0).fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     to_onnx(model, path := os.path.join(folder, "iris.onnx"), X=X)
+    ...     session = onnxruntime.InferenceSession(path)
+    >>> session.run(["label"], {f"x{j}": X[::50, [j]] for j in range(4)})[0].tolist()
+    [0, 1, 2]
+    """
+    with needs_extra("onnx"):
+        from .graph import NotExportable
+        from .onnx_graph import checked_graph
+        from .onnx_record import attach
+
+    path, nesting = Path(path), unwrap(model)
+    if outer := [name for name, step in nesting.steps if hasattr(step, "transform")]:
+        raise NotExportable(
+            f"the Pipeline steps {outer}, which lie outside the certified estimator",
+            "Pass them as its preprocessor=, where the certificate covers them.",
+        )
+    final, certificate = nesting.estimator, get_certificate(model)
+    if hasattr(final, "certificates_"):
+        paid = [paid_certificate(nesting, one) for one in final.certificates_.values()]
+        certificate = CertificateTable(paid)
+    exported = checked_graph(final, None if X is None else final._check_rows(X))
+    attach(exported, certificate)
+    path.write_bytes(exported.SerializeToString())
