@@ -33,8 +33,7 @@ def certify_difference(
 ) -> Certificate:
     """Certify by how much a challenger beats an incumbent, or at worst trails it.
 
-    Both answer the same rows, so this is far tighter than comparing two certificates. It uses
-    :func:`~pacbayes_sklearn.bounds.gaffke_bound`, whose proof is a preprint.
+    Both answer the same rows, so this is far tighter than comparing two certificates.
 
     Parameters
     ----------

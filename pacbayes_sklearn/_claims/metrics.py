@@ -30,8 +30,7 @@ def certify_metrics(
     """Certify several metrics of a fitted model at once, overall and for each subgroup.
 
     The statements share `delta` equally, so ask only for those that you need, and decide on
-    them before you look at any result. Costs, losses and grouped rows use
-    :func:`~pacbayes_sklearn.bounds.gaffke_bound`, whose proof is a preprint.
+    them before you look at any result.
 
     Parameters
     ----------
