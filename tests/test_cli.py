@@ -1,6 +1,9 @@
 """``python -m pacbayes_sklearn``: verify, report and certify."""
 
+import doctest
 import json
+import re
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import beta
-from support import ROOT
+from support import ROOT, needs_shared
 from test_monitor import TENTH, Echo, certified, rows
 
-from pacbayes_sklearn import Certificate, CertificateTable, certify_metrics
+from pacbayes_sklearn import Certificate, CertificateMonitor, CertificateTable, certify_metrics
 from pacbayes_sklearn._cli import plain_words
 from pacbayes_sklearn._cli.main import main
 from pacbayes_sklearn._metrics import Metric
@@ -275,3 +278,27 @@ def test_the_certificate_records_its_file(cli, tmp_path):
     record = json.loads((tmp_path / "out.json").read_text())["record"]
     by_sha256sum = "a504f4993ca6adcf6e89378dbd70cd812932e5335eb5134bf6bc5ef87d74b322"
     assert record["data_sha256"] == by_sha256sum
+
+
+def test_the_manuals_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "auditing.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"^>>> (.*)", page, re.M)), {})
+    commands = re.findall(r"^\$ python -m pacbayes_sklearn (.*)\n([^$`]*)", page, re.M)
+    assert len(commands) == 3
+    for line, shown in commands:
+        assert main(line.split()) == 0
+        assert doctest.OutputChecker().check_output(
+            shown, capsys.readouterr().out, doctest.ELLIPSIS
+        )
+
+
+@needs_shared
+@pytest.mark.slow
+def test_telco_end_to_end(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["telco_end_to_end.py"])
+    runpy.run_path(str(ROOT / "examples" / "telco_end_to_end.py"))
+    assert "Week 5: no alarm" in capsys.readouterr().out
+    assert "recall for class 'Yes' is at least 80.00%" in Page(tmp_path / "churn.html").text
+    assert CertificateMonitor.from_json((tmp_path / "churn_monitor.json").read_bytes()).alarm_

@@ -237,14 +237,14 @@ class CertificateMonitor(Portable):
         """Draw the evidence against the rows seen, on `ax` or a new figure."""
         statements, points = self._statements, (Point(0, 0.0), *self._state.history)
         claim = f"{len(statements)} claims" if statements[1:] else either.full_claim(statements[0])
-        void = "NOT GUARANTEED: " if either.leaked_steps(self._certificate) else ""
+        status = "NOT GUARANTEED" if either.leaked_steps(self._certificate) else "Certified"
         trivial = " (trivial)" if all(map(either.is_trivial, statements)) else ""
         return EvidenceDisplay(
             n_rows=[point.n_rows for point in points],
             log_evidence=[point.log_evidence for point in points],
             alpha=self.alpha,
             alarm_row=self.alarm_row_,
-            title=f"Watching {void}{claim}{trivial}",
+            title=f"{status}: {claim}{trivial}",
         ).plot(ax)
 
     def to_json(self) -> str:
