@@ -68,8 +68,8 @@ def thresholds(table: str, seed: int) -> list[dict[str, Any]]:
 
 def over_chernoff(c: Any) -> float:
     """A certificate's margin, over that of Chernoff's bound on the same losses."""
-    limits = {"counts": c.counts, "lower": c.lower, "upper": c.upper, "delta": c.delta}
-    older = bounds.chernoff_mean_bound(c.values, **limits)
+    losses = {name: getattr(c.evidence, name) for name in ("values", "counts", "lower", "upper")}
+    older = bounds.chernoff_mean_bound(**losses, delta=c.delta)
     return (c.risk_bound - c.empirical_risk) / (older - c.empirical_risk)
 
 

@@ -17,11 +17,15 @@ from .ledger import Ledger
 _TOLERANCE = 1e-10  # other versions of scipy may differ in the last digits
 
 
+def _from_evidence(name: str, absent: Any = None) -> Any:
+    return property(lambda self: getattr(self.evidence, name, absent))
+
+
 @dataclass(frozen=True, kw_only=True, init=False, repr=False)
 class Statement(Portable):
     """The data and arithmetic of a `Certificate`, without its wording and its JSON.
 
-    The fields of `evidence` can be read, and given to the constructor, as if they were its own.
+    The constructor takes the fields of `evidence` as if they were its own.
     """
 
     risk_bound: float
@@ -64,10 +68,20 @@ class Statement(Portable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         Statement.__init__(self, **unpacked(state))  # format 1 stored the evidence's fields flat
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in Evidence.field_names:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self.evidence, name, () if name in ("stages", "parts") else None)
+    method = _from_evidence("method")
+    predictor = _from_evidence("predictor")
+    n_samples = _from_evidence("n_samples")
+    n_errors = _from_evidence("n_errors")
+    kl = _from_evidence("kl")
+    log_density_ratio = _from_evidence("log_density_ratio")
+    beta = _from_evidence("beta")
+    level_spacing = _from_evidence("level_spacing")
+    mc_share = _from_evidence("mc_share")
+    n_trials = _from_evidence("n_trials")
+    flips_to_wrong = _from_evidence("flips_to_wrong")
+    flips_to_right = _from_evidence("flips_to_right")
+    stages = _from_evidence("stages", ())
+    parts = _from_evidence("parts", ())
 
     @property
     def _metric(self) -> Metric:
