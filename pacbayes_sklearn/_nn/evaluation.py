@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +18,7 @@ from torch import Tensor
 from .._core.progress import progress_bar
 from .distributions import DISTRIBUTIONS
 from .predictors import finite, precision
-from .runtime import Rows, full_precision, generator, rows_per_chunk
+from .runtime import Rows, full_precision_for, generator, rows_per_chunk
 from .stochastic import RealDraws, StochasticNetwork, fresh_noise
 
 ROWS_PER_DRAW = 8
@@ -68,8 +67,7 @@ def estimate(
     )
     sums = class_sums = sum_of_logits = torch.zeros((), dtype=torch.float64, device=rows.device)
     class_trials = torch.zeros(n_classes, dtype=torch.int64, device=rows.device)
-    rounding = nullcontext() if dtype == torch.float64 else full_precision(rows.device.type)
-    with rounding, progress_bar("Monte Carlo", total, "trial", verbose) as bar:
+    with full_precision_for(dtype), progress_bar("Monte Carlo", total, "trial", verbose) as bar:
         for positions, y, logits in trials:
             sum_of_logits = sum_of_logits + logits.sum()
             hits = torch.stack(list(events(logits.argmax(-1) != y, positions)), dim=-1).double()

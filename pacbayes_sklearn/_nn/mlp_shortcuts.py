@@ -46,8 +46,8 @@ class RoughPass:
 
     def __init__(self, network: Any) -> None:
         self.network = copy.deepcopy(network).float()
-        slope = torch.eye(len(network[-1].bias), dtype=torch.float64)  # classes × layer's outputs
-        constant, roundings = torch.zeros(len(slope), dtype=torch.float64), 0
+        slope = torch.ones_like(network[-1].bias).diag()  # classes × layer's outputs
+        constant, roundings = torch.zeros_like(slope[0]), 0
         for layer in reversed(network):
             roundings += 4  # for its weights' own rounding, a bias, or an activation
             if isinstance(layer, _Dense):

@@ -11,7 +11,6 @@ import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -26,7 +25,7 @@ from .adapter import Scorer
 from .distributions import DISTRIBUTIONS
 from .keyed_noise import Stream, row_keys
 from .mlp_shortcuts import RoughPass, is_plain_mlp, sparse_logits
-from .runtime import CPU, full_precision, plain_torch, rows_per_chunk
+from .runtime import CPU, full_precision_for, plain_torch, rows_per_chunk
 from .stochastic import RealDraws, StochasticNetwork
 
 _FEW_ROWS = 256  # too few to repay setting up a float32 pass
@@ -128,8 +127,7 @@ class Predictor:
         return known.result
 
     def _collect(self, parts: Iterator[Tensor]) -> NDArray[Any]:
-        rounding = nullcontext() if self.dtype == torch.float64 else full_precision("cpu", "cuda")
-        with plain_torch(grad=False), rounding:
+        with plain_torch(grad=False), full_precision_for(self.dtype):
             return np.concatenate([part.cpu().numpy() for part in parts])
 
     def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ def plain_torch(*, grad: bool) -> Iterator[None]:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         if grad:
-            stack.enter_context(full_precision("cpu"))
+            stack.enter_context(_full_precision("cpu"))
         yield
 
 
@@ -67,13 +67,20 @@ _PRECISIONS = {
 
 
 @contextmanager
-def full_precision(*kinds: str) -> Iterator[None]:
+def _full_precision(*kinds: str) -> Iterator[None]:
     """Keep float32 from being multiplied as TF32 or bfloat16 on these kinds of device."""
     with ExitStack() as stack:
         for kind in kinds:
             for switch in _PRECISIONS[kind]:
                 stack.enter_context(switch)
         yield
+
+
+def full_precision_for(dtype: torch.dtype) -> AbstractContextManager[None]:
+    """For scores that are certified. No switch acts on float64."""
+    if dtype == torch.float64:
+        return nullcontext()
+    return _full_precision("cpu", "cuda") if torch.cuda.is_available() else _full_precision("cpu")
 
 
 @contextmanager
