@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+import skops.io as sio
 from scipy import sparse
 from sklearn.base import clone
 from support import small
 from torch import nn
 
-from pacbayes_sklearn import SelfCertifiedClassifier
+from pacbayes_sklearn import SelfCertifiedClassifier, to_onnx
 from pacbayes_sklearn._data.column_merge import ColumnMerge
 
 
@@ -48,6 +49,16 @@ def test_the_network_does_not_grow_with_the_width(prior):
     assert model.certify(X, y) == model.certificate_
     assert model.predict_proba(new[:3].toarray()) == pytest.approx(model.predict_proba(new)[:3])
     assert prior == "random" or model.score(new, truth) > 0.9
+
+
+def test_skops_stores_it_and_onnx_refuses_it(tmp_path):
+    X, y = documents(100, 5000)
+    model = small("erm", max_iter=2).fit(X, y)
+    stored = sio.dumps(model)
+    loaded = sio.loads(stored, trusted=sio.get_untrusted_types(data=stored))
+    assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ValueError, match="thousands of sparse columns"):
+        to_onnx(model, tmp_path / "model.onnx")
 
 
 def test_bound_rows_choose_no_columns():

@@ -25,7 +25,7 @@ from .._thresholds.abstention import ConfidenceRule, EliminationRule
 from .._thresholds.binary import ThresholdRule
 from . import networks, stock, text, trees
 from .encoder import encode
-from .graph import Graph, Table, Values
+from .graph import Graph, NotExportable, Table, Values
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Answers:
 
 
 def certified(graph: Graph, model: CertifiedEstimator, table: Table) -> Answers:
+    if model._preprocessing_.merge:
+        raise NotExportable("a network on thousands of sparse columns, as ONNX takes dense rows")
     for step in model._preprocessing_.steps:
         table = _transform(graph, step, table)
     return _predictor(graph, model._predictor_, table)
