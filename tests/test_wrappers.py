@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -27,6 +28,8 @@ from pacbayes_sklearn import (
     CertifiedClassifier,
     CertifiedRegressor,
     CertifiedThresholdClassifier,
+    certify_difference,
+    certify_metrics,
     get_certificate,
 )
 
@@ -263,3 +266,16 @@ def test_a_bound_row_cannot_set_the_range():
             CertifiedRegressor(Ridge(), **params).fit(X, y)
     with pytest.raises(TypeError, match="regressor"):
         CertifiedRegressor(GaussianNB()).fit(X, y)
+
+
+def test_a_regressors_own_loss_by_subgroup_and_against_another():
+    X, y = strength(600)
+    model, side = CertifiedRegressor(Ridge(0.01), random_state=0).fit(X, y), 1.0 * (X[:, 1] > 0.5)
+    rows = model.certification_indices_
+    misses = np.abs(model.predict(X[rows]) - y[rows])
+    table = certify_metrics(model, X, y, "absolute_error", by=side)
+    assert table["absolute_error", 1].observed == pytest.approx(misses[side[rows] == 1].mean())
+    flat = DummyRegressor(strategy="constant", constant=35).fit(X[:2], y[:2])
+    gap = certify_difference(model, flat, X, y, metric="absolute_error")
+    assert gap.observed == pytest.approx(np.mean(misses - np.abs(35 - y[rows])))
+    assert gap.observed < Certificate.from_json(gap.to_json()).bound < 0

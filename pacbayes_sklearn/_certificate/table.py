@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from .._drawing.metrics import MetricsDisplay
@@ -34,10 +35,16 @@ class CertificateTable(FrozenMap):
             raise ValueError("A table needs certificates, each with a name of its own.")
 
     def __getitem__(self, key: Any) -> Certificate:
-        text = (key[0], *map(str, key[1:])) if isinstance(key, tuple) and key else key
-        if text not in self._items:
-            raise KeyError(f"{key!r} is not among this table's certificates: {list(self)[:20]}.")
-        return self._items[text]
+        spellings = [key]
+        if isinstance(key, tuple) and len(key) == 2:  # subgroups are kept as text
+            name, value = key
+            is_whole = isinstance(value, Real) and float(value).is_integer()
+            same = (int(value), float(value)) if is_whole else ()
+            spellings = [(name, str(spelling)) for spelling in (value, *same)]
+        for spelling in spellings:
+            if spelling in self._items:
+                return self._items[spelling]
+        raise KeyError(f"{key!r} is not among this table's certificates: {list(self)[:20]}.")
 
     @property
     def _first(self) -> Certificate:

@@ -12,7 +12,7 @@ from .._core.holdout import Answers
 from .._core.tabulate import require_known_labels, resolve_metric
 from .._core.unseen import Examination
 from .._metrics import Difference
-from .rows import Rows, classes_of, examine_any
+from .rows import Rows, classes_of, examine_any, with_own_loss
 
 _IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256", "predictions_sha256"
 
@@ -80,7 +80,7 @@ def certify_difference(
             f"The challenger's classes are {classes!r:.200} and the incumbent's {others!r:.200}. "
             "Fit both on the same labels."
         )
-    difference = Difference(resolve_metric(metric, classes, pos_label))
+    difference = Difference(resolve_metric(with_own_loss(challenger, metric), classes, pos_label))
     terms: dict[str, Any] = {"delta": delta, "mean_bound": mean_bound, "strict": check_overlap}
     new, old = (
         examine_any(model, X, y, groups, n_candidates=count, **terms)

@@ -8,9 +8,9 @@ import narwhals.stable.v2 as nw
 
 from .._certificate import CertificateTable
 from .._core.advice import warn_about
-from .._core.tabulate import read_subgroups, resolve_metrics, tabulate
+from .._core.tabulate import as_list, read_subgroups, resolve_metrics, tabulate
 from .._data import tables
-from .rows import classes_of, examine_any
+from .rows import classes_of, examine_any, with_own_loss
 
 
 def certify_metrics(
@@ -35,7 +35,8 @@ def certify_metrics(
     Parameters
     ----------
     model : estimator
-        Any fitted scikit-learn classifier, Pipeline or search. A regressor takes a ``Loss``.
+        Any fitted scikit-learn classifier, Pipeline or search. A regressor takes a ``Loss``,
+        and a :class:`CertifiedRegressor` also the ``target`` of its own certificate.
     X, y : array-like
         Rows that the model never saw. For this package's estimators they may also be the very
         table that `fit` saw, which stands for its bound rows.
@@ -75,7 +76,9 @@ def certify_metrics(
     >>> 0.75 < table["recall"].bound < table["recall"].observed
     True
     """
-    chosen = resolve_metrics(metrics, classes_of(model, "model"), pos_label)
+    classes = classes_of(model, "model")
+    named = [with_own_loss(model, metric) for metric in as_list(metrics)]
+    chosen = resolve_metrics(named, classes, pos_label)
     if isinstance(by, str):
         if by not in (tables.column_labels(X) or ()):
             raise ValueError(f"by={by!r} is no column of X. Pass one, or each row's subgroup.")

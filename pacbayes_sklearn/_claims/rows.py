@@ -40,6 +40,12 @@ def classes_of(model: Any, name: str) -> list[Any]:
     return np.asarray(model.classes_).tolist() if is_classifier(model) else []
 
 
+def with_own_loss(model: Any, metric: Any) -> Any:
+    """A `CertifiedRegressor`'s loss has a range from its fit, so it can be asked for by name."""
+    own = getattr(model, "_metric_", None) if is_regressor(model) else None
+    return own if own is not None and isinstance(metric, str) and metric == own.target else metric
+
+
 def examine_any(
     model: Any,
     X: Any,

@@ -45,11 +45,15 @@ def resolve_metric(metric: Any, classes: list[Any], pos_label: Any) -> Metric:
     return metric.among(classes)
 
 
-def resolve_metrics(metrics: Any, classes: list[Any], pos_label: Any) -> list[Metric]:
+def as_list(metrics: Any) -> list[Any]:
+    is_one = isinstance(metrics, str | dict) or not isinstance(metrics, Iterable)
+    return [metrics] if is_one else list(metrics)
+
+
+def resolve_metrics(metrics: list[Any], classes: list[Any], pos_label: Any) -> list[Metric]:
     if pos_label is not None:
         positive_class(pos_label, classes)
-    is_one = isinstance(metrics, str | dict) or not isinstance(metrics, Iterable)
-    result = [resolve_metric(m, classes, pos_label) for m in ([metrics] if is_one else metrics)]
+    result = [resolve_metric(metric, classes, pos_label) for metric in metrics]
     keys = [metric.key for metric in result]
     if not keys or len(set(keys)) < len(keys):
         raise ValueError(

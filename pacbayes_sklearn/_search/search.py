@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -35,6 +36,10 @@ from .lookup import Searched, innermost, require_one_delta, total_candidates, un
 from .sharing import Planner, last_step, light_copy
 
 MAX_CANDIDATES = 100_000
+
+
+def _winner_has(method: str) -> Callable[[Any], bool]:
+    return lambda search: hasattr(vars(search).get("best_estimator_", search.estimator), method)
 
 
 class CertificateSearch(Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -202,13 +207,17 @@ class CertificateSearch(Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstim
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
 
-    @available_if(
-        lambda self: hasattr(vars(self).get("best_estimator_", self.estimator), "predict_proba")
-    )
+    @available_if(_winner_has("predict_proba"))
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The winner's scores."""
         check_is_fitted(self)
         return self.best_estimator_.predict_proba(X)
+
+    @available_if(_winner_has("decision_function"))
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """The winner's margins."""
+        check_is_fitted(self)
+        return self.best_estimator_.decision_function(X)
 
     def certify(
         self,
@@ -271,7 +280,8 @@ def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:
     if not isinstance(final, ClassifierMethods):
         raise TypeError(
             "estimator must be one of this package's classifiers of the error rate, or a Pipeline "
-            f"that ends in one; got {type(final).__name__}. Wrap it in CertifiedClassifier."
+            f"that ends in one; got {type(final).__name__}. Put a plain classifier in "
+            "CertifiedClassifier. For a threshold or a regressor, search inside its estimator."
         )
     declared, seed = final.n_candidates, final.random_state
     final.n_candidates = Searched(total_candidates(declared, n_searched))
