@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 from .._certificate import Certificate
@@ -70,10 +71,13 @@ def _cause(c: Certificate, baseline: float) -> str:
         return f'{seen}the posterior lies far from its prior. Use prior="learned", or more rows.'
     if largest == "Monte Carlo":
         return f"{seen}it was estimated from too few draws. Raise n_mc_draws."
-    delta = c.delta / c.n_candidates
-    needed = required_sample_size(baseline, delta=delta, empirical_risk=c.empirical_risk or 0.0)
+    observed, delta = c.empirical_risk or 0.0, c.delta / c.n_candidates
+    needed = max(
+        required_sample_size(baseline, delta=delta, empirical_risk=observed),  # with no KL at all
+        math.ceil(c.n_samples * ((c.risk_bound - observed) / (baseline - observed)) ** 2) + 1,
+    )
     fewer = ", or fewer candidates" if c.n_candidates > 1 else ""
     return (
         f"{seen}the margin on {c.n_samples:,} bound {c.unit}s is wider than the gap. It would take "
-        f"about {max(needed, c.n_samples + 1):,} or more{fewer}."
+        f"about {needed:,} or more{fewer}."
     )
