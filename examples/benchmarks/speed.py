@@ -47,13 +47,16 @@ def search(table: str, device: str) -> float:
     return fastest(lambda: searcher.fit(X, y), 2) / fastest(lambda: model.fit(X, y), 2)
 
 
-def predict(method: str, n_rows: int, device: str) -> float:
-    """Our predict on `n_rows`, preprocessing included, ÷ a bare MLPClassifier((100, 100))'s."""
-    X, y = synthetic(max(n_rows, 1000))
-    model = OURS[method](random_state=0, device=device).fit(X[:1000], y[:1000])
-    peer = MLPClassifier((100, 100), max_iter=5, random_state=0).fit(X[:1000], y[:1000])
-    X, repeats = X[:n_rows], 3 + 300 // n_rows
-    return fastest(lambda: model.predict(X), repeats) / fastest(lambda: peer.predict(X), repeats)
+def predict(method: str, table: str, n_rows: int, device: str) -> list[float]:
+    """Our predict, preprocessing included, ÷ a bare MLPClassifier's: on one row, and on many."""
+    X, y = subsets(*load(table), seed=0)[:2]
+    model = OURS[method](random_state=0, device=device).fit(X, y)
+    peer = MLPClassifier((100, 100), max_iter=5, random_state=0).fit(X, y)
+    return [
+        fastest(partial(model.predict, rows), repeats)
+        / fastest(partial(peer.predict, rows), repeats)
+        for rows, repeats in [(X[:1], 300), (X[np.arange(n_rows) % len(X)], 3)]
+    ]
 
 
 def _fit_alone(method: str, n_rows: int, device: str, threads: int) -> tuple[float, float]:
@@ -95,9 +98,9 @@ def ratios(device: str, threads: int, quick: bool) -> list[dict[str, Any]]:
     table, n_rows = ("breast_cancer", 100) if quick else ("spambase", 100_000)
     results = {"search over 8 prior scales ÷ one fit": search(table, device)}
     for method in ["fast"] if quick else OURS:
-        for size in (1, n_rows):
-            name = f"predict on {size:,} ÷ MLPClassifier: {method}"
-            results[name] = predict(method, size, device)
+        one, many = predict(method, table, n_rows // 5, device)
+        results[f"predict on one row ÷ MLPClassifier: {method}"] = one
+        results[f"predict on {n_rows // 5:,} rows ÷ MLPClassifier: {method}"] = many
     for method in [] if quick else ["self-certified", "fast"]:
         longer, memory = growth(method, 10 * n_rows, device, threads)
         results[f"time at 10× the rows: {method}"] = longer
