@@ -87,6 +87,7 @@ def test_stochastic_bound_and_its_ledger():
     assert dict(certificate.delta_spent) == pytest.approx(spent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("worse", "better"), [(0.5, 0.5), (0.02, 0.3), (0.3, 0.0), (0.01, 0.01)])
 def test_flips_at_their_worst_case(worse, better):
     """The two counts are multinomial, so the chance that the ceiling fails is known exactly."""

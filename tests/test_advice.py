@@ -18,6 +18,7 @@ def stock(estimator, **params):
     return CertifiedClassifier(estimator, random_state=0, **params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data", "cause"),
     [

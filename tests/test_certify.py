@@ -131,6 +131,7 @@ def test_a_class_without_bound_rows_gets_one(kind):
     assert result[0].kl is None or result[0].kl > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "draw"])
 @pytest.mark.parametrize(
     "help_",

@@ -31,6 +31,7 @@ def float64_by_default():
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize(
     "context",
@@ -144,6 +145,7 @@ def test_a_real_interrupt_stops_the_fit():
         signal.signal(signal.SIGINT, previous)
 
 
+@pytest.mark.slow
 def test_a_hundred_fits_keep_nothing():
     def alive():
         gc.collect()

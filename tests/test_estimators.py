@@ -24,6 +24,7 @@ from pacbayes_sklearn import (
 X, y = blobs()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", ["gaussian", "laplace"])
 @pytest.mark.parametrize("prior", ["learned", "random"])
 @pytest.mark.parametrize("objective", ["bound", "quad", "classic", "lambda", "bbb"])
@@ -70,6 +71,7 @@ def test_with_one_seed_the_plain_network_is_the_prior():
     assert plain.loss_curve_ == certified.prior_history_[:, "train_loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -100,6 +102,7 @@ def test_close_calls_are_settled_in_float64():
     assert model.predict(np.vstack([low, high])).tolist() == [0] * 50 + [1] * 50
 
 
+@pytest.mark.slow
 def test_keyed_noise_is_the_same_in_another_process(tmp_path):
     model = small("stochastic", prior_scale=0.5).fit(X, y)
     (tmp_path / "p").write_bytes(pickle.dumps((model, X, model.predict(X))))
@@ -107,6 +110,7 @@ def test_keyed_noise_is_the_same_in_another_process(tmp_path):
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 @every_kind
 def test_seeds_decide_everything_and_global_generators_nothing(kind):
     before = pickle.dumps(np.random.get_state()), torch.get_rng_state()  # noqa: NPY002
@@ -142,6 +146,7 @@ class CtrlC(callbacks.Callback):
         raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize(
     ("change", "error"),
@@ -222,6 +227,7 @@ def test_the_posterior_moves_when_that_pays():
     assert model.risk_certificate_ < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "load", "ceiling"),
     [
@@ -234,6 +240,7 @@ def test_defaults_are_tight(model, load, ceiling):
     assert model.set_params(random_state=0).fit(*load(return_X_y=True)).risk_certificate_ < ceiling
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.DataLeakageWarning")
 @pytest.mark.parametrize(("predictor", "target"), [("draw", 0.078), ("stochastic", 0.085)])
@@ -260,6 +267,7 @@ def test_training_starts_from_the_weighted_class_shares(class_weight, weight):
     assert model.predict_proba([[0]])[0, 1] == pytest.approx(0.9 * share + 0.05, rel=0.15)
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 def test_a_rare_class_is_not_given_up_on():

@@ -19,6 +19,7 @@ def read_only(array):
     return array
 
 
+@pytest.mark.slow
 @kinds
 @pytest.mark.parametrize("preprocessor", ["auto", None])
 @pytest.mark.parametrize(
@@ -121,6 +122,7 @@ def test_sparse_rows_predict_as_dense_ones(kind):
         assert model.score(dense, y) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [

@@ -60,6 +60,7 @@ def test_grid_search_picks_the_narrow_prior(scoring):
     assert certificate.risk_bound > search.best_estimator_.risk_certificate_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "count"),
     [
@@ -91,6 +92,7 @@ def test_candidates_are_paid_for_once(model, count):
     assert classes[0].delta_spent["bound"] == pytest.approx(0.05 / count / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -154,6 +156,7 @@ def test_groups_that_never_reach_the_classifier_are_loud():
     assert search.certificate_.unit == "group"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "net__"])
 def test_search_equals_separate_fits_and_trains_each_prior_once(prefix, monkeypatch):
     model = Pipeline([("log", FunctionTransformer(np.arcsinh)), ("net", small("draw"))])
@@ -190,6 +193,7 @@ def test_a_failed_search_leaves_nothing_behind():
         assert not hasattr(search, "risk_certificate_")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", [SCALES, {**SCALES, "prior_dropout": [0.0, 0.2]}])
 @pytest.mark.parametrize("backend", ["loky", "threading", "dask"])
 def test_workers_do_not_change_a_search(grid, backend):
@@ -207,6 +211,7 @@ def test_workers_do_not_change_a_search(grid, backend):
     assert search.results_ == serial.results_ and search.certificate_ == serial.certificate_
 
 
+@pytest.mark.slow
 @needs_shared
 def test_adult_as_pandas_reads_it():
     frame = pd.read_csv(SHARED / "data" / "adult.csv")

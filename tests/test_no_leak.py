@@ -43,6 +43,7 @@ def with_batch_norm():
     return network
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize(
     "make",
@@ -100,6 +101,7 @@ def test_categories_and_gaps_in_bound_rows_leave_no_trace():
     assert np.array_equal(a.predict_proba(frame), b.predict_proba(frame))
 
 
+@pytest.mark.slow
 def test_a_stage_ignores_later_blocks():
     X, y = blobs(256)
     model = small("recursive", n_stages=3, max_iter=2, class_weight="balanced")

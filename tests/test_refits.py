@@ -9,6 +9,7 @@ from support import ROOT
 RECORDED = json.loads((ROOT / "tests/stored/refits.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDED["fits"])
 def test_refit(name):
     if refits.arithmetic() != RECORDED["arithmetic"]:

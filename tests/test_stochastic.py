@@ -115,6 +115,7 @@ def brute_force(posterior, network, law, x, n_draws=3000):
     return torch.stack(labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "law"),
     [(dense, "gaussian"), (dense, "laplace"), (Twice, "gaussian"), (convolutional, "gaussian")],

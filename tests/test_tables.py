@@ -44,6 +44,7 @@ def messy():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "stochastic", "recursive"])
 def test_pandas_and_polars_agree_and_are_silent(kind):
     frame = messy()
@@ -135,6 +136,7 @@ def test_an_id_column_is_named_and_stays_narrow():
     assert model.preprocessor_.transform(frame[:5]).shape[1] <= 65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "stochastic"])
 def test_sparse_input_is_never_dense_all_at_once(kind):
     rng = np.random.default_rng(0)
