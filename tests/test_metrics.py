@@ -346,3 +346,22 @@ def test_chernoffs_bound_on_request():
         certify_difference(STOCK, WEAK, X_new, y_new, mean_bound="chernoff").method
         == "chernoff_mean"
     )
+
+
+@pytest.mark.parametrize("kind", ["erm", "draw", "stochastic"])
+def test_the_fits_groups_count_once_without_being_passed_again(kind):
+    model = small(kind).fit(X, y, np.arange(400) // 4)
+    n_groups = len(model.certification_indices_) / 4
+    table = certify_metrics(model, X, y, ["error"], by=np.arange(400) // 200)
+    assert table["error"].n_samples == table["error", 0].n_samples + table["error", 1].n_samples
+    assert table["error"].n_samples == n_groups
+    assert table["error", 0].kl == model.certificate_.kl
+    if kind != "stochastic":
+        assert certify_difference(STOCK, model, X, y).n_samples == n_groups
+
+
+def test_a_difference_pays_for_what_the_incumbent_drew_and_tried():
+    incumbent = small("draw", n_candidates=3).fit(X, y)
+    certificate = certify_difference(WEAK, incumbent, X, y, n_candidates=2)
+    assert (certificate.predictor, certificate.n_candidates) == ("draw", 6)
+    assert certificate.log_density_ratio == incumbent.certificate_.log_density_ratio

@@ -298,3 +298,9 @@ def test_steps_that_work_in_place_leave_the_table_alone(model):
     search = CertificateSearch(model, {"random_state": [0, 1]}).fit(table, y)
     search.predict(table)
     assert np.array_equal(table, 50 + 9 * X)
+
+
+def test_seeds_that_are_searched_each_get_their_own_split():
+    search = CertificateSearch(trees(), {"random_state": [0, 1, 2]}).fit(X, y)
+    alone = [trees(n_candidates=3).set_params(random_state=s).fit(X, y) for s in range(3)]
+    assert search.results_["risk_certificate"] == [model.risk_certificate_ for model in alone]

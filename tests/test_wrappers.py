@@ -279,3 +279,31 @@ def test_a_regressors_own_loss_by_subgroup_and_against_another():
     gap = certify_difference(model, flat, X, y, metric="absolute_error")
     assert gap.observed == pytest.approx(np.mean(misses - np.abs(35 - y[rows])))
     assert gap.observed < Certificate.from_json(gap.to_json()).bound < 0
+
+
+def test_the_second_value_at_a_chosen_threshold_pays_for_every_choice():
+    recall = threshold(metric="precision").fit(X, y).certificates_["recall"]
+    k, n, n_choices = recall.n_errors, recall.n_samples, np.exp(recall.evidence.log_choices)
+    assert 100 < n_choices < 203
+    assert recall.risk_bound == pytest.approx(stats.beta.isf(0.01 / n_choices, k + 1, n - k))
+    coverage = abstaining(max_error={0: 0.02, 1: 0.02}).fit(X, y).certificates_["coverage"]
+    k, n = coverage.n_errors, coverage.n_samples  # two of them define the thresholds
+    assert coverage.risk_bound == pytest.approx(
+        stats.beta.isf(0.005 / (n + 2) ** 2, k + 1, n - 2 - k)
+    )
+
+
+@pytest.mark.parametrize(
+    "model", [threshold(), abstaining(max_error=0.2), CertifiedRegressor(Ridge(), random_state=0)]
+)
+def test_groups_count_once(model):
+    model.fit(X, y, np.arange(1500) // 5)
+    table = getattr(model, "certificates_", {"coverage": model.certificate_})
+    counted = [table["coverage"]] if "coverage" in table else table.values()
+    assert sum(c.n_samples for c in counted) == len(model.certification_indices_) / 5
+
+
+def test_predictions_stay_within_a_declared_range():
+    X, y = strength(200)
+    model = CertifiedRegressor(Ridge(), y_range=(0, 70), random_state=0).fit(X, y)
+    assert model.predict([[-1, 0.5, 0.5], [2, 0.5, 0.5]]).tolist() == [0, 70]
