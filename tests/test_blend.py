@@ -9,6 +9,7 @@ import torch
 from imblearn.over_sampling import RandomOverSampler
 from scipy import sparse
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from skorch.callbacks import EpochScoring
@@ -74,7 +75,20 @@ def test_settings_that_describe_one_network_give_one(model, blended):
 
 def test_fast_is_two_layers_of_100():
     fast = learner_of(ERMTestBoundClassifier(effort="fast", preprocessor=None))
-    assert fast == learner_of(ERMTestBoundClassifier((100, 100), dropout=0.1, preprocessor=None))
+    described = learner_of(ERMTestBoundClassifier((100, 100), dropout=0.1, preprocessor=None))
+    assert vars(fast) == vars(described)
+
+
+@pytest.mark.slow
+def test_a_weight_is_a_cost_for_the_fast_network_too():
+    """Forty columns of noise let it memorise its rows, whatever their weights."""
+    (X, y, _), (new, _, chance) = logistic_rows(1000, 0), logistic_rows(3000, 2)
+    X, new = (np.c_[a, np.random.default_rng(len(a)).normal(size=(len(a), 40))] for a in (X, new))
+    model = ERMTestBoundClassifier(effort="fast", class_weight={1: 5}, random_state=0).fit(X, y)
+    assert model.predict(new).mean() == pytest.approx(np.mean(chance > 1 / 6), abs=0.1)
+    rows = model.certification_indices_
+    X[rows], y[rows] = 9 * X[rows], 0
+    assert np.array_equal(clone(model).fit(X, y).predict_proba(new), model.predict_proba(new))
 
 
 def test_thorough_refuses_the_settings_of_a_single_network():

@@ -96,8 +96,9 @@ preprocessor : "auto", transformer or None, default="auto"
     Cloned, and fitted without the bound rows. It may be or hold an imbalanced-learn sampler.
     "auto" takes numbers, text, categories, dates and gaps; None takes finite numbers as is.
 class_weight : "balanced", dict or None, default=None
-    What an error on each class costs. A blend multiplies its probabilities by these; a single
-    network weights its training loss. The certificate still counts every error alike.
+    What an error on each class costs. The default networks multiply their calibrated
+    probabilities by these; one that you describe yourself only weights its training loss. The
+    certificate still counts every error alike.
 solver : {"adam", "sgd"}, default="adam"
     "adam" is AdamW with a decaying rate and this package's regularisation. "sgd" is plain
     momentum descent at a constant rate.

@@ -14,6 +14,7 @@ from .._core import shares
 from .._core.protocol import Schema
 from .._data.encoder import TableEncoder
 from .._nn import defaults, devices
+from .._nn.blend.costs import CostedMLPLearner
 from .._nn.blend.learner import EFFORTS, BlendLearner
 from .._nn.blend.trees import TreeBlendLearner
 from .._nn.distributions import DISTRIBUTIONS
@@ -107,8 +108,10 @@ def mlp_learner(
     fields["dropout"] = SINGLE_NETWORK_DROPOUT if dropout == "auto" else dropout
     if fields["settings"]:
         fields["settings"] = replace(fields["settings"], smoothing=model.label_smoothing)
-    if changed or model.effort == "fast":
+    if changed:
         return MLPLearner(**fields)
+    if model.effort == "fast":
+        return CostedMLPLearner(**fields)
     return BlendLearner(effort=EFFORTS[model.effort], **fields)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._certificate.ledger import Ledger
 from .._core import seal
-from .._core.protocol import Learned, OuterLearner, Trained, TrainingRows
+from .._core.protocol import Learned, Learner, OuterLearner, Trained, TrainingRows
 from .._data import tables
 from .._data.split import Seeds, Split
 from .._numerics import Floats
@@ -72,17 +72,24 @@ class OutOfFoldLearner(OuterLearner):
     """Another learner's model, and how models like it score training rows that they never saw."""
 
     def learn(self, rows: TrainingRows, seeds: Seeds) -> WithOutOfFold:
-        learned = self.inner.learn(rows, seeds)
-        fold = Split.draw(len(rows), rows.groups, 0, Seeds(seeds("folds"))).position % _FOLDS
-        scores, codes = [np.zeros((0, len(rows.classes)))], [rows.codes[:0]]
-        for k in np.unique(fold) if fold.any() else ():
-            held, kept = np.flatnonzero(fold == k), np.flatnonzero(fold != k)
-            model = self.inner.learn(_subset(rows, kept), Seeds(seeds(f"fold {k}")))
-            scores.append(scores_of(model.predictor, [_subset(rows, held).inputs], model.device))
-            codes.append(rows.codes[held])
-            if sum(map(len, codes)) >= _ENOUGH_SCORES:
-                break
-        return WithOutOfFold(**vars(learned), scores=np.vstack(scores), codes=np.concatenate(codes))
+        scores, codes = out_of_fold_scores(self.inner, rows, seeds, _ENOUGH_SCORES)
+        return WithOutOfFold(**vars(self.inner.learn(rows, seeds)), scores=scores, codes=codes)
+
+
+def out_of_fold_scores(
+    learner: Learner, rows: TrainingRows, seeds: Seeds, enough: int
+) -> tuple[Floats, NDArray[np.int64]]:
+    """Scores from models that never saw the row, and its label code, until there are `enough`."""
+    fold = Split.draw(len(rows), rows.groups, 0, Seeds(seeds("folds"))).position % _FOLDS
+    scores, codes = [np.zeros((0, len(rows.classes)))], [rows.codes[:0]]
+    for k in np.unique(fold) if fold.any() else ():
+        held, kept = np.flatnonzero(fold == k), np.flatnonzero(fold != k)
+        model = learner.learn(_subset(rows, kept), Seeds(seeds(f"fold {k}")))
+        scores.append(scores_of(model.predictor, [_subset(rows, held).inputs], model.device))
+        codes.append(rows.codes[held])
+        if sum(map(len, codes)) >= enough:
+            break
+    return np.vstack(scores), np.concatenate(codes)
 
 
 def _subset(rows: TrainingRows, index: NDArray[np.intp]) -> TrainingRows:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +10,12 @@ from scipy import sparse
 
 from ..._core.protocol import TrainingRows
 from ..._data.split import Seeds
-from ..._data.validation import class_weights
 from .. import defaults, runtime
 from ..learner import LearnedNetwork
 from ..mlp import dense_layer
-from ..mlp_learner import MLPLearner
 from ..training import train_network
 from .additive import fit_additive
+from .costs import CostedMLPLearner, log_costs
 from .network import BlendNetwork, Ramps
 from .perceptrons import FoldNetworks, training_phase
 from .radial import fit_radial
@@ -70,7 +68,7 @@ def suits_a_blend(rows: TrainingRows) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlendLearner(MLPLearner):
+class BlendLearner(CostedMLPLearner):
     """Where a blend does not suit the rows, it is the single network of its base class."""
 
     effort: Effort
@@ -111,7 +109,7 @@ class BlendLearner(MLPLearner):
         expected = np.array([member.expected_share for member in members])
         smoothing = 0.0 if self.settings.smoothing == "auto" else self.settings.smoothing
         shares, bias = learn_shares(scores, rows.codes[sample], expected, smoothing)
-        bias += _log_costs(self.settings.class_weight, rows)
+        bias += log_costs(self.settings.class_weight, rows)
         unseen = np.einsum("m,mrc->rc", shares, scores) + bias
         n_errors = int(np.sum(unseen.argmax(1) != rows.codes[sample]))
 
@@ -120,16 +118,6 @@ class BlendLearner(MLPLearner):
         estimate = defaults.error_estimate(n_errors, len(sample))
         learned = self.learned(network, rows, tensors, history=history, error_estimate=estimate)
         return LearnedBlend(**vars(learned), order=order, folds=folds, unseen_scores=unseen)
-
-
-def _log_costs(class_weight: Any, rows: TrainingRows) -> NDArray[np.float64]:
-    """Added to calibrated scores, these make the top class the one with the least expected cost."""
-    weights = class_weights(class_weight, rows.classes, rows.codes)
-    if weights is None:
-        return np.zeros(len(rows.classes))
-    is_present = np.bincount(rows.codes, minlength=len(weights)) > 0
-    weights = np.where(is_present, weights, weights.min())  # nothing is known of an absent class
-    return np.log(weights.astype(np.float64) + 1e-30)
 
 
 def _joined(
