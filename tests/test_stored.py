@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from support import ROOT, blobs, small
 
-from pacbayes_sklearn import Certificate, get_certificate
+from pacbayes_sklearn import Certificate, CertificateMonitor, CertificateTable, get_certificate
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 STORED = ROOT / "tests/stored"
@@ -55,3 +55,26 @@ def test_a_newer_model_is_refused():
     model._format_ += 1
     with pytest.raises(ValueError, match=r"newer format.*Upgrade"):
         pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize("kind", ["blend", "stock", "threshold", "abstaining", "regressor"])
+def test_estimators_in_format_2(kind):
+    model = pickle.loads((STORED / "v2_models.pickle").read_bytes())[kind]
+    rows, recorded = TABLE[["size", "age", "shop"]], pd.read_csv(STORED / "v2_predictions.csv")
+    assert model.predict(rows).tolist() == pytest.approx(recorded[kind].tolist(), abs=1e-5)
+    assert model.certify(rows, TABLE["erm" if kind == "regressor" else "label"]).verify()
+    if kind == "blend":
+        assert model.predict_proba(rows)[:, 1] == pytest.approx(recorded["blend_score"], abs=1e-5)
+
+
+def test_json_in_format_2():
+    table, certificate, monitor = (
+        kind.from_json((STORED / f"v2_{name}.json").read_bytes())
+        for name, kind in [
+            ("table", CertificateTable),
+            ("certificate", Certificate),
+            ("monitor", CertificateMonitor),
+        ]
+    )
+    assert len(table) == 9 and table["cost", True].method == "gaffke"
+    assert certificate.unit == "group" and (monitor.alarm_, monitor.n_rows_) == (True, 60)
