@@ -12,8 +12,11 @@ from torch import nn
 import pacbayes_sklearn as p
 
 
-def linear(n_inputs=1, n_classes=2):
-    return nn.Linear(n_inputs, n_classes)
+class Linear(nn.Linear):
+    """A class, since a function's repr holds an address, and test workers must agree on IDs."""
+
+    def __init__(self, n_inputs=1, n_classes=2):
+        super().__init__(n_inputs, n_classes)
 
 
 class SizedToTheTable(p.SelfCertifiedClassifier):
@@ -31,7 +34,7 @@ ESTIMATORS = [
     p.ERMTestBoundClassifier(effort="fast"),
     p.SelfCertifiedMLPClassifier(16, predictor="stochastic", prior_max_iter=20, n_mc_draws=5),
     p.RecursivePACBayesClassifier(16, max_iter=25, n_mc_draws=5),
-    SizedToTheTable(linear, prior_max_iter=15, prior_learning_rate_init=0.2, max_iter=1),
+    SizedToTheTable(Linear, prior_max_iter=15, prior_learning_rate_init=0.2, max_iter=1),
     p.CertifiedClassifier(LogisticRegression()),
     p.CertifiedThresholdClassifier(LogisticRegression()),
     p.CertifiedThresholdClassifier(GaussianNB(), metric="precision", target=0.5),
