@@ -18,6 +18,7 @@ from support import blobs, every_kind, small
 from pacbayes_sklearn import (
     CertificateSearch,
     DataLeakageWarning,
+    CertificateWarning,
     VacuousCertificateWarning,
     certify_classifier,
 )
@@ -232,3 +233,7 @@ def test_any_classifier():
 def test_training_rows_are_refused_through_wrappers(model):
     with pytest.raises(ValueError, match="overlap"):
         certify_classifier(model.fit(X, y), X, y)
+    with pytest.warns(CertificateWarning, match="overlap"):
+        overruled = certify_classifier(model, X, y, check_overlap=False)
+    assert overruled.n_repeated == len(y)
+    assert any("overlap" in caveat for caveat in overruled.caveats)

@@ -159,7 +159,8 @@ def test_the_input_is_never_overwritten(cli, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_certify_agrees_with_certify_metrics(kind, cli, tmp_path):
+@pytest.mark.parametrize("mean_bound", ["gaffke", "chernoff"])
+def test_certify_agrees_with_certify_metrics(kind, mean_bound, cli, tmp_path):
     X, y = rows(n=300)
     by, groups = np.where(X[:, 2] < 0.5, "a", "b"), np.arange(300) // 2
     columns = {"y_true": y, "y_pred": X[:, 0], "site": by, "ward": groups, "off": X[:, 0] - y}
@@ -167,7 +168,7 @@ def test_certify_agrees_with_certify_metrics(kind, cli, tmp_path):
     names = ["error", "balanced_error", "recall", "specificity", "precision", "npv", "f1"]
     options = (
         f"--metrics {','.join(names)} --cost 1 0 50 --cost 0 1 -2.5 --loss off --loss-range -1 1 "
-        "--by site --groups ward --delta 0.1 --candidates 3 -o out.json"
+        f"--by site --groups ward --delta 0.1 --candidates 3 --mean-bound {mean_bound} -o out.json"
     )
     assert cli("certify", getattr(frame, f"to_{kind}")(), options)[0] == 0
     table = CertificateTable.from_json((tmp_path / "out.json").read_bytes())
@@ -176,8 +177,9 @@ def test_certify_agrees_with_certify_metrics(kind, cli, tmp_path):
         Loss(lambda t, p: p - t, lower=-1, upper=1, name="off"),
     ]
     terms = {"by": by, "groups": groups, "delta": 0.1, "n_candidates": 3}
-    expected = certify_metrics(Echo().fit(X, y), X, y, names + own, **terms)
+    expected = certify_metrics(Echo().fit(X, y), X, y, names + own, mean_bound=mean_bound, **terms)
     assert {k: c.bound for k, c in table.items()} == {k: c.bound for k, c in expected.items()}
+    assert ("preprint" in table.summary()) == (mean_bound == "gaffke")
 
 
 TIDY = "label,prediction\n" + "yes,yes\n" * 6 + "no,no\n" * 3 + "no,yes\n"

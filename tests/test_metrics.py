@@ -109,6 +109,10 @@ def test_subgroups_even_empty_ones():
     assert (table["recall", "<b>$x$"].bound, table["cost", "<b>$x$"].bound) == (0, 5)
     assert CertificateTable.from_json(table.to_json()) == table
     assert Certificate.from_json(table["cost", "<b>$x$"].to_json()) == table["cost", "<b>$x$"]
+    with pytest.raises(ValueError, match=r"Read it with CertificateTable\.from_json"):
+        Certificate.from_json(table.to_json())
+    with pytest.raises(ValueError, match=r"Read it with Certificate\.from_json"):
+        CertificateTable.from_json(table["recall"].to_json())
     frame = table.to_frame().set_index(["metric", "subgroup"])
     assert frame.loc[("recall", "south"), "bound"] == table["recall", "south"].bound
     assert "<b>$x$" in str(table) and "<b>$x$" not in table._repr_html_()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from html import escape
 
@@ -74,6 +75,13 @@ def sentence(c: Statement) -> str:
     return guarantee(c, f"this model's true {claim(c)} on {cases(c)}{within}")
 
 
+def methods(certificates: Iterable[Statement]) -> tuple[str, str]:
+    """The row that names each method behind these certificates, and their parts, once."""
+    names = dict.fromkeys(part.method for c in certificates for part in (c, *c.parts))
+    notes = {"gaffke": " (its proof is a 2026 preprint)"}
+    return "Method", ", ".join(name + notes.get(name, "") for name in names)
+
+
 def observed(c: Statement) -> str:
     size = c.stages[-1].n_samples if c.stages else c.n_samples
     return f"{amount(c._metric, c.observed)} on {size:,} {c.unit}s"
@@ -89,7 +97,7 @@ def facts(c: Statement) -> Facts:
         rows.append(("Baseline", f"{guess}; the certificate {verdict} that"))
     rows += c._metric.remarks(c.risk_bound)
     rows += [(f"Class {p.label}", f"{limit(p)}; observed {observed(p)}") for p in c.parts]
-    rows += [("Predictor", f"{c.predictor}: {_PREDICTORS[c.predictor]}"), ("Method", c.method)]
+    rows += [("Predictor", f"{c.predictor}: {_PREDICTORS[c.predictor]}"), methods([c])]
     rows += [
         (f"Stage {t}", f"at most {percent(s.risk_bound)}; KL {s.kl:.4g}; {s.n_samples:,} {c.unit}s")
         for t, s in enumerate(c.stages, 1)

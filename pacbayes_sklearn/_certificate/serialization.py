@@ -110,6 +110,9 @@ def _parse(text: str | bytes, kind: str) -> dict[str, Any]:
     except ValueError as error:
         raise ValueError(f"The certificate is not valid JSON ({error}). {CURE}") from None
     found = body.get("format") if isinstance(body, dict) else None
+    if found != kind and found in (CERTIFICATE, TABLE):
+        reader = "Certificate" if found == CERTIFICATE else "CertificateTable"
+        raise ValueError(f"This JSON's format is {found!r}. Read it with {reader}.from_json.")
     if found != kind:
         raise ValueError(f"This JSON's format is {found!r:.60}, not {kind!r}. {CURE}")
     version = body.get("format_version")

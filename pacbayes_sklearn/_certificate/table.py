@@ -70,7 +70,7 @@ class CertificateTable(FrozenMap):
             for c in self.values()
         ]
         rows += dict.fromkeys(row for c in self.values() for row in c._metric.remarks(c.risk_bound))
-        return report.guarantee(first, what), rows, first
+        return report.guarantee(first, what), [*rows, report.methods(self.values())], first
 
     def summary(self) -> str:
         """Say in plain text what is guaranteed, on what evidence and assumptions."""

@@ -35,7 +35,8 @@ class _FileAnswers(Answers):
 
     def evidence(self, metric: Metric, within: Any = None) -> Evidence:
         if isinstance(metric, Loss):
-            return Answers(self.losses, self.losses, self.groups).evidence(metric, within)
+            answers = Answers(self.losses, self.losses, self.groups, self.bound)
+            return answers.evidence(metric, within)
         return super().evidence(metric, within)
 
 
@@ -86,8 +87,9 @@ def _certify(args: Namespace) -> CertificateTable:
         "data_sha256": hashlib.sha256(content).hexdigest(),
         "columns": {option: column.name for option, column in columns.items()},
     }
+    bound = "chernoff_mean" if args.mean_bound == "chernoff" else "binomial"
     examination = examine_answers(
-        _FileAnswers(np.asarray(y), np.asarray(predicted), groups, losses=losses),
+        _FileAnswers(np.asarray(y), np.asarray(predicted), groups, bound, losses=losses),
         np.array(classes),
         None,
         record,

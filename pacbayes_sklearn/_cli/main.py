@@ -87,6 +87,12 @@ def _add_certify_options(parser: argparse.ArgumentParser) -> None:
         metavar=("LOWER", "UPPER"),
         help="limits that no row's loss can ever pass, chosen without looking at the file",
     )
+    add(
+        "--mean-bound",
+        choices=["gaffke", "chernoff"],
+        default="gaffke",
+        help="for costs, losses and groups: gaffke is tighter, chernoff has the older proof",
+    )
     add("--delta", type=float, default=0.05, help="the chance that any claim is wrong (0.05)")
     add("--candidates", type=int, default=1, help="how many models you compare on these rows (1)")
 

@@ -137,7 +137,7 @@ def _how_to_check(checked: Checked, members: list[Certificate]) -> Element:
     record = [
         ("File", checked.name),
         ("SHA-256 of the file", checked.sha256),
-        ("Method", ", ".join(dict.fromkeys(c.method for c in members))),
+        report.methods(members),
         ("Models compared on these rows", f"{first.n_candidates:,}"),
         *plain_words.record(first),
     ]

@@ -54,7 +54,7 @@ def _cause(c: Certificate, baseline: float) -> str:
     if scarcest is None and weighted and no_skill:
         return (
             "Class weights give up overall error for the rarer class, so the error rate is the "
-            "wrong measure of this model. Read certify_per_class() instead."
+            "wrong measure of this model. Use certify_per_class() or certify_metrics() instead."
         )
     if no_skill and not weighted and (baseline < _RARE or scarcest is not None):
         return (

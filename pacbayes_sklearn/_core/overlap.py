@@ -24,10 +24,10 @@ _MAX_MEMBERS = 8  # of an ensemble, whose rows are compared
 
 @dataclass(frozen=True)
 class Doubt:
-    """A sign that rows are not new. A grave one is refused."""
+    """A sign that rows are not new. A conclusive one is refused."""
 
     sentence: str
-    grave: bool
+    conclusive: bool
 
 
 @dataclass(frozen=True)
@@ -164,13 +164,13 @@ def check_overlap(
             compared = True
         own = own or seen.doubts_about_labels(LabelMarks.of(y), rows_compared=inputs is not None)
         doubts += own + seen.doubts_about_groups(groups)
-        if any(doubt.grave for doubt in doubts):
+        if any(doubt.conclusive for doubt in doubts):
             break
-    if strict and (grave := [doubt.sentence for doubt in doubts if doubt.grave]):
+    if strict and (conclusive := [doubt.sentence for doubt in doubts if doubt.conclusive]):
         raise ValueError(
-            f"{' '.join(grave)} A bound on them would be too small. Pass only unseen rows, or "
-            "read certificate_ for the fit's own bound. If you know them to be new, call the "
-            "classifier's certify with check_overlap=False."
+            f"{' '.join(conclusive)} A bound on them would be too small. Pass only unseen rows, or "
+            "read certificate_ for the fit's own bound. If you know them to be new, certify them "
+            "with check_overlap=False."
         )
     caveats = [f"{doubt.sentence} Unless they are new, the bound is too small." for doubt in doubts]
     if obstacles and not compared:

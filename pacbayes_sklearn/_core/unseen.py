@@ -115,6 +115,7 @@ def certify_classifier(
     bound: str = "binomial",
     groups: Any = None,
     n_candidates: int = 1,
+    check_overlap: bool = True,
 ) -> Certificate:
     """Certify any fitted scikit-learn classifier or Pipeline on unseen rows.
 
@@ -136,6 +137,8 @@ def certify_classifier(
         random row of a new group.
     n_candidates : int, default=1
         How many classifiers you are comparing on these rows.
+    check_overlap : bool, default=True
+        If False, rows that look like those of the fit get a warning and a caveat, not an error.
 
     Returns
     -------
@@ -157,7 +160,7 @@ def certify_classifier(
     if not (hasattr(fitted, "__sklearn_tags__") and is_classifier(fitted)):
         raise TypeError(f"fitted must be a scikit-learn classifier; got {type(fitted).__name__}.")
     check_is_fitted(fitted)
-    terms = {"delta": delta, "n_candidates": n_candidates}
-    certificate = examine(fitted, X, y, groups, strict=True, bound=bound, **terms).certify(Error())
+    terms = {"bound": bound, "delta": delta, "n_candidates": n_candidates}
+    certificate = examine(fitted, X, y, groups, strict=check_overlap, **terms).certify(Error())
     warn_about(certificate)
     return certificate

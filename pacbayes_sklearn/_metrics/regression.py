@@ -41,8 +41,9 @@ class AbsoluteError(Metric):
         return np.minimum(miss**self.power, self.loss_range[1])
 
     def describe(self) -> str:
-        cap = f", with each row's clipped at {self.loss_range[1]:,.5g}," if self.capped else ""
-        return f"{self.wording}{cap}"
+        if not self.capped:
+            return self.wording
+        return f"{self.wording}, with each row's loss clipped at {self.loss_range[1]:,.5g},"
 
     def remarks(self, risk_bound: float) -> list[tuple[str, str]]:
         source = "of the training rows" if self.capped else "declared for every row"

@@ -100,8 +100,8 @@ class CertificateMonitor(Portable):
         certificate.verify()
         self._certificate: Certified = certificate
         self._state: State = State(float(alpha), (Bettor(),) * len(self._statements))
-        for doubt, kind in self._doubts():
-            warnings.warn(doubt, kind, stacklevel=2)
+        for caution, kind in self._cautions():
+            warnings.warn(caution, kind, stacklevel=2)
 
     def update(
         self,
@@ -195,22 +195,22 @@ class CertificateMonitor(Portable):
     def _statements(self) -> list[Statement]:
         return [part for c in either.members(self._certificate) for part in c.parts or (c,)]
 
-    def _doubts(self) -> list[tuple[str, type[Warning]]]:
-        doubts: list[tuple[str, type[Warning]]] = []
+    def _cautions(self) -> list[tuple[str, type[Warning]]]:
+        cautions: list[tuple[str, type[Warning]]] = []
         if steps := either.leaked_steps(self._certificate):
-            doubt = (
+            caution = (
                 f"The certificate is NOT GUARANTEED, because {', '.join(map(repr, steps))} saw the "
                 "bound rows. An alarm may mean that it never held."
             )
-            doubts.append((doubt, DataLeakageWarning))
+            cautions.append((caution, DataLeakageWarning))
         if trivial := [either.full_claim(c) for c in self._statements if either.is_trivial(c)]:
-            doubt = (
+            caution = (
                 f"The claim that the {trivial[0]} is trivial: it is true of any model, so no rows "
                 "can raise an alarm about it. Certify on more rows."
             )
             others = f" {len(trivial) - 1:,} more are trivial too." if trivial[1:] else ""
-            doubts.append((doubt + others, CertificateWarning))
-        return doubts
+            cautions.append((caution + others, CertificateWarning))
+        return cautions
 
     def _headline(self) -> str:
         if (alarm := self._state.alarm) is None:
@@ -228,7 +228,7 @@ class CertificateMonitor(Portable):
             f"Evidence: {self.evidence_:.3g}, from {state.n_batches:,} batch(es). "
             f"The alarm level is {1 / state.alpha:.4g}."
         )
-        return "\n".join([*lines, *(doubt for doubt, _ in self._doubts())])
+        return "\n".join([*lines, *(caution for caution, _ in self._cautions())])
 
     def __repr__(self) -> str:
         return self.summary()

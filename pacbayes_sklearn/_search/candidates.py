@@ -20,7 +20,7 @@ from .sharing import Candidate, with_last_step
 
 
 @dataclass
-class Outcome:
+class CandidateResult:
     """How a candidate did. Only a batch's best keeps its model."""
 
     index: int
@@ -38,7 +38,7 @@ class Outcome:
         return bool(self.ranked_by.leaked_steps), self.ranked_by.risk_bound, self.index
 
 
-def keep_best_model(outcomes: list[Outcome]) -> None:
+def keep_best_model(outcomes: list[CandidateResult]) -> None:
     holders = [outcome for outcome in outcomes if outcome.model is not None]
     for outcome in sorted(holders, key=lambda outcome: outcome.standing)[1:]:
         outcome.model = None
@@ -49,7 +49,7 @@ class Runner:
     balanced: bool  # rank by the balanced certificate
     tolerant: bool  # record a candidate's error, instead of raising it
 
-    def run(self, families: list[list[Candidate]], n_jobs: int | None) -> Iterable[list[Outcome]]:
+    def run(self, families: list[list[Candidate]], n_jobs: int | None) -> Iterable[list[CandidateResult]]:
         workers = effective_n_jobs(n_jobs)
         streams = getattr(get_active_backend()[0], "supports_return_generator", False)
         parallel = Parallel(n_jobs, return_as="generator" if streams else "list")
@@ -63,7 +63,7 @@ class Runner:
             for i in range(min(workers, len(family)))
         )
 
-    def _fit(self, family: list[Candidate]) -> list[Outcome]:
+    def _fit(self, family: list[Candidate]) -> list[CandidateResult]:
         return self._finish(family, *self._train(family))
 
     def _train(self, family: list[Candidate]) -> tuple[Trained | Exception, float]:
@@ -80,10 +80,10 @@ class Runner:
 
     def _finish(
         self, family: Iterable[Candidate], trained: Trained | Exception, seconds: float
-    ) -> list[Outcome]:
+    ) -> list[CandidateResult]:
         outcomes = []
         for candidate in family:
-            outcome, start = Outcome(candidate.index), time.perf_counter()
+            outcome, start = CandidateResult(candidate.index), time.perf_counter()
             try:
                 if isinstance(trained, Exception):
                     raise trained
@@ -93,7 +93,7 @@ class Runner:
                 certificate = ranked_by = with_leaks(final.certificate_, unwrap(model).steps)
                 if self.balanced:
                     ranked_by = classes_on_bound_rows(final, certificate).balanced
-                outcome = Outcome(candidate.index, 0.0, certificate, ranked_by, model)
+                outcome = CandidateResult(candidate.index, 0.0, certificate, ranked_by, model)
             except Exception as error:
                 if not self.tolerant:
                     raise

@@ -31,7 +31,7 @@ from .._estimators.parameters import Constraints
 from .._metrics import Error
 from .._portable import Portable, unpacked
 from .._sklearn_private import StrOptions
-from .candidates import Outcome, Runner, keep_best_model
+from .candidates import CandidateResult, Runner, keep_best_model
 from .lookup import Searched, innermost, require_one_delta, total_candidates, unwrap
 from .sharing import Planner, last_step, light_copy
 
@@ -145,7 +145,7 @@ class CertificateSearch(Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstim
             except Exception as error:
                 if not runner.tolerant:
                     raise
-                outcomes.append(Outcome(index, error=error))
+                outcomes.append(CandidateResult(index, error=error))
 
         with progress_bar("search", len(settings), "candidate", self.verbose) as bar:
             bar.update(len(outcomes))
@@ -166,7 +166,7 @@ class CertificateSearch(Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstim
         warn_after_fit(last_step(best.model), self.certificate_)
         return self
 
-    def _tabulate(self, outcomes: list[Outcome], settings: list[dict[str, Any]]) -> None:
+    def _tabulate(self, outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
         fields = {"risk_certificate": "risk_bound", "empirical_risk": "empirical_risk", "kl": "kl"}
         self.results_: dict[str, list[Any]] = {"params": settings} | {
             column: [getattr(outcome.certificate, name, np.nan) for outcome in outcomes]
@@ -289,7 +289,7 @@ def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:
     return declared
 
 
-def _report_failures(outcomes: list[Outcome], settings: list[dict[str, Any]]) -> None:
+def _report_failures(outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
     failed = [outcome for outcome in outcomes if outcome.error is not None]
     if not failed:
         return
