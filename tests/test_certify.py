@@ -17,8 +17,8 @@ from support import blobs, every_kind, small
 
 from pacbayes_sklearn import (
     CertificateSearch,
-    DataLeakageWarning,
     CertificateWarning,
+    DataLeakageWarning,
     VacuousCertificateWarning,
     certify_classifier,
 )

@@ -49,7 +49,9 @@ class Runner:
     balanced: bool  # rank by the balanced certificate
     tolerant: bool  # record a candidate's error, instead of raising it
 
-    def run(self, families: list[list[Candidate]], n_jobs: int | None) -> Iterable[list[CandidateResult]]:
+    def run(
+        self, families: list[list[Candidate]], n_jobs: int | None
+    ) -> Iterable[list[CandidateResult]]:
         workers = effective_n_jobs(n_jobs)
         streams = getattr(get_active_backend()[0], "supports_return_generator", False)
         parallel = Parallel(n_jobs, return_as="generator" if streams else "list")
