@@ -160,7 +160,15 @@ def certify_classifier(
     if not (hasattr(fitted, "__sklearn_tags__") and is_classifier(fitted)):
         raise TypeError(f"fitted must be a scikit-learn classifier; got {type(fitted).__name__}.")
     check_is_fitted(fitted)
-    terms = {"bound": bound, "delta": delta, "n_candidates": n_candidates}
-    certificate = examine(fitted, X, y, groups, strict=check_overlap, **terms).certify(Error())
+    certificate = examine(
+        fitted,
+        X,
+        y,
+        groups,
+        bound=bound,
+        delta=delta,
+        n_candidates=n_candidates,
+        strict=check_overlap,
+    ).certify(Error())
     warn_about(certificate)
     return certificate
