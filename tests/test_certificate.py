@@ -55,6 +55,7 @@ def test_it_is_frozen(certificate):
         certificate.record["parameters"]["delta"] = 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -147,6 +148,7 @@ def test_class_names_stay_text_in_html():
     assert "With probability at least 95%" in words[0] and "independently" in words[0]
 
 
+@pytest.mark.slow
 def test_an_auditor_needs_no_torch():
     code = (
         "import sys, pacbayes_sklearn.bounds; from pacbayes_sklearn import Certificate;"

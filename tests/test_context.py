@@ -51,6 +51,7 @@ def test_callers_context(kind, context):
     assert np.array_equal(plain.predict(X), model.predict(X))
 
 
+@pytest.mark.slow
 def test_threads_and_workers_do_not_change_the_result():
     X, y = blobs(600, 300)
     model = SelfCertifiedMLPClassifier(prior_max_iter=5, random_state=0)

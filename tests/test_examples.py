@@ -34,6 +34,7 @@ def python(*args, cwd=ROOT, **env):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_the_quickstart_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "pacbayes_sklearn", source / "pacbayes_sklearn")
@@ -60,6 +61,7 @@ def test_a_wheel_runs_the_quickstart_outside_the_checkout(tmp_path):
     assert bounds[0] == pytest.approx(bounds[1], abs=0.8)
 
 
+@pytest.mark.slow
 def test_notebook(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "messy_table.ipynb", as_version=4)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
@@ -149,6 +151,7 @@ def quick(monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_quick_sizes(quick):
     assert "per-class JSON" in quick("benchmarks.sizes")
 
@@ -171,10 +174,12 @@ def test_quick_thresholds_beside_mapie(quick):
     assert "MAPIE, fixed sequence" in quick("benchmarks.metrics")
 
 
+@pytest.mark.slow
 def test_quick_figures(quick):
     assert "binomial, bound rows" in quick("reproduce.figures")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suite", "count"), [("targets", 9), ("table", 8), ("binary", 1)])
 def test_quick_image_runs(suite, count, quick, tmp_path):
     quick("reproduce.images", suite)
@@ -218,6 +223,7 @@ def test_pretrained_head():
     assert "pretrained weights" in python("examples/pretrained_head.py")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 def test_docstrings():
     modules = pkgutil.walk_packages(pacbayes_sklearn.__path__, "pacbayes_sklearn.")

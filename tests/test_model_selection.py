@@ -51,6 +51,7 @@ def paid(certificate, count):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scoring", [certificate_scorer, "accuracy"])
 def test_grid_search_picks_the_narrow_prior(scoring):
     search = GridSearchCV(small("draw"), SCALES, scoring=scoring, cv=2).fit(X, y)
@@ -118,6 +119,7 @@ def test_a_fitted_step_is_a_recorded_leak(model, search):
     assert get_certificate(fitted, per_class=True)[0].summary().startswith("NOT GUARANTEED")
 
 
+@pytest.mark.slow
 def test_what_cannot_be_accounted_for():
     class Adaptive(GridSearchCV):
         def _run_search(self, evaluate):

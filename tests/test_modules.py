@@ -56,6 +56,7 @@ def test_images(predictor):
         model.predict(images[:, :, :4])
 
 
+@pytest.mark.slow
 def test_module_parameters_follow_skorch():
     model = SelfCertifiedClassifier(Net, module__width=3, prior_max_iter=2, random_state=0)
     assert clone(model).get_params()["module__width"] == 3

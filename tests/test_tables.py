@@ -128,6 +128,7 @@ def test_unreadable_columns_are_named():
         small("erm").fit(pd.DataFrame({"odd": [[1, 2]] * N}), y)
 
 
+@pytest.mark.slow
 def test_an_id_column_is_named_and_stays_narrow():
     X, y = blobs(20_000)
     frame = pd.DataFrame({"x": X[:, 0], "customer": [f"C{i // 2}" for i in range(len(y))]})
