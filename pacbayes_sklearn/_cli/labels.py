@@ -70,8 +70,8 @@ class Labels:
     def check_predictions(self, true: Column, predicted: Column) -> None:
         """Refuse predictions that are evidently not written in the terms of the true labels."""
         real = {self._key(cell): cell for cell in dict.fromkeys(true.cells)}
-        answers = dict.fromkeys(predicted.cells)
-        strays = [cell for cell in answers if self._key(cell) not in real]
+        answers = {self._key(cell): cell for cell in dict.fromkeys(predicted.cells)}
+        strays = [cell for key, cell in answers.items() if key not in real]
         known = Names(real.values())
         for cell in strays:
             if _FRACTION.fullmatch(value_of(cell)):
@@ -96,6 +96,5 @@ class Labels:
             )
         if strays:
             self.caveats.append(f"Some predictions are never a true label: {strays!r:.200}.")
-        given = {self._key(cell) for cell in answers}
-        if unused := [cell for key, cell in real.items() if key not in given]:
+        if unused := [cell for key, cell in real.items() if key not in answers]:
             self.caveats.append(f"Some true labels are never predicted: {unused!r:.200}.")
