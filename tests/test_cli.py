@@ -199,6 +199,8 @@ ONE_IN_TEN = {
     "007 and 7": TIDY.replace("yes", "007").replace("no", "7"),
     "1.10 and 1.1": TIDY.replace("yes", "1.10").replace("no", "1.1"),
     "NA and None": TIDY.replace("yes", "NA").replace("no", "None"),
+    "notes of two lines": "note," + TIDY.replace("\n", '\n"a, b\nc, d",', 10),
+    "a huge cell": TIDY.replace("prediction\nyes,yes", "prediction,text\nyes,yes," + "x" * 200_000),
     "long numbers": TIDY.replace("yes", str(2**60)).replace("no", str(2**60 + 1)),
 }
 
@@ -224,6 +226,10 @@ def test_files_as_people_save_them(name, cli, tmp_path):
         (TIDY, "--metric Recall --pos-label NO", "75.00% on 4 rows"),
         (TIDY.replace("label,prediction", "A,B"), "--label b --prediction a", "10.00% on 10"),
         ("id;miss\n1;0,5\n2;2\n", "--loss miss --loss-range 0 4 --decimal ,", "1.25 on 2 rows"),
+        ("miss\n0,5\n2\n", "--loss miss --loss-range 0 4 --decimal ,", "1.25 on 2 rows"),
+        ("y,pred\n0,0\n0,0\n", "--metric recall", "class '1' is at least 0.00%"),
+        ("y,pred\n1,1\n1,1\n", "--metric recall", "100.00% on 2 rows"),
+        ("y,pred\nok,ok\n", "--metric specificity --pos-label bad", "'bad' is nowhere in"),
     ],
 )
 def test_options(content, options, expected, cli):
@@ -244,6 +250,14 @@ def test_options(content, options, expected, cli):
         (TIDY + "yes,no,maybe\n", "", "Line 12 has 3 cells"),
         (TIDY + '"yes,no\nno,no\n', "", "Line 12 is not valid CSV"),
         (TIDY + TIDY, "", "Line 12 repeats the header"),
+        (TIDY + "prediction,label\nno,yes\n", "", "Line 12 repeats the header"),
+        (TIDY + "\ufeff" + TIDY.upper(), "", "Line 12 repeats the header"),
+        ('a,y,pred\n"Great,1,1\nmeh,0,1\nis 6",1,1\nok,0,0\n', "", "mark in line 2 opens"),
+        ('y;pred;note\n0;0;\n1;1;"\n0;1;"\n', "", "mark in line 3 opens"),
+        (TIDY + "#REF!,#REF!\n", "", "'#REF!' in line 12"),
+        (TIDY + "\\N,\\N\n", "", "stands for no value"),
+        ("|y|pred|\n|---|---|\n|1|1|\n", "", "'---' in line 2"),
+        (TIDY.encode("utf-16-le"), "", "--encoding utf-16-le"),
         ("no,yes\n" + TIDY, "", "above the header"),
         (TIDY + "Yes,yes\n", "", "--spellings"),
         (TIDY + "yes,0.73\n", "", "looks like a score"),
@@ -268,6 +282,12 @@ def test_bad_files_and_options(content, options, cause, cli, tmp_path):
     status, output = cli("certify", content, f"{options} -o out.json")
     assert status == 1 and cause in output
     assert not (tmp_path / "out.json").exists()
+
+
+def test_an_option_given_twice_is_not_dropped(cli, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli("certify", TIDY, "--by label --by prediction")
+    assert "--by is given twice" in capsys.readouterr().err
 
 
 def test_parquet_names_its_extra(cli, monkeypatch):

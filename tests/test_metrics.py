@@ -5,6 +5,7 @@ import json
 import math
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,9 @@ from pacbayes_sklearn import (
     Certificate,
     CertificateTable,
     CertificateVerificationError,
+    CertificateWarning,
     CertifiedClassifier,
+    CertifiedRegressor,
     CertifiedThresholdClassifier,
     DataLeakageWarning,
     certify_difference,
@@ -314,6 +317,33 @@ def test_a_difference_on_the_fits_own_table_uses_rows_that_neither_trained_on():
         certify_difference(a, small("stochastic").fit(X, y), X, y)
     with pytest.raises(ValueError, match=r"overlap"):
         certify_difference(STOCK, a, X[:300], y[:300])
+
+
+def test_a_challenger_that_may_have_trained_on_the_incumbents_table_gets_a_caveat():
+    ours = CertifiedClassifier(GaussianNB(), random_state=0).fit(X, y)
+    with pytest.warns(DataLeakageWarning, match="challenger keeps no record"):
+        assert certify_difference(STOCK, ours, X, y).caveats
+    assert not certify_difference(ours, STOCK, X, y).caveats  # a leak can only favour STOCK
+    assert not certify_difference(STOCK, ours, X_new, y_new).caveats
+
+
+@pytest.mark.parametrize("name", ["by", "groups"])
+def test_a_series_in_another_order_gets_a_warning(name):
+    frame = pd.DataFrame(X_new).sample(frac=1, random_state=0)
+    column = pd.Series(np.arange(len(frame)) % (2 if name == "by" else 100))
+    arguments = STOCK, frame, y_new[frame.index], "error"
+    with pytest.warns(CertificateWarning, match=f"{name} has the index of X in another order"):
+        certify_metrics(*arguments, **{name: column})
+    with warnings.catch_warnings(action="error"):
+        certify_metrics(*arguments, **{name: column.loc[frame.index]})
+
+
+def test_a_certified_regressor_names_its_metric_and_needs_a_unit():
+    model = CertifiedRegressor(Ridge(), tolerance=1.0).fit(X[:, 1:], X[:, 0])
+    with pytest.raises(ValueError, match="own, 'within_tolerance'"):
+        certify_difference(model, model, X_new[:, 1:], X_new[:, 0])
+    with pytest.raises(ValueError, match="needs a unit"):
+        model.fit(X[:, 1:], pd.to_timedelta(X[:, 0], unit="D"))
 
 
 def test_regressors_take_a_loss():

@@ -15,6 +15,11 @@ from .._metrics import Difference
 from .rows import Rows, classes_of, examine_any, with_own_loss
 
 _IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256", "predictions_sha256"
+_MAY_HAVE_TRAINED = (
+    "The incumbent was fitted on this table, and the challenger keeps no record of its own rows. "
+    "If it was trained on this table too, the bound is too small: fit it inside a certified "
+    "estimator with the incumbent's random_state, or pass new rows."
+)
 
 
 def certify_difference(
@@ -125,6 +130,8 @@ def _paired(new: Rows, old: Rows, n_rows: int) -> Examination:
         name: tuple(dict.fromkeys((*first.get(name, ()), *second.get(name, ()))))
         for name in ("assumptions", "caveats", "leaked_steps")
     }
+    if new.positions is None and old.positions is not None and first["n_repeated"] is None:
+        merged["caveats"] += (_MAY_HAVE_TRAINED,)
     incumbent = {key: second["record"].get(key) for key in _IDENTIFYING}
     terms = {
         **first,

@@ -10,6 +10,7 @@ from .._certificate import CertificateTable
 from .._core.advice import warn_about
 from .._core.tabulate import as_list, read_subgroups, resolve_metrics, tabulate
 from .._data import tables
+from .._data.validation import check_order
 from .rows import classes_of, examine_any, with_own_loss
 
 
@@ -83,6 +84,7 @@ def certify_metrics(
         if by not in (tables.column_labels(X) or ()):
             raise ValueError(f"by={by!r} is no column of X. Pass one, or each row's subgroup.")
         by = nw.from_native(X)[by].to_native()
+    check_order(by, "by", X if hasattr(X, "iloc") else y)
     levels, by = ([], None) if by is None else read_subgroups(by, len(y))
     terms: dict[str, Any] = {"delta": delta, "n_candidates": n_candidates, "mean_bound": mean_bound}
     rows = examine_any(model, X, y, groups, strict=check_overlap, **terms)

@@ -43,7 +43,14 @@ def classes_of(model: Any, name: str) -> list[Any]:
 def with_own_loss(model: Any, metric: Any) -> Any:
     """A `CertifiedRegressor`'s loss has a range from its fit, so it can be asked for by name."""
     own = getattr(model, "_metric_", None) if is_regressor(model) else None
-    return own if own is not None and isinstance(metric, str) and metric == own.target else metric
+    if own is None or not isinstance(metric, str):
+        return metric
+    if metric != own.target:
+        raise ValueError(
+            f"The metric must be this regressor's own, {own.target!r}, or a metrics.Loss; got "
+            f"{metric!r:.80}."
+        )
+    return own
 
 
 def examine_any(

@@ -57,7 +57,7 @@ def _certify(args: Namespace) -> CertificateTable:
     if names or args.cost:
         wanted = {"label": args.label, "prediction": args.prediction, **wanted}
     content = args.file.read_bytes()
-    columns = read_columns(args.file, content, wanted, args.encoding)
+    columns = read_columns(args.file, content, wanted, args.encoding, args.decimal)
 
     metrics: list[Metric] = []
     classes, caveats, levels = [], [], []
@@ -70,6 +70,7 @@ def _certify(args: Namespace) -> CertificateTable:
         pair = columns["label"], columns["prediction"]
         labels = Labels(pair, args.spellings)
         labels.check_predictions(*pair)
+        labels.admit_second(args.pos_label)
         (y, predicted), classes, caveats = map(labels.of, pair), labels.names, labels.caveats
         costs = [_cost(args.cost, labels)] if args.cost else []
         positive = _positive(args.pos_label, labels, names)
@@ -168,7 +169,7 @@ def _positive(given: str | None, labels: Labels, metrics: list[str]) -> str | No
     if given is not None:
         return labels.named(given, "--pos-label")
     values = [value_of(name) for name in labels.names]
-    if sorted(values) in (["0", "1"], ["-1", "1"]):
+    if sorted(values) in (["1"], ["0", "1"], ["-1", "1"]):
         return labels.names[values.index("1")]
     if needy := [name for name in metrics if issubclass(Metric.known[name], OneClassMetric)]:
         raise ValueError(f"{needy[0]} needs --pos-label, one of {labels.names!r:.200}.")

@@ -49,6 +49,15 @@ class Labels:
                     self.caveats.append(f"{cell!r} was read as a value, not as a missing one.")
         self.names = sorted(self._names.values())
 
+    def admit_second(self, positive: str | None) -> None:
+        """A file with one label may lack the positive class, which is a class all the same."""
+        if positive is None and [value_of(name) for name in self.names] in (["0"], ["-1"]):
+            positive = "true" if self.names[0].lower() == "false" else "1"
+        if positive and len(self.names) == 1 and self._key(positive) not in self._names:
+            self._names[self._key(positive)] = positive
+            self.names = sorted(self._names.values())
+            self.caveats.append(f"The class {positive!r} is nowhere in the file.")
+
     def _key(self, cell: str) -> str:
         return cell if self._exact else value_of(_as_read(cell)).casefold()
 

@@ -8,10 +8,22 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from .._version import __version__
 
 _CERTIFICATE_FILE = "the JSON of a certificate or of a table of them, or a file from to_onnx"
+
+
+class _Once(argparse.Action):
+    """argparse would keep the last of two values, and drop the first in silence."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: Any, value: Any, option: str | None = None
+    ) -> None:
+        if getattr(args, self.dest) != self.default:
+            parser.error(f"{option} is given twice, but takes one value.")
+        setattr(args, self.dest, value)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -51,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_certify_options(parser: argparse.ArgumentParser) -> None:
+    parser.register("action", None, _Once)
     parser.add_argument("-o", "--output", type=Path, help="write the certificate here, as JSON")
 
     add = parser.add_argument_group("columns").add_argument

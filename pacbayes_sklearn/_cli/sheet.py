@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
+from .._data.cells import as_number
 from .._export.extras import needs_extra
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = {".": ",;\t|", ",": ";\t|,"}  # for each decimal mark; the first wins a tie
 _MAX_TITLE_LINES = 100
 _USUAL_NAMES = {
     "label": "label labels y ytrue ytest true truth actual target truelabel groundtruth observed "
@@ -21,6 +23,8 @@ _USUAL_NAMES = {
     "predictedclass predlabel",
 }
 _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or a zip archive", b"\x1f\x8b": "compressed by gzip"}
+# A spreadsheet's failed formula, a database's null, or the rule under a Markdown table's header.
+_NO_VALUE = re.compile(r"#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|N/A)|\\N|:?-{3,}:?")
 
 Wanted = Mapping[str, str | None]  # from an option to the column that it names, or None if unset
 
@@ -38,7 +42,9 @@ class Column:
         return f"Column {self.name!r} holds {cell!r:.60} in {self.counted_in} {place:,}"
 
 
-def read_columns(path: Path, content: bytes, wanted: Wanted, encoding: str) -> dict[str, Column]:
+def read_columns(
+    path: Path, content: bytes, wanted: Wanted, encoding: str, decimal: str
+) -> dict[str, Column]:
     """The column for each option in `wanted`. No cell is empty, or has spaces around it."""
     for start, kind in _OTHER_FORMATS.items():
         if content.startswith(start):
@@ -53,7 +59,7 @@ def read_columns(path: Path, content: bytes, wanted: Wanted, encoding: str) -> d
                 f"{path} is not {encoding} text ({error}). Save it as CSV UTF-8, or name its "
                 "encoding: --encoding utf-16 or --encoding cp1252 suits most files from Windows."
             ) from None
-        columns = _read_csv(text.lstrip("\ufeff"), wanted)
+        columns = _read_csv(text.lstrip("\ufeff"), wanted, _SEPARATORS[decimal])
     for column in columns.values():
         if not column.cells:
             raise ValueError(f"{path} has a header, but no rows.")
@@ -62,6 +68,11 @@ def read_columns(path: Path, content: bytes, wanted: Wanted, encoding: str) -> d
                 f"Column {column.name!r} is empty in {n_empty:,} row(s), first in "
                 f"{column.counted_in} {column.places[column.cells.index('')]:,}. Fill them in, and "
                 "delete any notes or totals. Leaving out hard cases would flatter the model."
+            )
+        for cell in filter(_NO_VALUE.fullmatch, dict.fromkeys(column.cells)):
+            raise ValueError(
+                f"{column.where(cell)}, which stands for no value. Put the real one there, or "
+                "delete the line if it is no case."
             )
     return columns
 
@@ -125,29 +136,36 @@ def _top_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]
             yield next(_rows(lines, separator, line))
 
 
-def _find_header(lines: list[str], wanted: Wanted) -> tuple[str, int]:
+def _find_header(lines: list[str], wanted: Wanted, separators: str) -> tuple[str, int]:
     """The separator and line of the first row that names the most of the wanted columns."""
 
     def rank(line: int, cells: list[str]) -> tuple[int, int, int]:
         n_named = sum(bool(_matches(cells, *pair)) for pair in wanted.items())
         return n_named, min(len(cells), 2), -line
 
-    ranks = {(sep, row[0]): rank(*row) for sep in _SEPARATORS for row in _top_rows(lines, sep)}
+    ranks = {(sep, row[0]): rank(*row) for sep in separators for row in _top_rows(lines, sep)}
     return max(ranks, key=ranks.__getitem__, default=(",", 1))
 
 
-def _read_csv(text: str, wanted: Wanted) -> dict[str, Column]:
+def _read_csv(text: str, wanted: Wanted, separators: str) -> dict[str, Column]:
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
     lines = io.StringIO(text, newline="").readlines()
-    separator, header_line = _find_header(lines, wanted)
+    separator, header_line = _find_header(lines, wanted, separators)
     rows = (row for row in _rows(lines, separator, header_line) if row[1])
     _, header = next(rows, (0, []))
     if not header:
         raise ValueError("The file is empty.")
+    if "\0" in header[0]:
+        raise ValueError("The header holds zero bytes. Try --encoding utf-16-le or utf-16-be.")
+    names = sorted(map(_bare, header))
     positions, places = _positions(header, wanted), list[int]()
     columns = {option: Column(header[i], [], places, "line") for option, i in positions.items()}
     for line, cells in rows:
-        if cells == header:
-            raise ValueError(f"Line {line:,} repeats the header. Delete it.")
+        if _bare(cells[0]) in names and any(names) and sorted(map(_bare, cells)) == names:
+            raise ValueError(
+                f"Line {line:,} repeats the header. Delete it, and see that the rows below it have "
+                "their columns in the first header's order."
+            )
         if len(cells) > len(header):
             raise ValueError(
                 f"Line {line:,} has {len(cells)} cells, but the header has {len(header)}. Name "
@@ -163,7 +181,26 @@ def _read_csv(text: str, wanted: Wanted) -> dict[str, Column]:
                 f"Line {line:,} looks like a row, but is above the header in line {header_line:,}. "
                 "Move the header up."
             )
+    option = "label" if "label" in positions else "loss"
+    _refuse_quoted_rows(lines, separator, len(header), positions[option], columns[option])
     return columns
+
+
+def _refuse_quoted_rows(lines: list[str], sep: str, width: int, i: int, column: Column) -> None:
+    """Two stray quotation marks make one cell of all the rows between them."""
+    known = set(column.cells)
+
+    def is_row(line: str) -> bool:
+        cells = [cell.strip().strip('"') for cell in line.split(sep)]
+        return len(cells) >= width and (cells[i] in known or as_number(cells[i]) is not None)
+
+    for start, stop in pairwise([*column.places, len(lines) + 1]):
+        own = lines[start - 1 : stop - 1]
+        if len(own) > 1 and sum(is_row(line) for line in own if line.strip(f" {sep}\r\n")) > 1:
+            raise ValueError(
+                f"A quotation mark in line {start:,} opens a cell that takes in what look like "
+                "other rows. Remove the stray marks, or double them and quote their cells."
+            )
 
 
 def _read_parquet(content: bytes, wanted: Wanted) -> dict[str, Column]:

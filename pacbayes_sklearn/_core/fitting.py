@@ -17,7 +17,7 @@ from .._data import tables
 from .._data.encoder import TableEncoder
 from .._data.identity import identify
 from .._data.split import Indices, Seeds
-from .._data.validation import check_column, check_groups, check_table, learn_labels
+from .._data.validation import check_column, check_groups, check_order, check_table, learn_labels
 from ..exceptions import CertificateWarning
 from . import seal
 from .advice import warn_about
@@ -53,9 +53,15 @@ def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     model._validate_params()
     X = as_table(model, X)
     y = check_column(y, "y", X.shape[0])
+    check_order(groups, "groups", X)
     groups = check_groups(groups, len(y))
     if is_classifier(model):
         classes, codes = learn_labels(y)
+    elif y.dtype.kind in "mM":
+        raise ValueError(
+            "y holds times, but a certificate needs a unit. Turn them into numbers, as "
+            "y / pandas.Timedelta(days=1) does for durations."
+        )
     else:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         classes, codes = np.array([]), np.zeros(len(y), dtype=np.int64)

@@ -16,7 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._certificate import Certificate, ClassCertificates, issue
 from .._data.split import Seeds, Split
-from .._data.validation import check_column, check_groups, encode_labels, unknown_labels
+from .._data.validation import (
+    check_column,
+    check_groups,
+    check_order,
+    encode_labels,
+    unknown_labels,
+)
 from .._metrics import BalancedError, Error, Metric
 from ..exceptions import CertificateWarning
 from . import overlap, statements
@@ -86,6 +92,7 @@ def examine(
     classes = np.asarray(fitted.classes_ if is_classifier(fitted) else [])
     predicted = answers_of(fitted, X)
     y = check_column(y, "y", len(predicted))
+    check_order(groups, "groups", X)
     groups = check_groups(groups, len(y))
     codes = encode_labels(y, classes) if len(classes) else np.zeros(len(y), int)
     identity = overlap.try_to_identify(X, y)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe
+from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
@@ -122,6 +122,20 @@ def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
             f"Unknown label type {type(array[0]).__name__} in y. Convert it with y.astype(str)."
         )
     return array
+
+
+def check_order(values: Any, name: str, X: Any) -> None:
+    """Warn if pandas' indices show that `values` lists the rows of X in another order."""
+    if not (is_pandas_series(values) and (is_pandas_dataframe(X) or is_pandas_series(X))):
+        return
+    ours, theirs = X.index, values.index
+    if ours.is_unique and not ours.equals(theirs) and ours.isin(theirs).all():
+        warnings.warn(
+            f"{name} has the index of X in another order, but rows are matched by position. Pass "
+            f"{name}.loc[X.index] to match by index, or {name}.to_numpy() if the order is right.",
+            CertificateWarning,
+            stacklevel=4,
+        )
 
 
 def learn_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
