@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from imblearn.over_sampling import RandomOverSampler
 from scipy import sparse, stats
@@ -26,7 +27,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import SVC
 from support import blobs, small
 
-from pacbayes_sklearn import CertifiedClassifier, get_certificate
+from pacbayes_sklearn import (
+    CertificateWarning,
+    CertifiedClassifier,
+    DataLeakageWarning,
+    get_certificate,
+)
 
 X, y = blobs(300, gap=2)
 FRAME = pd.DataFrame({"x": X[:, 0], "side": np.where(X[:, 1] > 1, "up", "down"), "z": X[:, 2]})
@@ -155,6 +161,76 @@ def test_answers_that_depend_on_the_batch_are_refused(model):
     with pytest.raises(ValueError, match="other rows in its batch"):
         model.fit(X, y)
     assert not hasattr(model, "classes_")
+
+
+@pytest.mark.parametrize("n_rows", [1000, 8000])
+def test_filling_gaps_from_the_neighbours_in_a_sorted_table_is_refused(n_rows):
+    random, labels = np.random.default_rng(0), np.arange(n_rows) >= n_rows // 2
+    frame = pd.DataFrame({"a": 6 * labels + random.normal(size=n_rows)})
+    frame[random.random(n_rows) < 0.05] = np.nan
+    fill = FunctionTransformer(lambda rows: rows.ffill().fillna(0))
+    with pytest.raises(ValueError, match="other rows in its batch"):
+        certified(make_pipeline(fill, LogisticRegression())).fit(frame, labels)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), RandomForestClassifier(5)])
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_numbers_may_return_as_text(estimator, make):
+    numbers = {"x": X[:, 0].tolist(), "up": (X[:, 1] > 1).tolist()}
+    model = certified(estimator).fit(make(numbers), y)
+    text = {name: list(map(str, values)) for name, values in numbers.items()}
+    assert np.array_equal(model.predict_proba(make(text)), model.predict_proba(make(numbers)))
+    gap, mark = ({"x": [cell], "up": [True]} for cell in (np.nan, "?"))
+    assert np.array_equal(model.predict_proba(make(mark)), model.predict_proba(make(gap)))
+    with pytest.raises(ValueError, match="'many' in column 'x'"):
+        model.predict(make({"x": ["many"], "up": [True]}))
+
+
+def test_an_estimator_that_fails_is_told_what_it_got():
+    with pytest.raises(ValueError, match="centred numbers"):
+        certified(MultinomialNB()).fit(FRAME.assign(x=abs(FRAME.x), z=abs(FRAME.z)), y)
+    with pytest.raises(ValueError, match="Encode those columns"):
+        certified(make_pipeline(FunctionTransformer(), GaussianNB())).fit(FRAME, y)
+    with pytest.raises(TypeError, match=r"instance: StandardScaler\(\)"):
+        certified(GaussianNB(), preprocessor=StandardScaler).fit(X, y)
+
+
+DAYS = pd.Series(pd.date_range("2020", periods=100))
+IDS = pd.Series(range(100))
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        (IDS, IDS.astype(str)),
+        (IDS.astype(str).str.zfill(5), IDS.astype(float)),
+        ("P" + IDS.astype(str), " p" + IDS.astype(str)),
+        (DAYS, DAYS.astype(str)),
+    ],
+)
+def test_groups_that_return_in_another_form_get_a_caveat(then, now):
+    model = certified(GaussianNB()).fit(X, y, then.repeat(3).to_numpy())
+    new = blobs(300, gap=2, seed=1)
+    with pytest.warns(DataLeakageWarning, match="groups that fit saw in another form"):
+        assert model.certify(*new, groups=now.repeat(3).to_numpy()).caveats
+    assert not model.certify(*new, groups=[f"Q{i // 3}" for i in range(300)]).caveats
+
+
+def test_groups_that_differ_in_case_or_spaces_get_a_warning():
+    groups = [f"P{i // 3}" + " " * (i % 2) for i in range(300)]
+    with pytest.warns(CertificateWarning, match="'P0' and 'P0 ' differ only"):
+        certified(GaussianNB()).fit(X, y, groups)
+
+
+@pytest.mark.filterwarnings("error:X differs")
+def test_a_lost_time_zone_gets_a_warning():
+    times = pd.Series(pd.date_range("2020", periods=300, freq="h", tz="Asia/Tokyo"))
+    model = certified(GaussianNB()).fit(FRAME.assign(at=times), y)
+    expected = model.predict_proba(FRAME.assign(at=times))
+    for same in times.dt.tz_convert("UTC"), times.astype(str):
+        assert np.array_equal(model.predict_proba(FRAME.assign(at=same)), expected)
+    with pytest.warns(CertificateWarning, match="column 'at', one side has a time zone"):
+        model.predict(FRAME.assign(at=times.dt.tz_localize(None)))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from support import blobs, small
 from pacbayes_sklearn import (
     Certificate,
     CertificateTable,
+    CertificateVerificationError,
     CertificateWarning,
     CertifiedAbstainingClassifier,
     CertifiedClassifier,
@@ -307,3 +309,12 @@ def test_predictions_stay_within_a_declared_range():
     X, y = strength(200)
     model = CertifiedRegressor(Ridge(), y_range=(0, 70), random_state=0).fit(X, y)
     assert model.predict([[-1, 0.5, 0.5], [2, 0.5, 0.5]]).tolist() == [0, 70]
+
+
+def test_coverage_cannot_pass_for_the_error_rate():
+    rows = np.random.default_rng(0).normal(size=(600, 2))
+    model = CertifiedAbstainingClassifier(LogisticRegression(), max_error=0.2, random_state=0)
+    coverage = model.fit(rows[:, :1], rows @ [1, 0.7] > 0).certificates_["coverage"]
+    assert coverage.verify()
+    with pytest.raises(CertificateVerificationError, match="does not bound the 'error'"):
+        replace(coverage, target="error").verify()

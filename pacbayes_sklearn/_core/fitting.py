@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
-from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._certificate import Certificate, CertificateTable
@@ -17,7 +16,14 @@ from .._data import tables
 from .._data.encoder import TableEncoder
 from .._data.identity import identify
 from .._data.split import Indices, Seeds
-from .._data.validation import check_column, check_groups, check_order, check_table, learn_labels
+from .._data.validation import (
+    check_column,
+    check_groups,
+    check_order,
+    check_quantities,
+    check_table,
+    learn_labels,
+)
 from ..exceptions import CertificateWarning
 from . import seal
 from .advice import warn_about
@@ -57,13 +63,8 @@ def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     groups = check_groups(groups, len(y))
     if is_classifier(model):
         classes, codes = learn_labels(y)
-    elif y.dtype.kind in "mM":
-        raise ValueError(
-            "y holds times, but a certificate needs a unit. Turn them into numbers, as "
-            "y / pandas.Timedelta(days=1) does for durations."
-        )
     else:
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        y = check_quantities(y)
         classes, codes = np.array([]), np.zeros(len(y), dtype=np.int64)
     return Table(X, y, classes, codes, groups, identify(X, y))
 
@@ -81,6 +82,9 @@ class Fit:
     @classmethod
     def plan(cls, model: Any, table: Table) -> Fit:
         model._validate_params()
+        if isinstance(model.preprocessor, type):
+            name = model.preprocessor.__name__
+            raise TypeError(f"preprocessor is the class {name}. Pass an instance: {name}().")
         validate_data(model, table.X, skip_check_array=True)
         learner, certifier = model._parts(table.schema)
         return cls(model, table, learner, certifier, Seeds.of(model.random_state))
@@ -98,7 +102,7 @@ class Fit:
 
         answers = answer(np.arange(min(len(rows), REMEMBERED_ANSWERS)))
         if not self.learner.is_network:
-            seal.check_batch_independence(answer, answers)
+            seal.check_batch_independence(answer, len(rows))
         certificates = issue_certificates(model, trained, result)
         vars(model).update(
             {**trained.learned.attributes, **result.attributes},

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._data import tables
 from .._data.identity import Hashes, Identity, Overlap, identify, overlap
 from .._data.row_memory import LabelMarks, RowMemory
+from .._data.spellings import group_key
 from .._data.split import Indices
 from .._data.validation import check_table
 from .advice import NOT_COMPARED
@@ -111,7 +112,17 @@ class SeenRows:
             raise ValueError("fit had groups, so rows are not independent. Pass groups= too.")
         shared = len(set(groups.tolist()) & set(self.groups.tolist()))
         sentence = f"{shared} of these groups overlap the groups that fit saw."
-        return [Doubt(sentence, True)] if shared else []
+        if shared:
+            return [Doubt(sentence, True)]
+        if groups.dtype.kind in "iuf" and self.groups.dtype.kind in "iuf":
+            return []
+        known = {group_key(group): group for group in self.groups}
+        alike = [(new, known[key]) for new in np.unique(groups) if (key := group_key(new)) in known]
+        if not alike:
+            return []
+        new, old = map(str, alike[0])
+        sentence = f"{len(alike)} of these groups overlap the groups that fit saw in another form"
+        return [Doubt(f"{sentence}, as {new!r} does {old!r}.", False)]
 
 
 def _as_table(X: Any) -> Any:

@@ -13,6 +13,7 @@ from .._data.split import Indices
 from .._portable import plain_state
 
 _KNOWN_LIBRARIES = ("sklearn", "imblearn", "pacbayes_sklearn")
+_PROBED_ROWS = 1000
 
 
 def digest(*fitted: Any) -> str:
@@ -53,15 +54,18 @@ def n_differences(a: NDArray[Any], b: NDArray[Any]) -> int:
     return int(np.sum(~(np.abs(a - b) <= 1e-4 * np.std(a) + 1e-9 * np.abs(a))))
 
 
-def check_batch_independence(
-    answer: Callable[[Indices], NDArray[Any]], whole: NDArray[Any]
-) -> None:
-    """Refuse a model whose answers in one batch, `whole`, change when the rows are regrouped."""
-    order = np.argsort(whole, kind="stable")  # so that each batch is unlike the whole
-    singles = order[:: max(1, len(order) // 4), None]
-    for batches in np.array_split(order[::-1], min(4, len(order))), list(singles):
+def check_batch_independence(answer: Callable[[Indices], NDArray[Any]], n_rows: int) -> None:
+    """Refuse a model whose answers for rows 0, 1, ... change when those are regrouped."""
+    probes = np.linspace(0, n_rows - 1, min(n_rows, _PROBED_ROWS)).astype(np.intp)
+    whole, n_batches = answer(probes), min(4, len(probes))
+    order = np.argsort(whole, kind="stable")
+    for batches in (
+        np.array_split(order[::-1], n_batches),  # each unlike the whole
+        np.array_split(np.random.default_rng(0).permutation(order), n_batches),  # new neighbours
+        list(order[:: max(1, len(order) // 4), None]),  # rows on their own
+    ):
         rows = np.concatenate(batches)
-        again = np.concatenate([answer(batch) for batch in batches])
+        again = np.concatenate([answer(probes[batch]) for batch in batches])
         if n_differences(whole[rows], again) > len(rows) // 200:  # a rare tie may round either way
             raise ValueError(
                 "The model's answer for a row changes with the other rows in its batch, or from "

@@ -24,6 +24,15 @@ from .progress import progress_bar
 from .protocol import Learned, Learner, TrainingRows
 from .wrappers import holds_a_frozen_part
 
+_GOT_ENCODING = (
+    'It got the table as preprocessor="auto" encodes it: centred numbers, without column names. '
+    "For another form, pass your own preprocessor=, or None."
+)
+_GOT_TEXT = (
+    "It got the table with its text, as does any estimator that names columns or has a step of "
+    "your own. Encode those columns in a Pipeline, or in preprocessor=."
+)
+
 
 class EstimatorPredictor:
     """A fitted estimator, answering in terms of all `classes`, even those that it never met."""
@@ -100,6 +109,10 @@ class EstimatorLearner(Learner):
                     error.add_note(
                         f"The estimator is fitted without the bound rows: on {len(rows)} rows here."
                     )
+                    if rows.encoded:
+                        error.add_note(_GOT_ENCODING)
+                    elif "could not convert string" in str(error):
+                        error.add_note(_GOT_TEXT)
                     raise
                 bar.update()
         return Learned(

@@ -20,6 +20,7 @@ from .._data.validation import (
     check_column,
     check_groups,
     check_order,
+    check_quantities,
     encode_labels,
     unknown_labels,
 )
@@ -92,6 +93,7 @@ def examine(
     classes = np.asarray(fitted.classes_ if is_classifier(fitted) else [])
     predicted = answers_of(fitted, X)
     y = check_column(y, "y", len(predicted))
+    y = y if len(classes) else check_quantities(y)
     check_order(groups, "groups", X)
     groups = check_groups(groups, len(y))
     codes = encode_labels(y, classes) if len(classes) else np.zeros(len(y), int)

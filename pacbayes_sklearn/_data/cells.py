@@ -147,6 +147,15 @@ def is_date(value: Any) -> bool:
     return isinstance(value, dt.date | np.datetime64) or type(value).__name__ == "Period"
 
 
+def utc_offset(date: Any) -> float | None:
+    """The seconds by which a date's time zone is ahead of UTC, if it has one."""
+    try:
+        offset = dt.datetime.fromisoformat(str(date).strip()).utcoffset()
+    except ValueError:
+        return None
+    return None if offset is None else offset.total_seconds()
+
+
 def is_time(value: Any) -> bool:
     """Whether a value is a date, a time of day or a duration."""
     return is_date(value) or isinstance(value, dt.time | dt.timedelta | np.timedelta64)

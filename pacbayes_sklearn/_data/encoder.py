@@ -237,6 +237,21 @@ def read_numbers(
     return epoch_seconds(column) if recent else column, unread
 
 
+def as_numbers_again(X: Any) -> Any:
+    """A table that held only numbers at fit, with any text read as such. A frame stays one."""
+    if tables.as_numeric(tables.take(X, slice(1))) is not None:
+        return X
+    numbers = np.empty(X.shape)
+    for j, column in enumerate(tables.columns(X)):
+        numbers[:, j], unread = read_numbers(column, ".")
+        if unread is not None:
+            raise ValueError(
+                f"X holds {unread!r:.60} in {tables.column_name(X, j)}, where fit saw only "
+                "numbers. Replace it with a number, or with NaN if the value is unknown."
+            )
+    return tables.with_values(X, numbers)
+
+
 def refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) -> None:
     """Raise if `numbers`, which are the columns of X at `positions`, hold infinity."""
     infinite = np.isinf(numbers.data if sparse.issparse(numbers) else numbers)

@@ -213,7 +213,8 @@ def _check_rows_are_independent(preprocessing: Preprocessing, X: Any) -> None:
         weights = np.random.default_rng(0).uniform(1, 2, inputs.shape[1])
         return np.column_stack([inputs @ weights, abs(inputs) @ weights])
 
-    rows = np.arange(min(X.shape[0], _CHECKED_ROWS))
+    X = tables.thin(X, _CHECKED_ROWS)
+    rows = np.arange(X.shape[0])
     order = np.random.default_rng(0).permutation(rows)  # so that every row gets new neighbours
     parts = [order[:1], *np.array_split(order[1:], 5)]
     together = summary(rows)[order]

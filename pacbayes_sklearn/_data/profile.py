@@ -13,7 +13,16 @@ from scipy import sparse
 
 from ..exceptions import CertificateWarning
 from . import tables
-from .cells import as_number, is_date, is_number, is_time, meaning, read_cell
+from .cells import (
+    as_number,
+    is_date,
+    is_missing,
+    is_number,
+    is_time,
+    meaning,
+    read_cell,
+    utc_offset,
+)
 from .chance import chance_of_at_least
 from .encoder import TableEncoder, read_numbers
 from .levels import Levels
@@ -96,6 +105,7 @@ class Profile:
     n_rows: int
     rates: NDArray[np.float32]
     group_size: float = 1  # so many rows of a batch count as one observation
+    offsets: tuple[float | None, ...] = ()  # from UTC, of each of `dates`; None if it had no zone
 
     @classmethod
     def of(cls, X: Any, encoder: TableEncoder | None, group_size: float = 1) -> Profile:
@@ -124,11 +134,17 @@ class Profile:
         )  # fmt: skip
         rates = profile._oddities(values, unseen).mean(axis=1, dtype=np.float32)
         rates[_OUTSIDE] += 2 * (1 - rates[_OUTSIDE]) / (len(values) + 2)  # the two extremes
-        return replace(profile, rates=rates, group_size=group_size)
+        offsets = tuple(utc_offset(as_given[j]) for j in dates)
+        return replace(profile, rates=rates, group_size=group_size, offsets=offsets)
 
     @property
     def has_gaps(self) -> NDArray[np.bool_]:
         return self.rates[_MISSING] > 0
+
+    @property
+    def takes_only_numbers(self) -> bool:
+        """Whether the table held nothing else, and no encoder would read another form."""
+        return not (self.readers or self.mark or self.pooled)
 
     def check(self, X: Any, stacklevel: int = 2) -> None:
         """Warn if some column of X is far stranger than chance allows."""
@@ -137,6 +153,8 @@ class Profile:
             findings = self._excesses(tables.thin(X, _row_limit(X, _BATCH_ROWS, _BATCH_CELLS)))
         if self.readers and not findings and X.shape[0] < _FEW_ROWS:
             findings = self._changes_of_kind(X)
+        if self.dates and not findings:
+            findings = self._changes_of_zone(X)
         if findings:
             more = f" So do {len(findings) - _SHOWN} more columns." * (len(findings) > _SHOWN)
             warnings.warn(
@@ -195,6 +213,16 @@ class Profile:
             if changed:
                 findings.append(self._describe(X, 0, j, "numbers have taken another type's place"))
         return findings
+
+    def _changes_of_zone(self, X: Any) -> list[str]:
+        """A time with no zone is read as UTC, so to gain or lose another zone may move it."""
+        row = tables.first_row(X)
+        return [
+            self._describe(X, 0, j, "one side has a time zone, and the other is read as UTC")
+            for j, then in zip(self.dates, self.offsets, strict=False)
+            if is_date(row[j]) and not is_missing(row[j])
+            if None in (pair := (then, utc_offset(row[j]))) and any(pair)
+        ]
 
     def _describe(self, X: Any, row: int, j: int, what: str) -> str:
         row_of_X = tables.take(X, slice(row, row + 1))

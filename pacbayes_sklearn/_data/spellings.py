@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from .cells import as_number, is_date
+
 _WHOLE = re.compile(r"(-?[1-9][0-9]*|0)(\.0+)?")
 _SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as numpy.savetxt writes
 _SPECIAL = {"true": "1", "false": "0", "-0.0": "0", "-0": "0"}
@@ -21,6 +23,12 @@ def value_of(label: Any) -> str:
 
 def _loosely(label: Any) -> str:
     return value_of(label).casefold().lstrip("0")
+
+
+def group_key(group: Any) -> Any:
+    """What the forms of an ID share, such as 7 and "007", or a date and its text."""
+    text = str(group).strip()
+    return (is_date(text) and as_number(text)) or _loosely(text)
 
 
 class Names:

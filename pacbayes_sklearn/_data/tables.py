@@ -64,6 +64,16 @@ def take(X: Any, rows: slice | NDArray[np.intp]) -> Any:
     return nw.from_native(X)[rows, :].to_native() if is_into_dataframe(X) else X[rows]
 
 
+def with_values(X: Any, values: NDArray[np.float64]) -> Any:
+    """A table of the same kind and column names as X."""
+    if isinstance(X, np.ndarray):
+        return values
+    if is_pandas_like_dataframe(X):
+        return type(X)(values, index=X.index, columns=X.columns)
+    frame = nw.from_native(X)
+    return nw.from_numpy(values, frame.columns, backend=frame.implementation).to_native()
+
+
 def thin(X: Any, limit: int) -> Any:
     """At most `limit` rows of X, evenly spaced."""
     n_rows = X.shape[0]

@@ -138,6 +138,16 @@ def check_order(values: Any, name: str, X: Any) -> None:
         )
 
 
+def check_quantities(y: NDArray[Any]) -> NDArray[np.float64]:
+    """A regressor's y, as finite numbers."""
+    if y.dtype.kind in "mM":
+        raise ValueError(
+            "y holds times, but a certificate needs a unit. Turn them into numbers, as "
+            "y / pandas.Timedelta(days=1) does for durations."
+        )
+    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+
 def learn_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Return the sorted classes, and each row's index among them."""
     classes, codes = np.unique(y, return_inverse=True)
@@ -156,17 +166,23 @@ def learn_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
             f"two rows, and {MAX_CLASSES:,} in all. If y is an ID or a quantity, pass the class "
             "label instead, or bin it."
         )
-    spellings: dict[Any, Any] = {}
-    for label in classes.tolist() if y.dtype.kind in "OSU" else ():
-        if (other := spellings.setdefault(_plain(label), label)) != label:
-            warnings.warn(
-                f"The classes {other!r} and {label!r} in y differ only in case or spaces, and are "
-                "kept apart. If they are one class, clean y, as with y.str.strip().str.lower().",
-                CertificateWarning,
-                stacklevel=4,
-            )
-            break
+    if pair := _alike(classes):
+        warnings.warn(
+            f"The classes {pair} in y differ only in case or spaces, and are kept apart. If they "
+            "are one class, clean y, as with y.str.strip().str.lower().",
+            CertificateWarning,
+            stacklevel=4,
+        )
     return classes, codes.astype(np.int64)
+
+
+def _alike(distinct: NDArray[Any]) -> str | None:
+    """Words that name two of these texts, if any two differ only in case or spaces."""
+    spellings: dict[str, Any] = {}
+    for text in distinct.tolist() if isinstance(distinct[0], str | bytes) else ():
+        if (other := spellings.setdefault(_plain(text), text)) != text:
+            return f"{other!r} and {text!r}"
+    return None
 
 
 def _plain(label: Any) -> str:
@@ -205,6 +221,11 @@ def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
             f"groups holds fractions such as {fractions[0]:.4g}, which look like weights. The "
             "argument after y is groups, not sample_weight: rows with equal values are counted "
             "as one. To weight classes, use class_weight."
+        )
+    if pair := _alike(names):
+        doubts.append(
+            f"The groups {pair} differ only in case or spaces, and are kept apart. If they are one "
+            "group, the certificate is too small: clean them, as with .str.strip().str.lower()."
         )
     lopsided = np.sort(sizes)[-5:].sum() > 0.8 * n_rows
     if len(names) < _FEW_GROUPS * (3 if lopsided else 1) and n_rows >= _HUGE_GROUP * len(names):

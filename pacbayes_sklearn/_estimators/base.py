@@ -26,6 +26,7 @@ from .._core.fitting import (
 from .._core.overlap import REMEMBERED_ANSWERS, SeenRows
 from .._core.protocol import Certifier, Learner, Schema
 from .._data import tables
+from .._data.encoder import as_numbers_again
 from .._data.preprocessing import Preprocessing
 from .._data.profile import Profile
 from .._data.split import Indices
@@ -165,6 +166,8 @@ class CertifiedEstimator(Portable, BaseEstimator):
         """X, checked and preprocessed, a run of rows at a time."""
         X = self._check_rows(X)
         if self._profile_:
+            if self._profile_.takes_only_numbers and self.preprocessor == "auto":
+                X = as_numbers_again(X)
             self._profile_.check(X, stacklevel=3)
         return self._preprocessing_.blocks(X)
 

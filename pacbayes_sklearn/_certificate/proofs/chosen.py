@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import _numerics as num
 from ... import bounds
+from ..._metrics import Metric
 from ..evidence import Evidence, Spent
 from .holdout import error_rate
 
@@ -23,6 +24,11 @@ class _Chosen(Evidence):
 
     def observed(self) -> float:
         return error_rate(self.n_errors, self.n_samples)
+
+    def check(self, metric: Metric) -> None:
+        super().check(metric)
+        if metric.target == "error":  # no threshold is chosen for it
+            raise ValueError(f"method {self.method!r} does not bound the 'error'.")
 
 
 @dataclass(frozen=True, kw_only=True)
