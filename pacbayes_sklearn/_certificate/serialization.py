@@ -84,12 +84,12 @@ def read(
         raise ValueError(f"Malformed {where}: expected an object, got {reprlib.repr(body)}.")
     body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **body}
     values = {name: getattr(outer, name) for name in _CONTEXT if outer and name not in body}
-    own = _field_types(Statement).keys() - {"evidence"}
+    own = _field_types(Statement).keys() - {"evidence", *Evidence.field_names}
     if odd := sorted((own ^ {*body, *values}) - Evidence.field_names):
         raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
     kinds: Any = Evidence.known.values()
     hints = {k: v for kind in kinds for k, v in _field_types(kind).items()}
-    hints |= {**_field_types(Statement), "parts": list}
+    hints = {**_field_types(Statement), **hints, "parts": list}
     for name, value in body.items():
         if name in own or value is not None:
             values[name] = from_plain(hints[name], value, f"{where}.{name}")

@@ -1,10 +1,12 @@
 """A bound together with what it is about, and the check that the two follow from the evidence."""
 
+# ruff: noqa: RUF009
+
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Self
 
 from .._metrics import Metric
@@ -57,9 +59,11 @@ class Statement(Portable):
     def __init__(self, **values: Any) -> None:
         flat = {name: values.pop(name) for name in values.keys() & Evidence.field_names}
         if flat:
-            given = vars(values["evidence"]) if "evidence" in values else {}
+            old = vars(values["evidence"]) if "evidence" in values else {}
+            given = {name: old[name] for name in old.keys() & Evidence.field_names}
             values["evidence"] = Evidence.from_fields({**given, **flat})
-        own = {item.name: values.pop(item.name, item.default) for item in fields(self)}
+        stored = (item for item in fields(self) if item.name not in Evidence.field_names)
+        own = {item.name: values.pop(item.name, item.default) for item in stored}
         if odd := [*values, *(name for name, value in own.items() if value is MISSING)]:
             raise TypeError(f"A certificate has unknown or missing fields: {odd}.")
         vars(self).update(own)
@@ -68,20 +72,21 @@ class Statement(Portable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         Statement.__init__(self, **unpacked(state))  # format 1 stored the evidence's fields flat
 
-    method = _from_evidence("method")
-    predictor = _from_evidence("predictor")
-    n_samples = _from_evidence("n_samples")
-    n_errors = _from_evidence("n_errors")
-    kl = _from_evidence("kl")
-    log_density_ratio = _from_evidence("log_density_ratio")
-    beta = _from_evidence("beta")
-    level_spacing = _from_evidence("level_spacing")
-    mc_share = _from_evidence("mc_share")
-    n_trials = _from_evidence("n_trials")
-    flips_to_wrong = _from_evidence("flips_to_wrong")
-    flips_to_right = _from_evidence("flips_to_right")
-    stages = _from_evidence("stages", ())
-    parts = _from_evidence("parts", ())
+    # These properties are fields too, so that `dataclasses.asdict` lists them.
+    method: Any = _from_evidence("method")
+    predictor: Any = _from_evidence("predictor")
+    n_samples: Any = _from_evidence("n_samples")
+    n_errors: Any = _from_evidence("n_errors")
+    kl: Any = _from_evidence("kl")
+    log_density_ratio: Any = _from_evidence("log_density_ratio")
+    beta: Any = _from_evidence("beta")
+    level_spacing: Any = _from_evidence("level_spacing")
+    mc_share: Any = _from_evidence("mc_share")
+    n_trials: Any = _from_evidence("n_trials")
+    flips_to_wrong: Any = _from_evidence("flips_to_wrong")
+    flips_to_right: Any = _from_evidence("flips_to_right")
+    stages: Any = _from_evidence("stages", ())
+    parts: Any = _from_evidence("parts", ())
 
     @property
     def _metric(self) -> Metric:
@@ -102,14 +107,17 @@ class Statement(Portable):
         risk = self.empirical_risk
         return None if risk is None else self._metric.from_risk(risk)
 
+    def _with(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, under which the old evidence's fields would override a new."""
+        return type(self)(**{**vars(self), **changes})
+
     def _reissued(self, **changes: Any) -> Self:
         """The same evidence on other terms, such as another `delta`. Every bound is made here."""
-        draft = replace(self, **changes)
+        draft = self._with(**changes)
         spent = draft._ledger.spend(draft.evidence.uses_of_delta())
         evidence = draft.evidence.completed(spent)
         has_rows = evidence.n_samples != 0
-        return replace(
-            draft,
+        return draft._with(
             risk_bound=evidence.bound(spent) if has_rows else draft._metric.loss_range[1],
             empirical_risk=evidence.observed() if has_rows else None,
             evidence=evidence,
