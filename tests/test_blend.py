@@ -14,6 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from skorch.callbacks import EpochScoring
 from support import blobs
+from test_context import float64_by_default
 
 from pacbayes_sklearn import (
     CertifiedClassifier,
@@ -186,11 +187,38 @@ def test_label_smoothing_softens_probabilities(effort):
     assert model.predict_proba(X).max(1).mean() == pytest.approx(0.8, abs=0.06)
 
 
-def test_callbacks_watch_the_perceptrons():
-    scoring = EpochScoring("accuracy", on_train=True, name="accuracy")
+def rare_and_far(n_rows, n_rare):
+    X, y = np.random.default_rng(0).normal(size=(n_rows, 3)), np.arange(n_rows) < n_rare
+    X[y, 0] += 10
+    return X, y
+
+
+def test_smoothing_does_not_hand_every_row_to_a_weighted_class():
+    X, y = rare_and_far(500, 20)
+    model = ERMTestBoundClassifier(class_weight="balanced", label_smoothing=0.2, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.97
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_rare_rows_that_share_one_fold_do_not_spoil_the_fast_network(seed):
+    X, y = rare_and_far(500, 10)
+    model = ERMTestBoundClassifier(effort="fast", class_weight="balanced", label_smoothing=0)
+    assert model.set_params(random_state=seed).fit(X, y).score(X, y) > 0.97
+
+
+def test_torchs_default_type_does_not_change_the_blend():
+    expected = ERMTestBoundClassifier(random_state=0).fit(X60, y60).predict_proba(X60)
+    with float64_by_default():
+        model = ERMTestBoundClassifier(random_state=0).fit(X60, y60)
+    assert model.predict_proba(X60) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("score", ["accuracy", "roc_auc"])
+def test_callbacks_watch_the_perceptrons(score):
+    scoring = EpochScoring(score, on_train=True, name="score")
     model = ERMTestBoundClassifier(callbacks=[scoring], random_state=0).fit(*blobs(40, gap=8))
     assert is_blend(model)
-    assert model.history_[-1, "accuracy"] > 0.9
+    assert model.history_[-1, "score"] > 0.9
     assert model.loss_curve_[-1] < model.loss_curve_[0]
 
 

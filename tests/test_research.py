@@ -71,3 +71,8 @@ def test_bound_does_not_lose_to_quad(scale):
         for name in ("bound", "quad")
     )
     assert bound < 1.1 * quad
+
+
+def test_an_objective_may_take_the_root_of_the_kl():
+    model = small("draw", objective=lambda risk, kl, n: risk + (kl / (2 * n)).sqrt()).fit(X, y)
+    assert 0 < model.certificate_.kl < 100

@@ -79,6 +79,6 @@ def _cells(values: Values, column: tables.Column) -> NDArray[Any]:
     if words := [cell for cell in column.cells if isinstance(cell, str)]:
         raise ValueError(
             f"X has text such as {words[0][:40]!r} in column {values.name!r}, which the file takes "
-            "as numbers. Convert that column of X with pandas.to_numeric."
+            "as numbers. Convert that column of X to numbers, with NaN for its blank cells."
         )
     return column.map(lambda cell: np.nan if cell is None else cell)

@@ -71,7 +71,8 @@ class Objective:
 
     def __call__(self, risk: Tensor, kl: Tensor) -> Tensor:
         if callable(self.name):
-            return _scalar(self.name(risk, self.kl_weight * kl, self.n_samples))
+            # Training starts at a KL of 0, where a square root has no gradient.
+            return _scalar(self.name(risk, (self.kl_weight * kl).clamp(min=1e-12), self.n_samples))
         if self.name == "bbb":
             return risk + self.kl_weight * kl / self.n_samples
         b = self._complexity(kl)

@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from sklearn.base import ClassifierMixin
 from skorch import NeuralNet
 from skorch.callbacks import (
     Callback,
     Checkpoint,
     EarlyStopping,
+    EpochScoring,
     EpochTimer,
     LoadInitState,
     LRScheduler,
@@ -115,6 +118,8 @@ def _check_callback(name: str, callback: Any) -> None:
             f"Callback {name} monitors {callback.monitor!r}, but no rows are set aside for "
             'validation. Pass monitor="train_loss".'
         )
+    if isinstance(callback, EpochScoring) and not callback.use_caching:
+        raise ValueError(f"Callback {name} must score the epoch's outputs. Pass use_caching=True.")
     if getattr(callback, "on_train", True) is False:
         raise ValueError(
             f"Callback {name} scores validation rows, but none are set aside. Pass on_train=True."
@@ -128,7 +133,7 @@ def _keeps_its_statistics(layer: nn.Module) -> bool:
     return isinstance(mean, Tensor) and bool(frozen) and all(frozen) and bool(mean.any())
 
 
-class _Engine(NeuralNet):
+class _Engine(ClassifierMixin, NeuralNet):
     """skorch, less its hold-out, its host sync on each step and its swallowing of Ctrl-C."""
 
     def __init__(self, module: nn.Module, phase: Phase) -> None:
@@ -141,7 +146,7 @@ class _Engine(NeuralNet):
             train_split=None,
             callbacks=[_own_copy(callback) for callback in phase.settings.callbacks],
             device=phase.rows.device,
-            predict_nonlinearity=None,
+            predict_nonlinearity=partial(torch.softmax, dim=1),
             verbose=0,
         )
         self._phase = phase
@@ -170,6 +175,13 @@ class _Engine(NeuralNet):
 
     def load_params(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError("A callback may not load weights: they may have seen the bound rows.")
+
+    @property
+    def classes_(self) -> Any:
+        """For scorers, which see each label as its index."""
+        first = self._phase.rows.batch(self._phase.index[:1])
+        output = self.evaluation_step(first)
+        return np.arange((output[0] if isinstance(output, tuple) else output).shape[1])
 
     def predict(self, X: Any) -> Any:
         return self.predict_proba(X).argmax(axis=1)

@@ -19,6 +19,7 @@ from ..predictors import FixedNetwork
 from .shares import learn_shares
 
 _LEAST_ROWS, _ENOUGH_SCORES = 50, 1500
+_LEAST_SHARE, _FEW_ROWS = 0.3, 10
 
 
 def log_costs(class_weight: Any, rows: TrainingRows) -> NDArray[np.float64]:
@@ -47,10 +48,16 @@ class CostedMLPLearner(MLPLearner):
         costs = log_costs(settings.class_weight, rows)
         if not len(codes) or costs.min() < costs.max() - 30:  # a weight of 0 hid its class
             return learned
-        scores = np.log(probabilities + 1e-30) - costs
-        (share,), bias = learn_shares(scores[None], codes, np.ones(1))
+        # Scores are taken relative to the classes' frequencies, to which a small share falls back.
+        counts = np.bincount(rows.codes, minlength=len(costs))
+        usual = np.log(counts + 0.5)
+        start = costs + usual
+        scores = np.log(probabilities + 1e-30) - start
+        (share,), bias = learn_shares(scores[None], codes, np.ones(1), expected_bias=usual)
+        if share < _LEAST_SHARE and counts[counts > 0].min() < _FEW_ROWS:
+            return learned  # the folds that lacked a rare class's rows say nothing of this network
         last: Any = list(learned.network.children())[-1]
         with torch.no_grad():
             last.weight.mul_(share)
-            last.bias.mul_(share).add_(torch.from_numpy(bias + (1 - share) * costs).to(last.bias))
+            last.bias.mul_(share).add_(torch.from_numpy(bias + costs - share * start).to(last.bias))
         return replace(learned, predictor=FixedNetwork(learned.network))

@@ -20,7 +20,7 @@ from .network import BlendNetwork, Ramps
 from .perceptrons import FoldNetworks, training_phase
 from .radial import fit_radial
 from .sample import FoldedRows, Member, deal_folds
-from .shares import learn_shares
+from .shares import learn_shares, softening
 
 _LEAST_UNITS = 12
 _MAX_CLASSES = 50
@@ -107,10 +107,13 @@ class BlendLearner(CostedMLPLearner):
 
         scores = np.stack([member.unseen_scores.cpu().numpy() for member in members])
         expected = np.array([member.expected_share for member in members])
-        smoothing = 0.0 if self.settings.smoothing == "auto" else self.settings.smoothing
-        shares, bias = learn_shares(scores, rows.codes[sample], expected, smoothing)
+        shares, bias = learn_shares(scores, rows.codes[sample], expected)
+        mixed, factor = np.einsum("m,mrc->rc", shares, scores), 1.0
+        if self.settings.smoothing not in ("auto", 0):
+            factor = softening(mixed + bias, rows.codes[sample], self.settings.smoothing)
         bias += log_costs(self.settings.class_weight, rows)
-        unseen = np.einsum("m,mrc->rc", shares, scores) + bias
+        shares, bias = factor * shares, factor * bias
+        unseen = factor * mixed + bias
         n_errors = int(np.sum(unseen.argmax(1) != rows.codes[sample]))
 
         features = folded.encoding.then(steps) if shares[0] else folded.encoding

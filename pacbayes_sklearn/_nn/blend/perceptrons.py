@@ -40,8 +40,9 @@ class FoldNetworks(nn.Module):
         source, sizes = runtime.generator(seeds("weights")), [len(gain), width, 2 * width // 3]
         weights, biases = [], []
         for n_in, n_out in pairwise([*sizes, rows.n_classes]):
-            normal = torch.randn(rows.n_folds, n_out, n_in, generator=source, device=runtime.CPU)
-            weights.append(normal.float().clamp(-2, 2) / math.sqrt(n_in))
+            shape = rows.n_folds, n_out, n_in
+            normal = torch.randn(shape, generator=source, dtype=torch.float32, device=runtime.CPU)
+            weights.append(normal.clamp(-2, 2) / math.sqrt(n_in))
             biases.append(weights[-1].new_zeros(rows.n_folds, n_out, 1))
         biases[0].uniform_(-1, 1, generator=source)  # so that some units' kinks fall in the tails
         weights[-1] *= 0.2  # little to unlearn

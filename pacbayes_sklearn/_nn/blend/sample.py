@@ -58,7 +58,7 @@ class FoldedRows:
         self.n_values = 1 + (self.ordered.diff() > 0).sum(1)
 
         span = self.ordered[:, -1] - self.ordered[:, 0]
-        scale = torch.where(self.n_values > 2, _SPAN, _FLAG_SPAN) / span
+        scale = torch.where(self.n_values > 2, _SPAN, _FLAG_SPAN).float() / span
         scale = torch.where(span > 1e-20, scale, 0)
         centred = (x - x.mean(0)) * scale
         counts = self.targets.sum(0)
@@ -74,7 +74,11 @@ class FoldedRows:
 
     def _quantile_ramps(self) -> Ramps:
         columns = self.ranked[self.n_values[self.ranked] > 2][:_RAMPED_COLUMNS]
-        ranks = torch.linspace(0, self.n_rows - 1, _RAMPS_PER_COLUMN + 1).round().long()
+        ranks = (
+            torch.linspace(0, self.n_rows - 1, _RAMPS_PER_COLUMN + 1, dtype=torch.float32)
+            .round()
+            .long()
+        )
         edges = self.ordered[columns][:, ranks]
         wide = edges.diff() > self.resolution(columns)
         column = columns[:, None].expand_as(wide)[wide]

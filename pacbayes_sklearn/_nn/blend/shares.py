@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 _BIAS_PULL = 1.0
@@ -15,8 +15,8 @@ def learn_shares(
     scores: NDArray[np.floating],
     labels: NDArray[np.int64],
     expected: NDArray[np.float64],
-    smoothing: float = 0.0,
     pull: float = 1.5,
+    expected_bias: NDArray[np.float64] | float = 0.0,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Shares ≥ 0 and a bias for each class, for which ``Σ share·scores + bias`` has the least log
     loss. `scores` is members × rows × classes. The shares' sum is free, so this also calibrates.
@@ -25,9 +25,9 @@ def learn_shares(
     """
     n_members, n_rows, n_classes = scores.shape
     scores = np.ascontiguousarray(scores.transpose(0, 2, 1), dtype=np.float64)  # faster sums
-    doubt = max(smoothing, min(0.02, 1 / n_rows))  # rows without an error do not prove certainty
+    doubt = min(0.02, 1 / n_rows)  # rows without an error do not prove certainty
     targets = (1 - doubt) * np.eye(n_classes)[:, labels] + doubt / n_classes
-    centre = np.r_[expected, np.zeros(n_classes)]
+    centre = np.r_[expected, np.zeros(n_classes) + expected_bias]
     pulls = np.r_[np.full(n_members, pull), np.full(n_classes, _BIAS_PULL)]
 
     def loss(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
@@ -45,3 +45,14 @@ def learn_shares(
     shares = best(np.ones(n_members, dtype=bool), 0)[:n_members]
     values = best(shares >= _LEAST_SHARE * shares.sum(), 1e-3)  # so that some member is always left
     return values[:n_members], values[n_members:]
+
+
+def softening(scores: NDArray[np.floating], labels: NDArray[np.int64], smoothing: float) -> float:
+    """The factor on `scores`, at most 1, that best fits smoothed labels. It changes no decision."""
+    n_classes = scores.shape[1]
+    targets = (1 - smoothing) * np.eye(n_classes)[labels] + smoothing / n_classes
+
+    def loss(factor: float) -> float:
+        return -np.sum(targets * log_softmax(factor * scores, axis=1))
+
+    return float(minimize_scalar(loss, bounds=(0.01, 1), method="bounded").x)
