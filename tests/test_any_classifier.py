@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -214,6 +215,12 @@ def test_groups_that_return_in_another_form_get_a_caveat(then, now):
     with pytest.warns(DataLeakageWarning, match="groups that fit saw in another form"):
         assert model.certify(*new, groups=now.repeat(3).to_numpy()).caveats
     assert not model.certify(*new, groups=[f"Q{i // 3}" for i in range(300)]).caveats
+
+
+def test_a_group_certificate_survives_replace():
+    certificate = certified(GaussianNB()).fit(X, y, np.arange(300) // 3).certificate_
+    assert certificate.method == "gaffke" and replace(certificate) == certificate
+    assert replace(certificate, caveats=("A remark.",)).verify()
 
 
 def test_groups_that_differ_in_case_or_spaces_get_a_warning():

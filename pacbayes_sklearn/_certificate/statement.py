@@ -58,9 +58,11 @@ class Statement(Portable):
 
     def __init__(self, **values: Any) -> None:
         flat = {name: values.pop(name) for name in values.keys() & Evidence.field_names}
+        if (old := values.get("evidence")) is not None:
+            # `dataclasses.replace` passes every field back, also those that the evidence derives.
+            flat = {name: new for name, new in flat.items() if new != getattr(old, name, None)}
         if flat:
-            old = vars(values["evidence"]) if "evidence" in values else {}
-            given = {name: old[name] for name in old.keys() & Evidence.field_names}
+            given = {n: v for n, v in vars(old).items() if n in Evidence.field_names} if old else {}
             values["evidence"] = Evidence.from_fields({**given, **flat})
         stored = (item for item in fields(self) if item.name not in Evidence.field_names)
         own = {item.name: values.pop(item.name, item.default) for item in stored}
@@ -108,7 +110,7 @@ class Statement(Portable):
         return None if risk is None else self._metric.from_risk(risk)
 
     def _with(self, **changes: Any) -> Self:
-        """As `dataclasses.replace`, under which the old evidence's fields would override a new."""
+        """A changed copy. `dataclasses.replace` would put the old fields back into new evidence."""
         return type(self)(**{**vars(self), **changes})
 
     def _reissued(self, **changes: Any) -> Self:
