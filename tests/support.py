@@ -1,9 +1,11 @@
 """Data and small estimators shared by the tests."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from skorch.callbacks import Callback
 
 from pacbayes_sklearn import (
@@ -56,3 +58,12 @@ class Snapshots(Callback):
 
     def on_train_end(self, net, **kwargs):
         self.phases.append({k: v.cpu().clone() for k, v in net.module_.state_dict().items()})
+
+
+@contextlib.contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -13,8 +13,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from skorch.callbacks import EpochScoring
-from support import blobs
-from test_context import float64_by_default
+from support import blobs, float64_by_default
 
 from pacbayes_sklearn import (
     CertifiedClassifier,

@@ -1,6 +1,5 @@
 """A fit does not depend on the state that it is called in, and leaves none behind."""
 
-import contextlib
 import gc
 import pickle
 import signal
@@ -15,20 +14,11 @@ import torch
 from sklearn.base import clone
 from sklearn.model_selection import cross_validate
 from skorch.callbacks import Callback, EpochTimer
-from support import assert_same_fit, blobs, every_kind, small
+from support import assert_same_fit, blobs, every_kind, float64_by_default, small
 
 from pacbayes_sklearn import SelfCertifiedMLPClassifier
 
 X, y = blobs()
-
-
-@contextlib.contextmanager
-def float64_by_default():
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.slow

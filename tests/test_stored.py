@@ -83,7 +83,7 @@ def test_json_in_format_2():
 
 
 def test_asdict_has_every_field_of_format_1():
-    for path in (ROOT / "tests" / "stored").glob("v1_*.json"):
+    for path in STORED.glob("v1_*.json"):
         stored = json.loads(path.read_text())
         fields = dataclasses.asdict(Certificate.from_json(path.read_text()))
         assert stored.keys() - fields.keys() == {"format", "format_version", "checksum"}

@@ -12,15 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._certificate import Certificate
 from .._core import statements
-from .._core.holdout import Answers
+from .._core.holdout import MEAN_BOUNDS, Answers
 from .._core.unseen import Examination, examine
 from .._data import tables
 from .._data.split import Indices, Seeds, Split
 from .._data.validation import check_column
 from .._estimators.base import terms_for_new_rows
 from .._search.lookup import Nesting, NoCertificate, paid_certificate, unwrap
-
-_MEAN_BOUNDS = {"gaffke": "binomial", "chernoff": "chernoff_mean"}  # as `Answers` names them
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def examine_any(
     strict: bool,
 ) -> Rows:
     """None for any term takes the fit's, if the model has a certificate."""
-    if mean_bound not in (None, *_MEAN_BOUNDS):
+    if mean_bound not in (None, *MEAN_BOUNDS):
         raise ValueError(f'mean_bound must be "gaffke" or "chernoff"; got {mean_bound!r}.')
     try:
         nesting = unwrap(model)
@@ -74,7 +72,7 @@ def examine_any(
     except NoCertificate:
         terms, positions = {"delta": 0.05 if delta is None else delta, "n_candidates": 1}, None
     if mean_bound:
-        terms["bound"] = _MEAN_BOUNDS[mean_bound]
+        terms["bound"] = MEAN_BOUNDS[mean_bound]
     if positions is None:
         terms["n_candidates"] = terms["n_candidates"] if n_candidates is None else n_candidates
         return Rows(examine(model, X, y, groups, strict=strict, **terms), None)

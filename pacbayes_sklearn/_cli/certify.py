@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._certificate import CertificateTable, Evidence
-from .._core.holdout import Answers
+from .._core.holdout import MEAN_BOUNDS, Answers
 from .._core.tabulate import MAX_SUBGROUPS, NAMES, resolve_metrics, tabulate
 from .._core.unseen import examine_answers
 from .._data.spellings import value_of
@@ -88,7 +88,7 @@ def _certify(args: Namespace) -> CertificateTable:
         "data_sha256": hashlib.sha256(content).hexdigest(),
         "columns": {option: column.name for option, column in columns.items()},
     }
-    bound = "chernoff_mean" if args.mean_bound == "chernoff" else "binomial"
+    bound = MEAN_BOUNDS[args.mean_bound]
     examination = examine_answers(
         _FileAnswers(np.asarray(y), np.asarray(predicted), groups, bound, losses=losses),
         np.array(classes),

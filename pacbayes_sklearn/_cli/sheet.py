@@ -69,7 +69,7 @@ def read_columns(
                 f"{column.counted_in} {column.places[column.cells.index('')]:,}. Fill them in, and "
                 "delete any notes or totals. Leaving out hard cases would flatter the model."
             )
-        for cell in filter(_NO_VALUE.fullmatch, dict.fromkeys(column.cells)):
+        if cell := next(filter(_NO_VALUE.fullmatch, dict.fromkeys(column.cells)), None):
             raise ValueError(
                 f"{column.where(cell)}, which stands for no value. Put the real one there, or "
                 "delete the line if it is no case."

@@ -15,6 +15,8 @@ from .._mean_bounds import summarise
 from .._metrics import ClassError, Error, Metric
 from .protocol import Finding, FitResult, Trained
 
+MEAN_BOUNDS = {"gaffke": "binomial", "chernoff": "chernoff_mean"}  # as `Answers` names them
+
 
 @dataclass(frozen=True)
 class Answers:

@@ -58,8 +58,7 @@ class Table:
     @cached_property
     def schema(self) -> Schema:
         n_units = len(self.y if self.groups is None else np.unique(self.groups))
-        is_numeric = tables.as_numeric(tables.take(self.X, slice(1))) is not None
-        form = is_numeric, int(np.prod(self.X.shape[1:])), sparse.issparse(self.X)
+        form = tables.is_numeric(self.X), int(np.prod(self.X.shape[1:])), sparse.issparse(self.X)
         return Schema(len(self.y), n_units, self.classes, tables.column_labels(self.X), *form)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._data import tables
 from .._data.split import Indices
 from .._portable import plain_state
 
@@ -56,7 +57,7 @@ def n_differences(a: NDArray[Any], b: NDArray[Any]) -> int:
 
 def check_batch_independence(answer: Callable[[Indices], NDArray[Any]], n_rows: int) -> None:
     """Refuse a model whose answers for rows 0, 1, ... change when those are regrouped."""
-    probes = np.linspace(0, n_rows - 1, min(n_rows, _PROBED_ROWS)).astype(np.intp)
+    probes = tables.thin(np.arange(n_rows), _PROBED_ROWS)
     whole, n_batches = answer(probes), min(4, len(probes))
     order = np.argsort(whole, kind="stable")
     for batches in (

@@ -239,7 +239,7 @@ def read_numbers(
 
 def as_numbers_again(X: Any) -> Any:
     """A table that held only numbers at fit, with any text read as such. A frame stays one."""
-    if tables.as_numeric(tables.take(X, slice(1))) is not None:
+    if tables.is_numeric(X):
         return X
     numbers = np.empty(X.shape)
     for j, column in enumerate(tables.columns(X)):

@@ -151,10 +151,10 @@ class Profile:
         findings = []
         if X.shape[0] >= _MIN_ROWS:
             findings = self._excesses(tables.thin(X, _row_limit(X, _BATCH_ROWS, _BATCH_CELLS)))
-        if self.readers and not findings and X.shape[0] < _FEW_ROWS:
-            findings = self._changes_of_kind(X)
-        if self.dates and not findings:
-            findings = self._changes_of_zone(X)
+        is_small = bool(self.readers) and X.shape[0] < _FEW_ROWS
+        if not findings and (is_small or self.dates):
+            row = tables.first_row(X)
+            findings = (is_small and self._changes_of_kind(X, row)) or self._changes_of_zone(X, row)
         if findings:
             more = f" So do {len(findings) - _SHOWN} more columns." * (len(findings) > _SHOWN)
             warnings.warn(
@@ -198,10 +198,10 @@ class Profile:
                 )
         return list(findings.values())
 
-    def _changes_of_kind(self, X: Any) -> list[str]:
+    def _changes_of_kind(self, X: Any, row: list[Any]) -> list[str]:
         """What one row can show: a number for a word, or for a date, one that is no such date."""
         findings = []
-        for j, value in enumerate(tables.first_row(X)):
+        for j, value in enumerate(row):
             reader = self.readers[j]
             if not (isinstance(reader, Categories) or j in self.dates) or not is_number(value):
                 continue
@@ -214,9 +214,8 @@ class Profile:
                 findings.append(self._describe(X, 0, j, "numbers have taken another type's place"))
         return findings
 
-    def _changes_of_zone(self, X: Any) -> list[str]:
+    def _changes_of_zone(self, X: Any, row: list[Any]) -> list[str]:
         """A time with no zone is read as UTC, so to gain or lose another zone may move it."""
-        row = tables.first_row(X)
         return [
             self._describe(X, 0, j, "one side has a time zone, and the other is read as UTC")
             for j, then in zip(self.dates, self.offsets, strict=False)

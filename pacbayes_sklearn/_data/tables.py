@@ -105,6 +105,11 @@ def as_numeric(X: Any) -> Any:
     return None
 
 
+def is_numeric(X: Any) -> bool:
+    """Whether `as_numeric` would read X, at the cost of one row."""
+    return as_numeric(take(X, slice(1))) is not None
+
+
 def columns(X: Any) -> Iterator[Column]:
     """Read a dense table column by column. Dates and durations become seconds."""
     for j, (values, categorical) in enumerate(_raw_columns(X)):

@@ -122,10 +122,8 @@ def _fit(
     weight = solve_triangular(root.T, weight, upper=True)
 
     # Regression scores are about probabilities. A gain puts them on the scale of logits.
-    scores, gains = (
-        unseen[best] + frequencies,
-        torch.logspace(0, 1.3, 14, dtype=x.dtype, device=x.device),
-    )
+    scores = unseen[best] + frequencies
+    gains = torch.logspace(0, 1.3, 14, dtype=x.dtype, device=x.device)
     losses = [F.cross_entropy(gain * scores, rows.labels, label_smoothing=0.1) for gain in gains]
     gain = gains[torch.stack(losses).argmin()]
     module = RadialUnits(

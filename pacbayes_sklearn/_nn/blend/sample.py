@@ -74,12 +74,8 @@ class FoldedRows:
 
     def _quantile_ramps(self) -> Ramps:
         columns = self.ranked[self.n_values[self.ranked] > 2][:_RAMPED_COLUMNS]
-        ranks = (
-            torch.linspace(0, self.n_rows - 1, _RAMPS_PER_COLUMN + 1, dtype=torch.float32)
-            .round()
-            .long()
-        )
-        edges = self.ordered[columns][:, ranks]
+        ranks = torch.linspace(0, self.n_rows - 1, _RAMPS_PER_COLUMN + 1, dtype=torch.float32)
+        edges = self.ordered[columns][:, ranks.round().long()]
         wide = edges.diff() > self.resolution(columns)
         column = columns[:, None].expand_as(wide)[wide]
         return ramps_between(column, edges[:, :-1][wide], edges[:, 1:][wide])

@@ -11,6 +11,11 @@ _BIAS_PULL = 1.0
 _LEAST_SHARE = 0.03  # of the total; a member with less is not worth its time in `predict`
 
 
+def _smoothed(labels: NDArray[np.int64], n_classes: int, share: float) -> NDArray[np.float64]:
+    """Targets, as classes × rows, with `share` of each label spread over all classes."""
+    return (1 - share) * np.eye(n_classes)[:, labels] + share / n_classes
+
+
 def learn_shares(
     scores: NDArray[np.floating],
     labels: NDArray[np.int64],
@@ -26,7 +31,7 @@ def learn_shares(
     n_members, n_rows, n_classes = scores.shape
     scores = np.ascontiguousarray(scores.transpose(0, 2, 1), dtype=np.float64)  # faster sums
     doubt = min(0.02, 1 / n_rows)  # rows without an error do not prove certainty
-    targets = (1 - doubt) * np.eye(n_classes)[:, labels] + doubt / n_classes
+    targets = _smoothed(labels, n_classes, doubt)
     centre = np.r_[expected, np.zeros(n_classes) + expected_bias]
     pulls = np.r_[np.full(n_members, pull), np.full(n_classes, _BIAS_PULL)]
 
@@ -49,8 +54,7 @@ def learn_shares(
 
 def softening(scores: NDArray[np.floating], labels: NDArray[np.int64], smoothing: float) -> float:
     """The factor on `scores`, at most 1, that best fits smoothed labels. It changes no decision."""
-    n_classes = scores.shape[1]
-    targets = (1 - smoothing) * np.eye(n_classes)[labels] + smoothing / n_classes
+    targets = _smoothed(labels, scores.shape[1], smoothing).T
 
     def loss(factor: float) -> float:
         return -np.sum(targets * log_softmax(factor * scores, axis=1))
