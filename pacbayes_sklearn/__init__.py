@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import bounds, exceptions, metrics
 from ._certificate.core import Certificate
 from ._certificate.table import CertificateTable
+from ._compat import names as _stored_names  # noqa: F401  (lets pickle find classes that moved)
 from ._version import __version__
 from .exceptions import (
     CertificateVerificationError,

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
-from ._stored_names import PACKAGE, current_name
+from ._version import PACKAGE
 
 _PACKED, _MAKE = "__packed__", "__make__"
 _CONTAINERS = {kind.__name__: kind for kind in (dict, OrderedDict, set, frozenset, bytes)}
@@ -153,6 +153,8 @@ def _unpack(value: Any, done: dict[int, Any]) -> Any:
 
 
 def _make(path: str, arguments: tuple[Any, ...]) -> Any:
+    from ._compat.names import current_name
+
     module, _, name = path.partition(":")
     if name in _CONTAINERS and module == _CONTAINERS[name].__module__:
         return _CONTAINERS[name](*arguments)

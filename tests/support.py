@@ -1,6 +1,7 @@
 """Data and small estimators shared by the tests."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from pacbayes_sklearn import (
     RecursivePACBayesClassifier,
     SelfCertifiedMLPClassifier,
 )
+from pacbayes_sklearn._evidence.base import Evidence
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -67,3 +69,11 @@ def float64_by_default():
         yield
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def tampered(certificate, **changes):
+    """A copy with some of its own fields, or of its evidence's, changed and nothing recomputed."""
+    own = {name: changes.pop(name) for name in changes.keys() & vars(certificate).keys()}
+    if changes:
+        own["evidence"] = Evidence.from_fields({**vars(certificate.evidence), **changes})
+    return dataclasses.replace(certificate, **own)

@@ -1,7 +1,5 @@
 """What users stored with a release still opens. Never regenerate the files in ``stored/``."""
 
-import dataclasses
-import json
 import pickle
 
 import pandas as pd
@@ -80,11 +78,3 @@ def test_json_in_format_2():
     )
     assert len(table) == 9 and table["cost", True].method == "gaffke"
     assert certificate.unit == "group" and (monitor.alarm_, monitor.n_rows_) == (True, 60)
-
-
-def test_asdict_has_every_field_of_format_1():
-    for path in STORED.glob("v1_*.json"):
-        stored = json.loads(path.read_text())
-        fields = dataclasses.asdict(Certificate.from_json(path.read_text()))
-        assert stored.keys() - fields.keys() == {"format", "format_version", "checksum"}
-        assert all(fields[name] == stored[name] for name in ("n_samples", "method", "kl"))

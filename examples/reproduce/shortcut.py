@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pacbayes_sklearn._estimators.fitting.arguments import read_table
-from pacbayes_sklearn._estimators.fitting.fit import Fit
+from pacbayes_sklearn._fit.arguments import read_table
+from pacbayes_sklearn._fit.fit import Fit
 
 
 def fit_on_one_prior(X: Any, y: Any, *models: Any) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._report import sentences
-from .._report.html import notebook
-from . import serialization
-from .evidence import Evidence
-from .frozen import FrozenMap
-from .proofs.recursive import Stage
+from .._evidence.base import Evidence
+from .._evidence.frozen import FrozenMap
+from .._evidence.recursive import Stage
+from . import sentences, serialization
+from .html import notebook
 from .statement import Statement
 
 __all__ = ["Certificate", "ClassCertificates", "Stage", "issue"]

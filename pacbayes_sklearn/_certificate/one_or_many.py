@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
-from .._report import sentences
-from . import serialization
+from . import sentences, serialization
 from .core import Certificate
 from .statement import Statement
 from .table import CertificateTable

@@ -1,8 +1,6 @@
 """Certificates as versioned JSON.
 
-A certificate is one flat object: its own fields, and those of its evidence. Format 1 wrote
-every kind of evidence's fields, as null where unused, and repeated the context in each class's
-certificate. Format 2 leaves those out. Format 3 adds kinds of evidence, and writes infinity
+A certificate is one flat object: its own fields, and those of its evidence. Infinity is written
 as "inf".
 """
 
@@ -16,12 +14,13 @@ import types
 import typing
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+from .._evidence.base import Evidence
+from .._evidence.caveats import Caveat
 from ..exceptions import CertificateVerificationError
-from .evidence import Evidence
 from .statement import Statement
 
 CERTIFICATE = "pacbayes_sklearn.certificate"
@@ -32,11 +31,10 @@ _READERS = {
     "pacbayes_sklearn.monitor": "CertificateMonitor",
     "pacbayes_sklearn.verdict": "Verdict",
 }
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # An inner certificate leaves these out where they equal those of the one around it.
-_CONTEXT = ("leaked_steps", "assumptions", "caveats", "record")
-_ADDED_IN_FORMAT_2: dict[str, Any] = {"settings": {}, "subgroup": None, "statement_share": 1.0}
+_CONTEXT = ("leaked_steps", "assumptions", "limitations", "record")
 CURE = "Pass the text that to_json() returned, not a path."
 
 _S = TypeVar("_S", bound=Statement)
@@ -76,36 +74,56 @@ def write(statement: Statement, outer: Statement | None = None) -> dict[str, Any
     body = {"risk_bound": statement.risk_bound, **evidence, **own}
     if "parts" in body:
         body["parts"] = [write(part, statement) for part in body["parts"]]
-    return {name: to_plain(v) for name, v in body.items() if name not in ("evidence", *inherited)}
+    body = {name: to_plain(v) for name, v in body.items() if name not in ("evidence", *inherited)}
+    if "limitations" in body:
+        body["caveats"] = [{"kind": c.kind, **vars(c)} for c in statement.limitations]
+        del body["limitations"]
+    return body
 
 
 def read(
     cls: type[_S],
     body: Any,
     version: int,
-    outer: Statement | None = None,
+    outer: Statement | types.SimpleNamespace | None = None,
     where: str = "certificate",
 ) -> _S:
     """The inverse of `write`. Says where `body` is malformed."""
     if not isinstance(body, dict):
         raise ValueError(f"Malformed {where}: expected an object, got {reprlib.repr(body)}.")
-    body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **body}
-    values = {name: getattr(outer, name) for name in _CONTEXT if outer and name not in body}
-    own = _field_types(Statement).keys() - {"evidence", *Evidence.field_names}
-    if odd := sorted((own ^ {*body, *values}) - Evidence.field_names):
+    if version < FORMAT_VERSION:
+        from .._compat.certificates import upgraded_body
+
+        body = upgraded_body(body, version)
+    body = dict(body)
+    values = {name: getattr(outer, name) for name in _CONTEXT if outer}
+    if "caveats" in body:
+        stored = from_plain(tuple[_StoredCaveat, ...], body.pop("caveats"), f"{where}.caveats")
+        values["limitations"] = tuple(Caveat(own.name, own.text) for own in stored)
+        if [own.kind for own in stored] != [own.kind for own in values["limitations"]]:
+            raise CertificateVerificationError(f"A caveat of the {where} has the wrong kind.")
+    own = {name: kind for name, kind in _field_types(Statement).items() if name != "evidence"}
+    others = {k: v for kind in Evidence.known.values() for k, v in _field_types(kind).items()}
+    if odd := sorted((own.keys() ^ {*body, *values}) - others.keys()):
         raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
-    kinds: Any = Evidence.known.values()
-    hints = {k: v for kind in kinds for k, v in _field_types(kind).items()}
-    hints = {**_field_types(Statement), **hints, "parts": list}
+    parts, evidence = from_plain(list, body.pop("parts", []), f"{where}.parts"), {}
     for name, value in body.items():
-        if name in own or value is not None:
-            values[name] = from_plain(hints[name], value, f"{where}.{name}")
-    parts = values.pop("parts", [])
-    context = cls(**{"method": None, **values})
-    values["parts"] = tuple(
+        if name in own:
+            values[name] = from_plain(own[name], value, f"{where}.{name}")
+        elif value is not None:
+            evidence[name] = from_plain(others[name], value, f"{where}.{name}")
+    context = types.SimpleNamespace(**values)
+    evidence["parts"] = tuple(
         read(cls, part, version, context, f"{where}.parts[{i}]") for i, part in enumerate(parts)
     )
-    return cls(**values)
+    return cls(evidence=Evidence.from_fields(evidence), **values)
+
+
+@dataclass(frozen=True)
+class _StoredCaveat:
+    kind: str
+    name: str
+    text: str
 
 
 def _parse(text: str | bytes, kind: str) -> dict[str, Any]:

@@ -1,37 +1,28 @@
 """A bound together with what it is about, and the check that the two follow from the evidence."""
 
-# ruff: noqa: RUF009
-
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
+# Importing a proof makes its methods known. The metrics import the others.
+from .._evidence import chosen, chosen_by_group, pac_bayes, recursive, sequential  # noqa: F401
+from .._evidence.base import Evidence
+from .._evidence.caveats import VOID, Caveat
+from .._evidence.frozen import FrozenMap, freeze_fields
+from .._evidence.ledger import Ledger
 from .._portable import Portable, unpacked
 from ..exceptions import CertificateVerificationError
 from ..metrics._base import Metric
-from .evidence import Evidence
-from .frozen import FrozenMap, freeze_fields
-from .ledger import Ledger
-
-# Importing a proof makes its methods known. The metrics import the others.
-from .proofs import chosen, chosen_by_group, pac_bayes, recursive, sequential  # noqa: F401
 
 _TOLERANCE = 1e-10  # other versions of scipy may differ in the last digits
 
 
-def _from_evidence(name: str, absent: Any = None) -> Any:
-    return property(lambda self: getattr(self.evidence, name, absent))
-
-
-@dataclass(frozen=True, kw_only=True, init=False, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Statement(Portable):
-    """The data and arithmetic of a `Certificate`, without its wording and its JSON.
-
-    The constructor takes the fields of `evidence` as if they were its own.
-    """
+    """The data and arithmetic of a `Certificate`, without its wording and its JSON."""
 
     risk_bound: float
     empirical_risk: float | None
@@ -56,42 +47,56 @@ class Statement(Portable):
     n_repeated: int | None = None
     leaked_steps: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
+    limitations: tuple[Caveat, ...] = ()
     record: Mapping[str, Any] = field(default=FrozenMap())
 
-    def __init__(self, **values: Any) -> None:
-        flat = {name: values.pop(name) for name in values.keys() & Evidence.field_names}
-        if (old := values.get("evidence")) is not None:
-            # `dataclasses.replace` passes every field back, also those that the evidence derives.
-            flat = {name: new for name, new in flat.items() if new != getattr(old, name, None)}
-        if flat:
-            given = {n: v for n, v in vars(old).items() if n in Evidence.field_names} if old else {}
-            values["evidence"] = Evidence.from_fields({**given, **flat})
-        stored = (item for item in fields(self) if item.name not in Evidence.field_names)
-        own = {item.name: values.pop(item.name, item.default) for item in stored}
-        if odd := [*values, *(name for name, value in own.items() if value is MISSING)]:
-            raise TypeError(f"A certificate has unknown or missing fields: {odd}.")
-        vars(self).update(own)
+    def __post_init__(self) -> None:
         freeze_fields(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Statement.__init__(self, **unpacked(state))  # format 1 stored the evidence's fields flat
+        from .._compat.certificates import upgraded_fields
 
-    # These properties are fields too, so that `dataclasses.asdict` lists them.
-    method: Any = _from_evidence("method")
-    predictor: Any = _from_evidence("predictor")
-    n_samples: Any = _from_evidence("n_samples")
-    n_errors: Any = _from_evidence("n_errors")
-    kl: Any = _from_evidence("kl")
-    log_density_ratio: Any = _from_evidence("log_density_ratio")
-    beta: Any = _from_evidence("beta")
-    level_spacing: Any = _from_evidence("level_spacing")
-    mc_share: Any = _from_evidence("mc_share")
-    n_trials: Any = _from_evidence("n_trials")
-    flips_to_wrong: Any = _from_evidence("flips_to_wrong")
-    flips_to_right: Any = _from_evidence("flips_to_right")
-    stages: Any = _from_evidence("stages", ())
-    parts: Any = _from_evidence("parts", ())
+        Statement.__init__(self, **upgraded_fields(unpacked(state)))
+
+    @property
+    def method(self) -> str:
+        return self.evidence.method
+
+    @property
+    def predictor(self) -> str:
+        return self.evidence.predictor
+
+    @property
+    def n_samples(self) -> int:
+        return self.evidence.n_samples
+
+    @property
+    def n_errors(self) -> float | None:
+        return getattr(self.evidence, "n_errors", None)
+
+    @property
+    def kl(self) -> float | None:
+        return getattr(self.evidence, "kl", None)
+
+    @property
+    def parts(self) -> tuple[Self, ...]:
+        return getattr(self.evidence, "parts", ())
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A field of the evidence, which is None if this kind of evidence lacks it."""
+            if not any(name in kind.__dataclass_fields__ for kind in Evidence.known.values()):
+                raise AttributeError(f"A certificate has no {name!r}.")
+            return getattr(self.evidence, name, None)
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return tuple(caveat.text for caveat in self.limitations)
+
+    @property
+    def _is_void(self) -> bool:
+        return bool(self.leaked_steps) or any(c.kind == VOID for c in self.limitations)
 
     @property
     def _metric(self) -> Metric:
@@ -122,18 +127,16 @@ class Statement(Portable):
             return -math.inf
         return self.evidence.floor(delta)
 
-    def _with(self, **changes: Any) -> Self:
-        """A changed copy. `dataclasses.replace` would put the old fields back into new evidence."""
-        return type(self)(**{**vars(self), **changes})
-
     def _reissued(self, **changes: Any) -> Self:
         """The same evidence on other terms, such as another `delta`. Every bound is made here."""
-        draft = self._with(**changes)
+        draft = replace(self, **changes)
         spent = draft._ledger.spend(draft.evidence.uses_of_delta())
         evidence = draft.evidence.completed(spent)
         has_rows = evidence.n_samples != 0
-        return draft._with(
-            risk_bound=evidence.bound(spent) if has_rows else draft._metric.loss_range[1],
+        is_bounded = has_rows and not any(c.kind == VOID for c in draft.limitations)
+        return replace(
+            draft,
+            risk_bound=evidence.bound(spent) if is_bounded else draft._metric.loss_range[1],
             empirical_risk=evidence.observed() if has_rows else None,
             evidence=evidence,
             delta=float(draft.delta),

@@ -7,13 +7,12 @@ from itertools import product
 from numbers import Real
 from typing import Any
 
-from .._report import sentences
-from .._report.html import notebook
-from .._report.plots.metrics import MetricsDisplay, plot_table
+from .._evidence.frozen import FrozenMap
 from ..exceptions import CertificateVerificationError
-from . import serialization
+from . import sentences, serialization
 from .core import Certificate
-from .frozen import FrozenMap
+from .html import notebook
+from .table_display import MetricsDisplay, plot_table
 
 
 class CertificateTable(FrozenMap):

@@ -8,9 +8,10 @@ from typing import Any
 
 from .._certificate import one_or_many
 from .._certificate.core import Certificate
-from .._report.sentences import amount, baseline, claim
+from .._certificate.sentences import amount, baseline, claim
+from .._evidence.caveats import warn_of
 from ..bounds import required_sample_size
-from ..exceptions import CertificateWarning, VacuousCertificateWarning
+from ..exceptions import VacuousCertificateWarning
 
 _RARE = 0.2  # a baseline error below this means that one class dominates
 
@@ -21,9 +22,7 @@ def warn_about(certified: Any, stacklevel: int = 3) -> None:
     Where a cost is certified, the model is judged by that, and not by its error rate.
     """
     members = one_or_many.members(getattr(certified, "balanced", certified))
-    for caveat in members[0].caveats:
-        if kind := getattr(caveat, "warning", CertificateWarning):  # JSON keeps only the text
-            warnings.warn(str(caveat), kind, stacklevel=stacklevel)
+    warn_of(members[0].limitations, stacklevel)
     c = next((c for c in members if c.target == "cost"), members[0])
     if c.baseline_error is not None and c.risk_bound >= c.baseline_error:
         warnings.warn(

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.frozen import freeze
 from .._certificate.statement import Statement
 from .._data.spellings import Names, group_key
+from .._evidence.frozen import freeze
 from .._guards.batches import batch_digest
 from ..exceptions import CertificateWarning
 from ..metrics._base import Described, Metric

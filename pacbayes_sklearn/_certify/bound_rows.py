@@ -7,37 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.caveats import PossibleLeak, Remark
 from .._certificate.core import Certificate
 from .._data.split import Indices
+from .._evidence.caveats import Caveat
 from .observations import Observations, Origin
 
 _IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256"
-_MAY_HAVE_TRAINED = PossibleLeak(
+_MAY_HAVE_TRAINED = Caveat(
+    "unknown_challenger",
     "The incumbent was fitted on this table, and the challenger keeps no record of its own rows. "
     "If it was trained on this table too, the bound is too small: fit it inside a certified "
-    "estimator with the incumbent's random_state, or pass new rows."
+    "estimator with the incumbent's random_state, or pass new rows.",
 )
-_EVERY_ROW = Remark("A difference compares predict on every row, whether or not it is decided.")
+_EVERY_ROW = Caveat(
+    "note", "A difference compares predict on every row, whether or not it is decided."
+)
 
 
-def origin_of(fit: Certificate, origin: Origin) -> Origin:
+def origin_of(fit: Certificate, draw: dict[str, Any], origin: Origin) -> Origin:
     """`fit` is the model's certificate, with any search paid for."""
-    names = "n_repeated", "leaked_steps", "assumptions", "caveats"
-    context = {name: getattr(fit, name) for name in names}
-    return replace(origin, fit=fit, n_compared_here=fit.n_candidates, draw=_draw_of(fit), **context)
-
-
-def _draw_of(fit: Certificate) -> dict[str, Any]:
-    """What a drawn network pays to be treated as a fixed one."""
-    if fit.predictor != "draw":
-        return {}
-    from .._nn.pacbayes.defaults import level_spacing
-
-    settings = fit.record["parameters"]
-    spacing = fit.level_spacing or level_spacing(settings["prior"], settings["objective"])
-    ratio = {"kl": fit.kl, "log_density_ratio": fit.log_density_ratio}
-    return {"predictor": "draw", "level_spacing": spacing, **ratio}
+    names = "n_repeated", "leaked_steps", "assumptions"
+    context = {name: getattr(fit, name) for name in names} | {"caveats": fit.limitations}
+    return replace(origin, fit=fit, n_compared_here=fit.n_candidates, draw=draw, **context)
 
 
 def shared(subjects: list[Any], groups: Any) -> tuple[Indices | None, Any]:
@@ -93,10 +84,8 @@ def sampler_for(subjects: list[Any], X: Any, groups: Any) -> Any:
             "A stochastic predictor's own bound rows cannot certify a difference. Pass new rows, "
             'or fit it with predictor="draw".'
         )
-    from .._nn.pacbayes.sampled_answers import Sampler
-
     model = own[0].estimator
-    return Sampler(model, model._check_rows(own[0].inputs(X)), groups_of_all_rows(model, groups))
+    return model._sampler(model._check_rows(own[0].inputs(X)), groups_of_all_rows(model, groups))
 
 
 def joined(observations: Observations, new: Origin, old: Origin | None = None) -> Origin:

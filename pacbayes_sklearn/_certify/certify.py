@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._certificate.core import Certificate, ClassCertificates, issue
-from .._certificate.evidence import Evidence
-from .._certificate.frozen import freeze
-from .._certificate.proofs.class_average import ClassAverage
 from .._certificate.table import CertificateTable
+from .._evidence.base import Evidence
+from .._evidence.class_average import ClassAverage
+from .._evidence.frozen import freeze
 from ..bounds import _numerics as num
 from ..metrics._base import Metric
 from ..metrics._derived import innermost
@@ -87,8 +87,8 @@ class Issuer:
         for metric in self.metrics:
             observations.require_labels(metric)
             if origin.fit is None or metric != observations.task.fitted_metric:
-                context["caveats"] += tuple(metric._caveats(labelled))
-        context["caveats"] = tuple(dict.fromkeys(context["caveats"]))
+                context["limitations"] += tuple(metric._caveats(labelled))
+        context["limitations"] = tuple(dict.fromkeys(context["limitations"]))
         self.fields = dict(freeze({**context, **terms.after(origin)}))
 
     def one(self, metric: Metric, subgroup: str | None = None, share: float = 1.0) -> Certificate:
@@ -153,6 +153,6 @@ def classes_on_bound_rows(model: Any, overall: Certificate) -> ClassCertificates
             f"{type(model).__name__} has no per-class certificates from its fit. Use "
             "certify_metrics on new rows."
         )
-    names = "delta", "n_candidates", "unit", "leaked_steps", "assumptions", "caveats", "record"
+    names = "delta", "n_candidates", "unit", "leaked_steps", "assumptions", "limitations", "record"
     fields = {name: getattr(overall, name) for name in (*names, "n_repeated")}
     return class_certificates(model.classes_.tolist(), model._fitted_.class_evidence, fields)

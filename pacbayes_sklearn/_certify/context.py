@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._certificate.caveats import Caveat, PossibleLeak
+from .._evidence.caveats import Caveat
 from .._version import __version__
 
 # Copies of training rows are worth a warning from this share of all bound rows, or of a class.
@@ -65,22 +65,25 @@ def repeats(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
     return is_copy
 
 
-def copies_caveat(is_copy: NDArray[np.bool_], codes: NDArray[np.int64], of: str) -> tuple[str, ...]:
+def copies_caveat(
+    is_copy: NDArray[np.bool_], codes: NDArray[np.int64], of: str
+) -> tuple[Caveat, ...]:
     """A caveat if many bound rows, which have these label codes, are copies."""
     copies, sizes = np.bincount(codes, weights=is_copy), np.bincount(codes)
     overall = copies.sum() >= max(_FEW_COPIES, _MANY_COPIES * len(codes))
     if not (overall or (copies >= np.maximum(_FEW_COPIES, _MANY_IN_A_CLASS * sizes)).any()):
         return ()
-    caveat = PossibleLeak(
+    caveat = Caveat(
+        "repeated_cases",
         f"{int(copies.sum()):,} of the {len(codes):,} bound rows are exact copies of {of}. This is "
         "harmless only if the copies occur naturally, and as often in future rows. If they come "
         "from oversampling or a join, the certificate is too small: resample inside "
-        "preprocessor=, or pass groups=."
+        "preprocessor=, or pass groups=.",
     )
     return (caveat,)
 
 
-def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple[str, ...]:
+def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple[Caveat, ...]:
     """A caveat if a stochastic predictor's error may depend on its seed, overall or in a class.
 
     Equal rows share one draw. If two rows are equal with chance c, the seed adds at most c·n times
@@ -97,11 +100,12 @@ def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple
     if max(overall.mean(), by_class.max()) < _MANY_TWINS:
         return ()
     caveat = Caveat(
+        "warning",
         "Rows repeat after preprocessing. "
         f"{np.count_nonzero(overall):,} of the {len(codes):,} bound rows are "
         "identical to another, and the stochastic predictor gives identical rows the same noise. "
         "The certificate bounds the error averaged over the noise's seed, and this model's own "
-        'error may be higher. Use predictor="draw", or certify this model on new rows.'
+        'error may be higher. Use predictor="draw", or certify this model on new rows.',
     )
     return (caveat,)
 

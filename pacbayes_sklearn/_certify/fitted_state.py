@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._certificate.evidence import Evidence
 from .._data.preprocessing import Preprocessing
+from .._evidence.base import Evidence
 from .._guards import changed_model
 from .._guards.changed_columns import Profile
 from .._guards.seen_rows import SeenRows

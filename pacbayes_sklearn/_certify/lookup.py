@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -11,11 +11,11 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._certificate.caveats import PossibleLeak
 from .._certificate.core import Certificate
 from .._data.copies import clone
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.preprocessing import learns_from_rows
+from .._evidence.caveats import Caveat
 from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV, HalvingRandomSearchCV
 from . import context
 from .advice import warn_about
@@ -164,14 +164,17 @@ def with_leaks(certificate: Certificate, steps: list[tuple[str, Any]]) -> Certif
     if encoders := encoder_records([step for _, step in steps]):
         assumptions = (*certificate.assumptions, UNSEEN_BY_ENCODER)
         record = {**certificate.record, "encoders": encoders}
-        certificate = certificate._with(assumptions=assumptions, record=record)
+        certificate = replace(certificate, assumptions=assumptions, record=record)
     if not leaked:
         return certificate
-    caveat = PossibleLeak(
+    caveat = Caveat(
+        "possible_leak",
         f"Pipeline steps {list(leaked)} were fitted on the bound rows, so the certificate is not "
-        "guaranteed, and can be far too small. Pass them as the classifier's preprocessor= instead."
+        "guaranteed, and can be far too small. Pass them as preprocessor= instead.",
     )
-    return certificate._reissued(leaked_steps=leaked, caveats=(*certificate.caveats, caveat))
+    return certificate._reissued(
+        leaked_steps=leaked, limitations=(*certificate.limitations, caveat)
+    )
 
 
 def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certificate:
@@ -190,12 +193,13 @@ def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certif
         isinstance(getattr(s, "cv", None), GroupsConsumerMixin) for s in nesting.searches
     )
     if by_group and certificate.unit == "row":
-        caveat = PossibleLeak(
+        caveat = Caveat(
+            "possible_leak",
             "The search split by group, but its groups did not reach the classifier, whose "
             "certificate counts rows as independent. Use CertificateSearch.fit(X, y, groups=...), "
-            "or route groups to the classifier with set_fit_request(groups=True)."
+            "or route groups to the classifier with set_fit_request(groups=True).",
         )
-        certificate = certificate._reissued(caveats=(*certificate.caveats, caveat))
+        certificate = certificate._reissued(limitations=(*certificate.limitations, caveat))
     return with_leaks(certificate, nesting.steps)
 
 

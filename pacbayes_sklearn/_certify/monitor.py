@@ -11,13 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._certificate import one_or_many, serialization
+from .._certificate import one_or_many, sentences, serialization
 from .._certificate.core import ClassCertificates
 from .._certificate.one_or_many import Certified
 from .._certificate.statement import Statement
 from .._portable import Portable
-from .._report import sentences
-from .._report.plots.evidence import EvidenceDisplay
 from ..exceptions import CertificateWarning, DataLeakageWarning
 from ..metrics._base import Composite, Metric
 from ..metrics._difference import Difference
@@ -25,6 +23,7 @@ from ..metrics._errors import BalancedError
 from ..metrics._sample import Sample
 from .batch import Batch
 from .betting import Bettor
+from .monitor_display import EvidenceDisplay
 
 FORMAT = "pacbayes_sklearn.monitor"
 _REMEMBERED_BATCHES = 100

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.caveats import Caveat
 from .._certificate.core import Certificate
 from .._data.split import Seeds, Split
 from .._data.validation import (
@@ -19,6 +18,7 @@ from .._data.validation import (
     is_indexed,
     unknown_labels,
 )
+from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.drift import drift_caveats
 from .._guards.labelled_rows import sampling_caveats
@@ -60,7 +60,7 @@ class Origin:
     n_repeated: int | None = None
     leaked_steps: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
     record: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -90,7 +90,7 @@ class Observations:
         **more: Any,  # scores, decided, incumbent, incumbent_scores, judge, by, groups
     ) -> None:
         self.origin, self.X = origin or Origin(), X
-        self.caveats: list[str] = []
+        self.caveats: list[Caveat] = []
         self.assumptions: list[str] = []
         given = _needed_columns(metrics, {"y": y, "predicted": predicted, **more})
         n_rows = _count_rows(given, names or {})
@@ -119,7 +119,9 @@ class Observations:
             positive = self.task.positive if self.task.has_positive else None
             read[name] = read_scores(given[name], name, n_rows, classes, positive)
             if np.ndim(given[name]) == 2 and classes != sorted(classes):
-                self.caveats.append(Caveat(f"The columns of scores were read as {classes!r:.200}."))
+                self.caveats.append(
+                    Caveat("warning", f"The columns of scores were read as {classes!r:.200}.")
+                )
         if by:
             found = by if isinstance(by, Subgroups) else read_subgroups(by, n_rows)
             read |= {"by": found.of_row, "subgroups": found.names}
@@ -190,7 +192,7 @@ class Observations:
             is_error = all(innermost(m).target in ("error", "accuracy") for m in metrics)
             if not is_error or "judge" in read:
                 raise ValueError(f"{sentence} Correct them, or drop those rows.")
-            self.caveats.append(Caveat(f"{sentence} They count as errors."))
+            self.caveats.append(Caveat("warning", f"{sentence} They count as errors."))
             unanswered = unanswered | strays
         unlabelled = y.missing if classes else lacking["y"]
         read["labelled"] = ~unlabelled if unlabelled.any() or "judge" in read else None
@@ -235,7 +237,7 @@ class Observations:
             "n_repeated": origin.n_repeated,
             "leaked_steps": origin.leaked_steps,
             "assumptions": tuple(dict.fromkeys((*usual, *origin.assumptions, *self.assumptions))),
-            "caveats": tuple(
+            "limitations": tuple(
                 dict.fromkeys((*origin.caveats, *self._caveats_on_rows(), *self.caveats))
             ),
             "record": record,
@@ -268,7 +270,7 @@ class Observations:
             **more | dict(origin.record),
         )
 
-    def _caveats_on_rows(self) -> list[str]:
+    def _caveats_on_rows(self) -> list[Caveat]:
         """On copies and on drift, among one row of each group."""
         sample = self.sample
         if not self.identity:
@@ -356,8 +358,9 @@ def _decisions(column: Column) -> Mask:
 def _unanswered_caveat(column: Column, rows: Mask, classes: list[Any]) -> Caveat:
     cure = " If it is a class, list it in classes=." if classes else ""
     return Caveat(
+        "warning",
         f"{rows.sum():,} of the {len(rows):,} answers are missing or unknown, and each gets the "
-        f"metric's worst loss: {column.describe(rows, classes)}.{cure}"
+        f"metric's worst loss: {column.describe(rows, classes)}.{cure}",
     )
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from .._certificate.caveats import Caveat
 from .._data import tables
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.split import Indices
 from .._data.validation import check_column, encode_labels, read_column
+from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.batches import DEPENDS_ON_BATCH, depends_on_batch, rows_with_gaps
 from .._guards.changed_model import digest
@@ -84,7 +84,8 @@ class Subject:
         origin = Origin(model=self.model, delta=fit.delta, bound=bound)
         if self.bound_rows is None:  # a finished search has not seen them
             return replace(origin, n_candidates=self.nesting.n_compared_by_hand)
-        return bound_rows.origin_of(paid_certificate(self.nesting), origin)
+        draw = self.nesting.estimator._draw_terms() if fit.predictor == "draw" else {}
+        return bound_rows.origin_of(paid_certificate(self.nesting), draw, origin)
 
     def answers(self, X: Any, metrics: Sequence[Metric], wanted: set[str]) -> dict[str, Any]:
         """Those of "predicted", "scores" and "decided" that are `wanted` and that it can give."""
@@ -128,7 +129,7 @@ class Subject:
                 advice = (
                     "The certificate holds only if each row's answer is independent of the others."
                 )
-                return [Caveat(f"{DEPENDS_ON_BATCH}. {advice}")]
+                return [Caveat("depends_on_batch", f"{DEPENDS_ON_BATCH}. {advice}")]
         return []
 
 

@@ -9,10 +9,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
 
-from .._certificate.caveats import Caveat
 from .._data import tables
 from .._data.split import Indices
 from .._data.validation import alike, check_column
+from .._evidence.caveats import Caveat
 
 MAX_SUBGROUPS = 1000
 
@@ -83,7 +83,7 @@ def _read(column: Any, n_rows: int) -> Subgroups:
         f"The subgroups {pair} differ only in case or spaces, and are kept apart. If they are one, "
         "clean by=, as with .str.strip().str.lower()."
     )
-    return Subgroups(names, of_row, (Caveat(caveat),))
+    return Subgroups(names, of_row, (Caveat("warning", caveat),))
 
 
 def _check_count(n_subgroups: int) -> None:

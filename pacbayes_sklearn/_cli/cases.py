@@ -10,6 +10,7 @@ from typing import Any
 
 from .._certify.observations import Observations, Origin
 from .._certify.subgroups import MAX_SUBGROUPS
+from .._evidence.caveats import Caveat
 from ..metrics._base import Metric
 from ..metrics._costs import Cost
 from ..metrics._derived import innermost, with_innermost
@@ -168,8 +169,8 @@ def _respelt(metric: Metric, labels: Labels, positive: str | None) -> Metric:
     return with_innermost(metric, inner)
 
 
-def _abridged(caveats: list[str]) -> tuple[str, ...]:
+def _abridged(caveats: list[str]) -> tuple[Caveat, ...]:
     caveats = list(dict.fromkeys(caveats))
     n_more = len(caveats) - _MAX_CAVEATS
     rest = [f"There are {n_more:,} more such remarks on the file's values."] if n_more > 0 else []
-    return (*caveats[:_MAX_CAVEATS], *rest)
+    return tuple(Caveat("note", text) for text in (*caveats[:_MAX_CAVEATS], *rest))

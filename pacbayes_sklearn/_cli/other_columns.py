@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.caveats import Caveat, PossibleLeak
 from .._certify.observations import errors_of, one_of_each_group
+from .._evidence.caveats import Caveat
 from .._guards.drift import drift_caveats
 from ..metrics._sample import Array, Sample
 from .sheet import Column, number
@@ -32,7 +32,7 @@ def caveats_from(
         if not drift:
             table = np.array([cell or None for cell in column.cells], dtype=object)[:, None]
             drift = [
-                Caveat(caveat.replace("column 0", f"column {column.name!r}"))
+                Caveat("drift", caveat.text.replace("column 0", f"column {column.name!r}"))
                 for caveat in drift_caveats(table, outcomes)
             ]
     return [*repeats, *drift]
@@ -79,4 +79,4 @@ def _repeated_cases(column: Column, answers: Array, rows: Array) -> list[Caveat]
         f"row's value in column {column.name!r}, and its answers. If they are the same cases, the "
         "certificate claims too much. Delete the copies, or pass that column as --groups."
     )
-    return [PossibleLeak(caveat)]
+    return [Caveat("repeated_cases", caveat)]

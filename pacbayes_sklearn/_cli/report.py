@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from .._report.certificate_page import certificate_page
-from .._report.verdict_page import verdict_page
+from .._certificate.page import certificate_page
+from .._certify.requirements.page import verdict_page
 from .files import VerifiedFile, write
 
 

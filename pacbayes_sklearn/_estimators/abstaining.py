@@ -12,13 +12,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from .._fit.protocol import Certifier, Learner, Schema
+from .._fit.thresholds.abstention import ClassErrorsCertifier, OverallErrorCertifier
+from .._fit.thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level, scores_of
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import OPEN_UNIT, WRAPPER, Constraints
-from .thresholds.abstention import ClassErrorsCertifier, OverallErrorCertifier
-from .thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level, scores_of
 from .wrapping import (
     PLANNING_SHARE,
     has_probabilities,

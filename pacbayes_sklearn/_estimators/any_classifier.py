@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from .._fit.holdout import HoldOutCertifier
+from .._fit.protocol import Certifier, Learner, Schema
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .fitting.holdout import HoldOutCertifier
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import COMMON, HOLD_OUT, Constraints
 from .wrapping import has_probabilities, inherit_input_tags, learner_for
 

@@ -20,13 +20,12 @@ from .._data.copies import CopiedWhole
 from .._data.encoder import as_numbers_again
 from .._data.split import Indices
 from .._data.validation import check_column
+from .._fit.arguments import as_table, read_table
+from .._fit.fit import Fit, forget_fit, warn_after_fit
+from .._fit.protocol import Certifier, Learner, Schema
 from .._guards import changed_model
 from .._guards.seen_rows import REMEMBERED_ANSWERS
 from .._portable import Portable, unpacked
-from .fitting.arguments import as_table, read_table
-from .fitting.fit import Fit, forget_fit, warn_after_fit
-from .fitting.protocol import Certifier, Learner, Schema
-from .formats import upgraded
 from .parameters import COMMON, Constraints
 
 
@@ -199,4 +198,6 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from .._compat.models import upgraded
+
         super().__setstate__(upgraded(unpacked(state), type(self)))

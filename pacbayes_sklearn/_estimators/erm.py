@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from .._fit import shares
+from .._fit.holdout import HoldOutCertifier
+from .._fit.protocol import Certifier, Learner, Schema
 from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .fitting import shares
-from .fitting.holdout import HoldOutCertifier
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints
 
 

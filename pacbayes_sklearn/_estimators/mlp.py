@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from .._fit.protocol import Certifier, Learner, Schema
 from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import AUTO, BELOW_ONE, Constraints
 from .posterior_methods import PosteriorMethods
 

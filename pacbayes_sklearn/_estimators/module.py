@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from .._data.encoder import TableEncoder
+from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.train import adapter, containers, fine_tuning, runtime
 from .._nn.train.module_learner import ModuleCertifier, ModuleLearner
 from .._sklearn_private import StrOptions
@@ -15,7 +16,6 @@ from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import Constraints
 from .posterior_methods import PosteriorMethods, posterior_of
 

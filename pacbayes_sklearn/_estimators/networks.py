@@ -11,6 +11,8 @@ import numpy as np
 import torch
 
 from .._data.encoder import TableEncoder
+from .._fit import shares
+from .._fit.protocol import Schema
 from .._nn.blend.costs import CostedMLPLearner
 from .._nn.blend.learner import EFFORTS, BlendLearner
 from .._nn.blend.trees import TreeBlendLearner
@@ -22,9 +24,6 @@ from .._nn.train.mlp import ACTIVATIONS
 from .._nn.train.mlp_learner import MLPLearner
 from .._nn.train.schedule import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
-from .fitting import shares
-from .fitting.protocol import Schema
-from .formats import default_parameters
 from .parameters import (
     AUTO,
     BELOW_ONE,
@@ -34,6 +33,7 @@ from .parameters import (
     OPEN_UNIT,
     POSITIVE,
     Constraints,
+    default_parameters,
 )
 
 MAX_DRAWS = 10**7

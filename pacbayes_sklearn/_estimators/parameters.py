@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -32,3 +33,8 @@ HOLD_OUT: Constraints = {
     "bound": [StrOptions({"binomial", "chernoff"})],
     "holdout_fraction": [AUTO, OPEN_UNIT],
 }
+
+
+def default_parameters(cls: type) -> dict[str, Any]:
+    parameters = inspect.signature(cls).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}

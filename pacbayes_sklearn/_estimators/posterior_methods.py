@@ -12,6 +12,8 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.split import Seeds
+from .._nn.pacbayes import defaults
+from .._nn.pacbayes.sampled_answers import Sampler
 from .._nn.predictors import FixedNetwork, SampledNetwork
 from .._nn.train import runtime
 from .networks import MAX_DRAWS, MAX_TRIALS
@@ -34,6 +36,20 @@ def _by_layer(model: Any, *, prior: bool) -> dict[str, Bunch]:
 
 class PosteriorMethods:
     """For a `CertifiedEstimator` that keeps a posterior."""
+
+    def _draw_terms(self: Any) -> dict[str, Any]:
+        """The fields of `FixedModel` with which a drawn network counts as a fixed one."""
+        evidence, settings = self.certificate_.evidence, self.certificate_.record["parameters"]
+        usual_spacing = defaults.level_spacing(settings["prior"], settings["objective"])
+        return {
+            "predictor": "draw",
+            "kl": evidence.kl,
+            "log_density_ratio": evidence.log_density_ratio,
+            "level_spacing": getattr(evidence, "level_spacing", usual_spacing),
+        }
+
+    def _sampler(self, X: Any, groups: Any) -> Sampler:
+        return Sampler(self, X, groups)
 
     @property
     def prior_(self) -> dict[str, Bunch]:

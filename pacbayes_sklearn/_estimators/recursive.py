@@ -5,6 +5,8 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any, ClassVar
 
+from .._fit import shares
+from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.pacbayes.recursive import RecursiveCertifier
 from .._nn.train.mlp_learner import MLPLearner
 from .._sklearn_private import Interval
@@ -12,8 +14,6 @@ from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
-from .fitting import shares
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import AUTO, Constraints
 from .posterior_methods import PosteriorMethods
 

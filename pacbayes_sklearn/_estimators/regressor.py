@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from .._fit.protocol import Certifier, Learner, Schema
+from .._fit.regression import RangeLearner, RegressionCertifier
 from .._sklearn_private import StrOptions
 from ..metrics._regression import checked_range
 from .base import CertifiedEstimator
 from .docstrings import documented
-from .fitting.protocol import Certifier, Learner, Schema
-from .fitting.regression import RangeLearner, RegressionCertifier
 from .parameters import AUTO, NON_NEGATIVE, WRAPPER, Constraints
 from .wrapping import PLANNING_SHARE, inherit_input_tags, learner_for
 

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
+from .._fit.protocol import Certifier, Learner, Schema
+from .._fit.thresholds.binary import ThresholdCertifier
+from .._fit.thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
 from .._sklearn_private import StrOptions
 from ..exceptions import CertificateWarning
 from ..metrics._task import is_conventional, positive_class
 from .base import CertifiedEstimator
 from .docstrings import documented
-from .fitting.protocol import Certifier, Learner, Schema
 from .parameters import OPEN_UNIT, WRAPPER, Constraints
-from .thresholds.binary import ThresholdCertifier
-from .thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
 from .wrapping import PLANNING_SHARE, inherit_input_tags, learner_for, require_scores
 
 

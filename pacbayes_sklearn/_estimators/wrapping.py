@@ -18,10 +18,10 @@ from .._data.copies import clone, parts
 from .._data.encoder import TableEncoder
 from .._data.native_categories import NativeCategories
 from .._data.preprocessing import learns_from_rows
+from .._fit import boosters, shares
+from .._fit.protocol import Learner, Schema
+from .._fit.sklearn_learner import EstimatorLearner
 from .base import CertifiedEstimator
-from .fitting import boosters, shares
-from .fitting.protocol import Learner, Schema
-from .fitting.sklearn_learner import EstimatorLearner
 
 PLANNING_SHARE = 0.2  # of the rows, where a frozen estimator needs a grid or a range from some
 _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share

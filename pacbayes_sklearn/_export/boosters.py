@@ -22,7 +22,7 @@ from onnx import helper, numpy_helper
 from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn.base import is_classifier
 
-from .._estimators.fitting.boosters import library_of
+from .._fit.boosters import library_of
 from .graph import ML, Features, Graph, NotExportable, Values, converting
 from .text import is_gap
 from .trees import split_inputs

@@ -19,10 +19,10 @@ from sklearn.svm import SVC, NuSVC
 from .._data.encoder import TableEncoder
 from .._data.native_categories import NativeCategories
 from .._estimators.base import CertifiedEstimator
-from .._estimators.fitting.regression import WithinRange
-from .._estimators.fitting.sklearn_learner import EstimatorPredictor
-from .._estimators.thresholds.abstention import ConfidenceRule, EliminationRule
-from .._estimators.thresholds.binary import ThresholdRule
+from .._fit.regression import WithinRange
+from .._fit.sklearn_learner import EstimatorPredictor
+from .._fit.thresholds.abstention import ConfidenceRule, EliminationRule
+from .._fit.thresholds.binary import ThresholdRule
 from .._nn.blend.trees import FLOOR, TreeBlendClassifier
 from . import boosters, networks, sklearn_steps, text, trees
 from .encoder import encode, keep_categories

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._data.copies import parts
-from .._estimators.fitting.boosters import library_of
+from .._fit.boosters import library_of
 from .._guards.changed_columns import Categories
 from .._guards.changed_model import learnt_numbers
 from ..bounds._numerics import Floats

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from .._certificate.caveats import Caveat
 from .._data import tables
 from .._data.cells import as_quantity, is_date
 from .._data.split import Indices
+from .._evidence.caveats import Caveat
 
 _FALSE_ALARM = 1e-5  # for each of the few tests on a column
 _PERIODS = (3, 12)  # few show a slow change, and many a late or short one
@@ -39,7 +39,7 @@ def drift_caveats(X: Any, outcomes: Mapping[str, tuple[Indices, NDArray[Any]]]) 
                     "row arose, later rows do not come from the same source, and the certificate "
                     "does not cover them. Test on the newest rows, and keep a CertificateMonitor."
                 )
-                return [Caveat(caveat)]
+                return [Caveat("drift", caveat)]
     return []
 
 

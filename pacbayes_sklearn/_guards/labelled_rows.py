@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import stats
 
-from .._certificate.caveats import Caveat, PossibleLeak
+from .._evidence.caveats import Caveat
 from ..metrics._sample import Array, Mask, Sample
 
 _FALSE_ALARM = 5e-4  # for each trait that is compared, and each direction
@@ -26,7 +26,7 @@ def sampling_caveats(rows: Sample) -> list[Caveat]:
                 f"The labelled rows do not look like a random sample of the rest: the {name} "
                 "differs between them. Unless they were picked at random, the bound is not valid."
             )
-            return [PossibleLeak(caveat)]
+            return [Caveat("labels_not_random", caveat)]
     return []
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._certificate.caveats import PossibleLeak, Remark
 from .._data import tables
 from .._data.documents import as_documents
 from .._data.identity import Hashes, Identity, identify
@@ -17,6 +16,7 @@ from .._data.pictures import as_pictures
 from .._data.spellings import group_key
 from .._data.split import Indices
 from .._data.validation import check_table
+from .._evidence.caveats import Caveat
 from .exact_copies import Overlap, overlap
 from .nested_fits import Inner, every_fit_inside
 from .row_memory import LabelMarks, RowMemory
@@ -159,7 +159,7 @@ def _inputs_as_at_fit(inner: Inner, X: Any) -> Any:
 
 def check_overlap(
     fitted: Any, X: Any, y: Any, groups: Any, *, strict: bool, known: Identity | None = None
-) -> tuple[int | None, list[str]]:
+) -> tuple[int | None, list[Caveat]]:
     """How many rows repeat those of a fit inside `fitted`, if that can be told; and caveats.
 
     If `strict`, clear overlap is an error. `known` is the identity of X, if it is at hand.
@@ -188,15 +188,16 @@ def check_overlap(
             "read certificate_ for the fit's own bound. If you know them to be new, certify them "
             "with check_overlap=False."
         )
-    caveats: list[str] = [
-        PossibleLeak(f"{doubt.sentence} Unless they are new, the bound is too small.")
+    caveats = [
+        Caveat("training_overlap", f"{doubt.sentence} Unless they are new, the bound is too small.")
         for doubt in doubts
     ]
     if obstacles and not compared:
         caveats.append(
-            Remark(
+            Caveat(
+                "note",
                 f"These rows could not be compared with the rows that fit saw, {obstacles[0]}. "
-                "The bound holds only if none of them was used in fitting."
+                "The bound holds only if none of them was used in fitting.",
             )
         )
     return max(counts, default=None), list(dict.fromkeys(caveats))

@@ -11,14 +11,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._certificate.caveats import Caveat
-from .._certificate.evidence import Evidence, Spent
-from .._certificate.frozen import freeze
-from .._certificate.proofs.bounded_mean import BoundedMean
-from .._certificate.proofs.holdout import HoldOut
-from .._certificate.proofs.rates import Judged
+from .._evidence.base import Evidence, Spent
+from .._evidence.bounded_mean import BoundedMean
+from .._evidence.caveats import Caveat
+from .._evidence.frozen import freeze
+from .._evidence.holdout import HoldOut
+from .._evidence.rates import Judged
 from .._portable import Portable
-from .._stored_names import PACKAGE
+from .._version import PACKAGE
 from ._sample import Array, Mask, Sample, Units
 
 Facts = list[tuple[str, str]]

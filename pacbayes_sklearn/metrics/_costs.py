@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.caveats import Caveat
+from .._evidence.caveats import Caveat
 from ._base import Facts, Metric
 from ._limits import limit_read_from_rows
 from ._sample import Array, Mask, Sample

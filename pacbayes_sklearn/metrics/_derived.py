@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._certificate.caveats import Caveat
+from .._evidence.caveats import Caveat
 from ._base import Facts, Metric
 from ._names import as_metric
 from ._sample import Mask, Sample

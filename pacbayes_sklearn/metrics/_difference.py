@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.evidence import Evidence
+from .._evidence.base import Evidence
 from ._base import Composite, Facts, Metric
 from ._derived import Derived
 from ._sample import Array, Mask, Sample

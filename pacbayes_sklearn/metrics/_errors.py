@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.evidence import Evidence, Spent
-from .._certificate.proofs.class_average import ClassAverage
-from .._certificate.proofs.rates import WeightedRates
+from .._evidence.base import Evidence, Spent
+from .._evidence.class_average import ClassAverage
+from .._evidence.rates import WeightedRates
 from ._abstention import DecidedAccuracy, DecidedError
 from ._base import Composite, Facts, Metric, refuse_groups
 from ._sample import Array, Sample

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .._certificate.caveats import Caveat, PossibleLeak
+from .._evidence.caveats import Caveat
 from ._sample import Array
 
 _MANY_TIES = 5  # so many rows at a limit show that it is a real one
@@ -26,5 +26,5 @@ def limit_read_from_rows(name: str, limits: tuple[float, ...], values: Array) ->
                 "probably read from them. A later row can pass it, and the certificate is then too "
                 "small. Declare limits that no row can ever pass."
             )
-            return [PossibleLeak(caveat)]
+            return [Caveat("limit_from_rows", caveat)]
     return []

@@ -7,7 +7,7 @@ import math
 import re
 from typing import Any
 
-from .._certificate.frozen import freeze
+from .._evidence.frozen import freeze
 from ._base import Metric
 from ._costs import Cost, Loss
 from ._derived import Derived, innermost

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.evidence import Evidence
-from .._certificate.proofs.rates import OddsOfRates, WeightedRates
+from .._evidence.base import Evidence
+from .._evidence.rates import OddsOfRates, WeightedRates
 from ._base import Composite, Facts, Metric, refuse_groups
 from ._costs import Cost
 from ._derived import Derived

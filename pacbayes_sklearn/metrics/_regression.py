@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._certificate.caveats import Caveat
-from .._certificate.evidence import Evidence
-from .._certificate.proofs.quantile import Quantile
+from .._evidence.base import Evidence
+from .._evidence.caveats import Caveat
+from .._evidence.quantile import Quantile
 from ._base import Composite, Facts, Metric, refuse_groups
 from ._sample import Array, Sample
 
@@ -83,7 +83,7 @@ class AbsoluteError(Metric):
             f"more than {width:g}, the width of y's range, and are clipped to that. The unclipped "
             "loss may exceed the certificate. Declare a y_range that covers it."
         )
-        return [Caveat(caveat)]
+        return [Caveat("warning", caveat)]
 
     def describe(self) -> str:
         if not self.capped:

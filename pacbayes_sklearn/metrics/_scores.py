@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._certificate.evidence import Evidence, Spent
-from .._certificate.proofs.ranking import Ranking
-from .._certificate.proofs.rates import Bins
+from .._evidence.base import Evidence, Spent
+from .._evidence.ranking import Ranking
+from .._evidence.rates import Bins
 from ..bounds import _auc
 from ._base import Composite, Facts, Metric, refuse_groups
 from ._one_class import at_this_prevalence

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._certificate.evidence import Evidence, Spent
-from .._certificate.proofs.rates import Disparity
-from .._certificate.proofs.worst import WorstOf
+from .._evidence.base import Evidence, Spent
+from .._evidence.rates import Disparity
+from .._evidence.worst import WorstOf
 from ._base import Composite, Facts, Metric, refuse_groups
 from ._derived import Derived
 from ._one_class import F1

@@ -8,12 +8,15 @@ import pytest
 from scipy import optimize, special, stats
 
 from pacbayes_sklearn import Certificate
-from pacbayes_sklearn._certificate.proofs.holdout import occam_penalty
-from pacbayes_sklearn._certificate.proofs.recursive import Stage
+from pacbayes_sklearn._certificate import core
+from pacbayes_sklearn._evidence.base import Evidence
+from pacbayes_sklearn._evidence.holdout import occam_penalty
+from pacbayes_sklearn._evidence.recursive import Stage
 
 
 def issue(**fields):
-    return Certificate(risk_bound=1.0, empirical_risk=None, **fields)._reissued()
+    terms = {name: fields.pop(name) for name in fields.keys() & Certificate.__dataclass_fields__}
+    return core.issue(Evidence.from_fields(fields), **terms)
 
 
 def kl_root(q, c, end=1 - 1e-15):

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.dummy import DummyClassifier
-from support import ROOT, blobs, small
+from support import ROOT, blobs, small, tampered
 
 from pacbayes_sklearn import (
     Certificate,
@@ -22,7 +22,7 @@ from pacbayes_sklearn import (
     CertifiedClassifier,
     certify_predictions,
 )
-from pacbayes_sklearn._report import sentences
+from pacbayes_sklearn._certificate import sentences
 from pacbayes_sklearn.metrics._costs import Cost
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -38,7 +38,7 @@ def certificate(request):
 
 def test_round_trips(certificate):
     text = certificate.to_json()
-    assert json.loads(text)["format_version"] == 3
+    assert json.loads(text)["format_version"] == 4
     reformatted = json.dumps(json.loads(text), sort_keys=True)
     for copy in (text, text.encode(), "\ufeff" + text.replace("\n", "\r\n"), reformatted):
         assert Certificate.from_json(copy) == certificate
@@ -71,7 +71,7 @@ def test_it_is_frozen(certificate):
 def test_verify_notices_changes(certificate, change):
     assert certificate.verify()
     with pytest.raises(CertificateVerificationError):
-        dataclasses.replace(certificate, **change(certificate)).verify()
+        tampered(certificate, **change(certificate)).verify()
 
 
 def test_verify_names_the_stage():
@@ -85,7 +85,7 @@ def test_verify_names_the_stage():
         1,
     ):
         with pytest.raises(CertificateVerificationError, match=f"stage {t}"):
-            dataclasses.replace(certificate, stages=stages).verify()
+            tampered(certificate, stages=stages).verify()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_verify_names_the_stage():
         ({"assumptions": []}, "edited"),
         ({"record": {}}, "edited"),
         ({"checksum": None}, "edited"),
-        ({"format_version": 4}, "newer.*Upgrade"),
+        ({"format_version": 5}, "newer.*Upgrade"),
         ({"format_version": "1"}, "malformed"),
         ({"n_samples": "many"}, "n_samples: expected int"),
         ({"risk_bound": float("nan")}, "risk_bound: expected float"),
@@ -183,7 +183,7 @@ def test_published_certificates(name):
 
 def test_json_as_other_tools_rewrite_it(certificate):
     floats = json.dumps(json.loads(certificate.to_json(), parse_int=float))
-    assert '"format_version": 3.0' in floats
+    assert '"format_version": 4.0' in floats
     for text in (floats, certificate.to_json().encode("utf-16")):
         assert Certificate.from_json(text) == certificate
 
@@ -211,7 +211,7 @@ def test_outlandish_json_gets_a_short_error(certificate, junk):
 def test_one_class_cannot_pass_for_something_else(change):
     one_class = small("draw").fit(X, y).certify_per_class()[1]
     with pytest.raises(CertificateVerificationError):
-        dataclasses.replace(one_class, **change).verify()
+        tampered(one_class, **change).verify()
 
 
 def test_per_class_json_grows_in_step_with_the_classes():

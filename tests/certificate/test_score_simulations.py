@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacbayes_sklearn._certificate.proofs.holdout import HoldOut
-from pacbayes_sklearn._certificate.proofs.quantile import Quantile
+from pacbayes_sklearn._evidence.holdout import HoldOut
+from pacbayes_sklearn._evidence.quantile import Quantile
 from pacbayes_sklearn.metrics import Calibration, TopPrecision
 from pacbayes_sklearn.metrics._sample import Sample
 

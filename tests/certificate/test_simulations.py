@@ -15,14 +15,14 @@ from scipy import special, stats
 
 from pacbayes_sklearn import bounds, certify_predictions
 from pacbayes_sklearn._certificate.core import issue
-from pacbayes_sklearn._certificate.proofs.bounded_mean import BoundedMean
-from pacbayes_sklearn._certificate.proofs.chosen import OrderStatistic
-from pacbayes_sklearn._certificate.proofs.holdout import HoldOut
-from pacbayes_sklearn._certificate.proofs.pac_bayes import Stochastic
-from pacbayes_sklearn._certificate.proofs.recursive import Recursive, Stage
-from pacbayes_sklearn._estimators.thresholds import abstention, binary, search
-from pacbayes_sklearn._estimators.thresholds.search import ThresholdSequence
-from pacbayes_sklearn._estimators.thresholds.units import Groups, Rows
+from pacbayes_sklearn._evidence.bounded_mean import BoundedMean
+from pacbayes_sklearn._evidence.chosen import OrderStatistic
+from pacbayes_sklearn._evidence.holdout import HoldOut
+from pacbayes_sklearn._evidence.pac_bayes import Stochastic
+from pacbayes_sklearn._evidence.recursive import Recursive, Stage
+from pacbayes_sklearn._fit.thresholds import abstention, binary, search
+from pacbayes_sklearn._fit.thresholds.search import ThresholdSequence
+from pacbayes_sklearn._fit.thresholds.units import Groups, Rows
 from pacbayes_sklearn.metrics._costs import Cost
 from pacbayes_sklearn.metrics._difference import Difference
 from pacbayes_sklearn.metrics._one_class import F1, Precision, Recall

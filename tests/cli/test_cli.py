@@ -18,6 +18,7 @@ from support import ROOT, needs_shared
 
 from pacbayes_sklearn import Certificate, CertificateMonitor, CertificateTable, certify_metrics
 from pacbayes_sklearn._cli.main import main
+from pacbayes_sklearn._evidence.caveats import Caveat
 from pacbayes_sklearn.metrics import Cost, Loss
 
 STORED = sorted((ROOT / "tests" / "stored").glob("v1_*.json"))
@@ -160,7 +161,14 @@ def test_a_void_certificate_is_not_called_fine(cli, tmp_path):
 def test_the_report_keeps_text_as_text(cli, tmp_path):
     label, caveat = "<script>alert(1)</script>", "<img src=x> &amp; é"
     recall = certified("recall", (label, "b"), pos_label=label)["recall"]
-    assert cli("report", replace(recall, caveats=(caveat,)).to_json(), "-o page.html")[0] == 0
+    assert (
+        cli(
+            "report",
+            replace(recall, limitations=(Caveat("note", caveat),)).to_json(),
+            "-o page.html",
+        )[0]
+        == 0
+    )
     page = Page(tmp_path / "page.html")
     assert not page.tags & {"script", "img", "link", "src", "href"}
     assert f"recall for class '{label}' is at least" in page.text and caveat in page.text

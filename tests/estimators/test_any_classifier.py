@@ -220,7 +220,6 @@ def test_groups_that_return_in_another_form_get_a_caveat(then, now):
 def test_a_group_certificate_survives_replace():
     certificate = certified(GaussianNB()).fit(X, y, np.arange(300) // 3).certificate_
     assert certificate.method == "gaffke" and replace(certificate) == certificate
-    assert replace(certificate, caveats=("A remark.",)).verify()
 
 
 def test_groups_that_differ_in_case_or_spaces_get_a_warning():

@@ -1,14 +1,12 @@
 """Subgroups compared, another prevalence, scores and quantiles, against outside values."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics as observed
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
-from support import blobs, small
+from support import blobs, small, tampered
 
 from pacbayes_sklearn import (
     CertificateMonitor,
@@ -186,4 +184,4 @@ def test_the_drawn_network_pays_for_each_new_bound():
 )
 def test_a_relabelled_certificate_fails(metric, options, change):
     with pytest.raises(CertificateVerificationError):
-        dataclasses.replace(one(metric, **options), **change).verify()
+        tampered(one(metric, **options), **change).verify()

@@ -1,6 +1,5 @@
 """certify_metrics and certify_difference, against scipy and scikit-learn's own metrics."""
 
-import dataclasses
 import json
 import math
 import subprocess
@@ -17,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import blobs, small
+from support import blobs, small, tampered
 
 from pacbayes_sklearn import (
     Certificate,
@@ -269,7 +268,7 @@ def test_a_relabelled_certificate_fails(key, change):
     metrics = ["error", "recall", COST]
     table = certify_metrics(STOCK, X_new, y_new, metrics, by=X_new[:, 0] > 0, pos_label="sick")
     with pytest.raises(CertificateVerificationError):
-        dataclasses.replace(table[key], **change).verify()
+        tampered(table[key], **change).verify()
 
 
 def test_certificates_of_two_calls_are_no_table():

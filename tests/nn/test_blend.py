@@ -24,7 +24,7 @@ from pacbayes_sklearn import (
     SelfCertifiedMLPClassifier,
 )
 from pacbayes_sklearn._data.split import Seeds
-from pacbayes_sklearn._estimators.fitting.protocol import Schema, TrainingRows
+from pacbayes_sklearn._fit.protocol import Schema, TrainingRows
 from pacbayes_sklearn._nn.blend import radial
 from pacbayes_sklearn._nn.blend.additive import fit_additive
 from pacbayes_sklearn._nn.blend.learner import BlendLearner, Effort

@@ -22,7 +22,7 @@ from pacbayes_sklearn import (
     SelfCertifiedClassifier,
     SelfCertifiedMLPClassifier,
 )
-from pacbayes_sklearn._estimators.fitting.protocol import Schema
+from pacbayes_sklearn._fit.protocol import Schema
 from pacbayes_sklearn._nn import replay
 from pacbayes_sklearn._nn.train import devices
 

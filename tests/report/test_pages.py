@@ -11,7 +11,8 @@ from scipy.stats import beta
 from support import ROOT
 
 from pacbayes_sklearn import Certificate, Requirements, certify_predictions
-from pacbayes_sklearn._report.html import notebook
+from pacbayes_sklearn._certificate.html import notebook
+from pacbayes_sklearn._evidence.caveats import Caveat
 from pacbayes_sklearn.metrics import Calibration, ErrorQuantile
 
 CERTIFICATE = Certificate.from_json((ROOT / "tests/stored/v1_erm.json").read_bytes())
@@ -19,7 +20,9 @@ MARKUP = "<script>alert('x')</script> &amp; $5 or $6 {{ 7 * 7 }}"
 
 
 def test_the_notebook_keeps_text_as_text():
-    view = notebook(MARKUP, [(MARKUP, MARKUP)], replace(CERTIFICATE, caveats=(MARKUP,)))
+    view = notebook(
+        MARKUP, [(MARKUP, MARKUP)], replace(CERTIFICATE, limitations=(Caveat("note", MARKUP),))
+    )
     tree = ElementTree.fromstring(view.replace("<details open>", "<details>"))
     assert "".join(tree.itertext()).count(MARKUP) == 4
     assert tree.find(".//script") is None and view.count("<span>$</span>") == 8

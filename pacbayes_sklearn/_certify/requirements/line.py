@@ -10,11 +10,10 @@ from typing import Any
 
 from scipy import special
 
-from ..._certificate import one_or_many
+from ..._certificate import one_or_many, sentences
 from ..._certificate.core import Certificate
-from ..._certificate.proofs.holdout import HoldOut
-from ..._certificate.proofs.sequential import Sequential
-from ..._report import sentences
+from ..._evidence.holdout import HoldOut
+from ..._evidence.sequential import Sequential
 from ...bounds import _planning, _sequential
 from ...metrics._base import Metric
 from ...metrics._derived import innermost

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..._certificate.caveats import Caveat
+from ..._evidence.caveats import Caveat, warn_of
 from ..._portable import Portable
 from ...metrics._base import Metric
 from ...metrics._names import columns_for
@@ -26,11 +26,12 @@ from .limits import is_number, read_limits, read_toml
 from .line import risk_limit, shares_of_delta
 from .planning import planned_rows
 from .sequential import SequentialTest
-from .verdict import Verdict, warn_of
+from .verdict import Verdict
 
 _BY_UNUSED = Caveat(
+    "warning",
     "No requirement is about the subgroups of by=, so the verdict is about all rows together. To "
-    'hold each subgroup to a limit, require a metrics.Worst, such as "worst(error)".'
+    'hold each subgroup to a limit, require a metrics.Worst, such as "worst(error)".',
 )
 
 
@@ -143,7 +144,7 @@ class Requirements(Portable):
         _refuse_others(columns, "by", "groups", "incumbent", "judge", "scores")
         found = observe(model, X, y, self.metrics, strict=check_overlap, **self._task, **columns)
         verdict = self._decide(found)
-        warn_of(verdict.caveats)
+        warn_of(verdict._limitations, 2)
         return verdict
 
     def check_predictions(self, y: Any, predicted: Any, **columns: Any) -> Verdict:
@@ -164,7 +165,7 @@ class Requirements(Portable):
         known = "by", "groups", "incumbent", "incumbent_scores", "judge", "scores", "decided"
         _refuse_others(columns, *known)
         verdict = self._decide(Observations(self.metrics, y, predicted, **self._task, **columns))
-        warn_of(verdict.caveats)
+        warn_of(verdict._limitations, 2)
         return verdict
 
     def _decide(self, observations: Observations, metrics: Sequence[Metric] = ()) -> Verdict:

@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 
 from ..._certificate import serialization
-from ..._certificate.caveats import PossibleLeak
 from ..._certificate.core import issue
-from ..._certificate.frozen import freeze
-from ..._certificate.proofs.sequential import Sequential
 from ..._data.spellings import group_key
+from ..._evidence.caveats import Caveat, warn_of
+from ..._evidence.frozen import freeze
+from ..._evidence.sequential import Sequential
 from ..._guards.batches import batch_digest
 from ..._portable import Portable
 from ...metrics._base import Composite, Metric
@@ -28,13 +28,14 @@ from ..observations import Observations
 from .batch_classes import classes_so_far
 from .limits import facing
 from .line import PASS, UNDECIDED, Line, risk_limit
-from .verdict import Verdict, warn_of
+from .verdict import Verdict
 
 FORMAT = "pacbayes_sklearn.sequential_test"
 _ONE_MODEL = "Every batch holds new rows, and the same model answered them all."
-_SPLIT_GROUP = PossibleLeak(
+_SPLIT_GROUP = Caveat(
+    "repeated_cases",
     "A group's name occurs in more than one batch. If it is the same group, it was counted twice, "
-    "and a pass is not valid. Send each group whole, in one batch."
+    "and a pass is not valid. Send each group whole, in one batch.",
 )
 
 
@@ -158,9 +159,9 @@ class SequentialTest(Portable):
         names = _digests_of_groups(batch.groups)
         if not names.isdisjoint(state.groups):
             batch.caveats.append(_SPLIT_GROUP)
-        known = () if self.verdict_ is None else self.verdict_.caveats
+        known = () if self.verdict_ is None else self.verdict_._limitations
         verdict = self._after(metrics, sample, batch.context())
-        warn_of([c for c in verdict.caveats if c not in known])
+        warn_of([c for c in verdict._limitations if c not in known], 2)
         self.verdict_ = verdict
         digests = (*state.digests, *filter(None, [digest]))
         self._state = State(labels, digests, tuple(sorted(names.union(state.groups))))
@@ -253,16 +254,16 @@ def _joined(before: Verdict | None, context: dict[str, Any], n_rows: int) -> dic
     record = {**context["record"], "n_rows": n_rows}
     for name in "n_bound_units", "n_labelled", "largest_class":  # true of one batch only
         record.pop(name, None)
-    caveats = context["caveats"]
+    caveats = context["limitations"]
     if before is not None:
         for name in "data_sha256", "predictions_sha256":
             record[name] = hashlib.sha256((before.record[name] + record[name]).encode()).hexdigest()
-        caveats = (*before.caveats, *caveats)
-    first_of_each_kind: dict[str, str] = {}
+        caveats = (*before._limitations, *caveats)
+    first_of_each_kind: dict[str, Caveat] = {}
     for caveat in caveats:
-        first_of_each_kind.setdefault(re.sub(r"[\d,.]", "", caveat), caveat)
+        first_of_each_kind.setdefault(re.sub(r"[\d,.]", "", caveat.text), caveat)
     lists = {
-        "caveats": [*first_of_each_kind.values()],
+        "limitations": [*first_of_each_kind.values()],
         "assumptions": [*context["assumptions"], _ONE_MODEL],
     }
     return {**context, **lists, "record": record}

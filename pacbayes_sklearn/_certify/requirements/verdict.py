@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from ..._certificate import serialization
+from ..._certificate import html, sentences, serialization
 from ..._certificate.core import Certificate
 from ..._portable import Portable
-from ..._report import html, sentences
-from ..._report.verdict_page import verdict_page
 from ...exceptions import CertificateVerificationError
 from .line import FAIL, PASS, UNDECIDED, Line, shares_of_delta
+from .page import verdict_page
 
 FORMAT = "pacbayes_sklearn.verdict"
 
@@ -116,6 +114,10 @@ class Verdict(Portable):
         return self._gathered("caveats")
 
     @property
+    def _limitations(self) -> tuple[Any, ...]:
+        return self._gathered("limitations")
+
+    @property
     def leaked_steps(self) -> tuple[str, ...]:
         return self._gathered("leaked_steps")
 
@@ -148,8 +150,8 @@ class Verdict(Portable):
     def _words(self) -> tuple[str, sentences.Facts, Any]:
         rows = [(line.outcome, f"{line.requirement}. {line._findings()}") for line in self.lines]
         rows += [row for row in (("Purpose", self.purpose), ("Data", self.data)) if row[1]]
-        lists = {name: getattr(self, name) for name in ("assumptions", "caveats", "leaked_steps")}
-        context = self.certificates[0]._with(**lists, baseline_error=None)
+        lists: Any = {n: self._gathered(n) for n in ("assumptions", "limitations", "leaked_steps")}
+        context = replace(self.certificates[0], **lists, baseline_error=None)
         headline = f"{self.outcome.upper()}. {self.headline}"
         return headline, [*rows, ("Note", " ".join(self.notes))], context
 
@@ -231,13 +233,6 @@ class Verdict(Portable):
                 f"The verdict states {stated}, but its evidence gives {found}. Get a fresh copy."
             )
         return verdict
-
-
-def warn_of(caveats: Sequence[str]) -> None:
-    """Warn the caller of a public method. Caveats that were read from JSON are plain text."""
-    for caveat in caveats:
-        if kind := getattr(caveat, "warning", None):
-            warnings.warn(str(caveat), kind, stacklevel=3)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ..._data.split import Seeds
 from ..._data.validation import class_weights
-from ..._estimators.fitting.protocol import TrainingRows
-from ..._estimators.thresholds.scores import out_of_fold_scores
+from ..._fit.protocol import TrainingRows
+from ..._fit.thresholds.scores import out_of_fold_scores
 from ..predictors import FixedNetwork
 from ..train.learner import LearnedNetwork
 from ..train.mlp_learner import MLPLearner

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ..._data.split import Seeds
-from ..._estimators.fitting.protocol import TrainingRows
+from ..._fit.protocol import TrainingRows
 from ..pacbayes import defaults
 from ..train import runtime
 from ..train.learner import LearnedNetwork

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ..._data import tables
-from ..._estimators.fitting.protocol import TrainingRows
+from ..._fit.protocol import TrainingRows
 
 MAX_MOSTLY_EMPTY = 1_000  # table columns, where they come as `OneHotRows` or CSR
 _LEAST_FILLED = 0.05  # share of the rows, for a sparse column to be read as a table's

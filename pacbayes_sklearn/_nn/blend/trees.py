@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 
 from ..._certify import context
 from ..._data.split import Seeds
-from ..._estimators.fitting.protocol import Learned, TrainingRows
-from ..._estimators.fitting.sklearn_learner import EstimatorPredictor
+from ..._fit.protocol import Learned, TrainingRows
+from ..._fit.sklearn_learner import EstimatorPredictor
 from ..._guards import changed_model
 from ..predictors import FixedNetwork
 from .learner import BlendLearner, LearnedBlend, units_of

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from ..._certificate.core import issue
-from ..._certificate.evidence import Evidence
-from ..._certificate.proofs.pac_bayes import Draw, Stochastic
 from ..._certify import context
-from ..._estimators.fitting.holdout import error_evidence
-from ..._estimators.fitting.protocol import Finding, FitResult, Trained
+from ..._evidence.base import Evidence
+from ..._evidence.pac_bayes import Draw, Stochastic
+from ..._fit.holdout import error_evidence
+from ..._fit.protocol import Finding, FitResult, Trained
 from ...metrics._errors import Error
 from ..blend.sampling import past_the_members
 from ..predictors import FixedNetwork, Predictor, SampledNetwork, precision

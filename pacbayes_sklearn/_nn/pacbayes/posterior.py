@@ -12,7 +12,7 @@ import torch
 from ..._certify import context
 from ..._data.split import Indices
 from ..._data.validation import class_weights
-from ..._estimators.fitting.protocol import Trained
+from ..._fit.protocol import Trained
 from ..train.loop import Phase, train_posterior
 from ..train.objectives import Loss, Objective, SmoothError
 from ..train.runtime import DeviceRows, generator

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._certificate.proofs.pac_bayes import Stochastic
-from ..._certificate.proofs.recursive import Recursive, Stage
 from ..._certify import context
 from ..._data.split import Split
-from ..._estimators.fitting.protocol import Finding, FitResult, Trained
+from ..._evidence.pac_bayes import Stochastic
+from ..._evidence.recursive import Recursive, Stage
+from ..._fit.protocol import Finding, FitResult, Trained
 from ..predictors import SampledNetwork
 from ..train import runtime
 from ..train.learner import history_attributes

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from ..._certificate.core import Certificate
-from ..._certificate.evidence import Evidence
-from ..._certificate.proofs.pac_bayes import Stochastic
 from ..._data import tables
 from ..._data.split import Seeds, Split
 from ..._data.validation import encode_labels
+from ..._evidence.base import Evidence
+from ..._evidence.pac_bayes import Stochastic
 from ...metrics._base import Metric
 from ...metrics._errors import Error
 from ...metrics._sample import Sample
@@ -53,12 +53,17 @@ class Sampler:
             return self.model.certificate_.evidence
         return self.model._fitted_.class_evidence[picked[0]]
 
+    @property
+    def _last_stage(self) -> Any:
+        evidence = self.model.certificate_.evidence
+        return getattr(evidence, "stages", [evidence])[-1]
+
     @cached_property
     def _usable(self) -> NDArray[np.bool_]:
         """The rows that enter the model's own bound."""
         fit = self.model.certificate_
         split = Split.draw(fit.record["n_rows"], self.groups, 0, Seeds(fit.record["seed"]))
-        n_usable = fit.stages[-1].n_samples if fit.stages else fit.n_samples
+        n_usable = self._last_stage.n_samples
         usable = split.after(split.n_bound_units - n_usable).independent_bound_rows
         return np.isin(self.model._fitted_.seen.bound_rows, usable)
 
@@ -103,8 +108,8 @@ class Sampler:
             method="kl",
             n_samples=n,
             n_errors=n_errors,
-            kl=fit.stages[-1].kl if fit.stages else fit.kl,
-            mc_share=fit.mc_share,
+            kl=self._last_stage.kl,
+            mc_share=vars(fit.evidence)["mc_share"],
             n_trials=n_trials,
             flips_to_wrong=rates[0],
             flips_to_right=rates[1],

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..._certify import context
 from ..._data.split import Seeds
 from ..._data.validation import class_weights
-from ..._estimators.fitting.protocol import Learned, Learner, TrainingRows
+from ..._fit.protocol import Learned, Learner, TrainingRows
 from ..pacbayes import defaults
 from ..predictors import FixedNetwork
 from . import runtime

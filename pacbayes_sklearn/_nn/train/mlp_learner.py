@@ -13,7 +13,7 @@ from torch import nn
 
 from ..._data.split import Seeds
 from ..._data.validation import class_weights
-from ..._estimators.fitting.protocol import TrainingRows
+from ..._fit.protocol import TrainingRows
 from . import runtime
 from .learner import LearnedNetwork, NetworkLearner
 from .mlp import NoisyInput, build_mlp

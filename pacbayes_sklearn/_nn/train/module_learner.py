@@ -11,7 +11,7 @@ import torch
 
 from ..._certify import context
 from ..._data.split import Seeds
-from ..._estimators.fitting.protocol import FitResult, Trained, TrainingRows
+from ..._fit.protocol import FitResult, Trained, TrainingRows
 from ..pacbayes.certifier import PACBayesCertifier
 from ..pacbayes.posterior import tensors_of
 from . import adapter, fine_tuning, runtime

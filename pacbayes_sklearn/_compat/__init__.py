@@ -1,0 +1,1 @@
+"""Opening files that earlier releases stored. Nothing else belongs here."""

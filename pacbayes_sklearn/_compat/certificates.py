@@ -1,0 +1,63 @@
+"""Bringing a stored certificate up to today's format.
+
+Format 1 stored the evidence's fields beside the certificate's own, and lacked subgroups, settings
+and shares of delta. Until format 4 a caveat was text without a kind. Each becomes a remark, so that
+a stored certificate keeps its bound, and a stored verdict its outcome.
+"""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+from .._certificate.statement import Statement
+from .._evidence import caveats
+from .._evidence.base import Evidence
+
+_ADDED_IN_FORMAT_2: dict[str, Any] = {"settings": {}, "subgroup": None, "statement_share": 1.0}
+
+# A pickle of format 3 gave each caveat one of the classes below. Elsewhere its opening must tell.
+_OPENINGS = {
+    "The target was not reached.": "warning",
+    "The loss was capped.": "warning",
+    "Rows repeat after preprocessing.": "warning",
+    "These rows could not be compared": "note",
+}
+
+
+class Caveat(str):
+    name = "warning"
+
+
+class PossibleLeak(Caveat):
+    name = "possible_leak"
+
+
+class Remark(Caveat):
+    name = "note"
+
+
+def _named(text: str) -> caveats.Caveat:
+    names = (name for opening, name in _OPENINGS.items() if text.startswith(opening))
+    return caveats.Caveat(getattr(text, "name", None) or next(names, "possible_leak"), str(text))
+
+
+def upgraded_fields(state: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a certificate from a pickle or a skops file."""
+    state = dict(state)
+    if "caveats" in state:
+        state["limitations"] = tuple(map(_named, state.pop("caveats")))
+    if "evidence" not in state:
+        own = {item.name for item in fields(Statement)}
+        flat = {name: state.pop(name) for name in state.keys() - own}
+        state["evidence"] = Evidence.from_fields(flat)
+    return state
+
+
+def upgraded_body(body: dict[str, Any], version: int) -> dict[str, Any]:
+    """A certificate's JSON."""
+    body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **body}
+    if isinstance(body.get("caveats"), list):
+        named = (_named(str(text)) for text in body["caveats"])
+        body["caveats"] = [{"kind": caveat.kind, **vars(caveat)} for caveat in named]
+    return body

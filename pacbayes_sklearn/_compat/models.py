@@ -1,0 +1,63 @@
+"""Bringing a stored estimator up to today's format."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from .._certificate.table import CertificateTable
+from .._certify.fitted_state import FittedState
+from .._estimators.parameters import default_parameters
+from .._evidence.base import Evidence
+from .._guards.seen_rows import SeenRows
+from .._version import MODEL_FORMAT
+from ..metrics._errors import Error
+
+
+def upgraded(stored: dict[str, Any], cls: type) -> dict[str, Any]:
+    """The attributes of a stored estimator of this class, as this release has them."""
+    state, version = {**default_parameters(cls), **stored}, stored.get("_format_", MODEL_FORMAT)
+    if version > MODEL_FORMAT:
+        raise ValueError(
+            f"This model was saved in the newer format {version}; this release "
+            f"reads up to {MODEL_FORMAT}. Upgrade pacbayes_sklearn."
+        )
+    if version == 1:
+        _from_format_1(state)
+    if version <= 2:
+        _from_format_2(state)
+    return state
+
+
+def _from_format_1(state: dict[str, Any]) -> None:
+    certificate = state["certificate_"]
+    remembered = state.pop("_row_hashes_"), state.pop("_groups_"), state["certification_indices_"]
+    state["_seen_"] = SeenRows(certificate.record["data_sha256"], *remembered)
+    state["_class_evidence_"] = [
+        Evidence.from_fields({"predictor": certificate.predictor, **fields})
+        for fields in state["_class_evidence_"]
+    ]
+    state.update(_first_answers_=None, _profile_=None, _metric_=Error())
+
+
+def _from_format_2(state: dict[str, Any]) -> None:
+    names = "preprocessing", "predictor", "metric", "class_evidence", "seen", "profile"
+    columns, row_shape = state.pop("_layout_")
+    fitted = FittedState(
+        **{name: state.pop(f"_{name}_") for name in (*names, "first_answers")},
+        posterior=state.pop("_posterior_", None),
+        chose_on_bound_rows="certificates_" in state,
+        columns=columns,
+        row_shape=row_shape,
+    )
+    certificates = [*state.get("certificates_", {}).values()] or [state["certificate_"]]
+    seal = state.pop("_seal_", None) or (
+        certificates[0].record["weights_sha256"],
+        *fitted.fingerprints(state["classes_"])[1:],
+    )
+    state.update(
+        _fitted_=replace(fitted, seal=seal),
+        _format_=MODEL_FORMAT,
+        certificate_=certificates[0],
+        certificates_=CertificateTable(certificates),
+    )

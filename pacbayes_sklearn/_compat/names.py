@@ -1,0 +1,133 @@
+"""The one table from the names in stored files to where those classes are now.
+
+Pickles and skops files name a class by its module. To move or rename one that users may have
+stored, add a line here. The tests of stored files fail until it is there.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from .._version import PACKAGE
+
+# A line is about a folder, a module, or one "module:name"; the most specific line applies.
+# Lines chain, so a class that moves again needs only one more.
+MOVED = {
+    "_certificate.caveats": "_compat.certificates",
+    "_certificate.evidence": "_evidence.base",
+    "_certificate.frozen": "_evidence.frozen",
+    "_certificate.proofs": "_evidence",
+    "_claims.difference": "_certify.functions",
+    "_claims.metrics": "_certify.functions",
+    "_core.overlap": "_guards.seen_rows",
+    "_core.regression": "_estimators.fitting.regression",
+    "_core.stock": "_estimators.fitting.sklearn_learner",
+    "_core.unseen": "_certify.functions",
+    "_data.moments": "_guards.moments",
+    "_data.near_copies": "_guards.near_copies",
+    "_data.positions": "_guards.positions",
+    "_data.profile": "_guards.changed_columns",
+    "_data.row_memory": "_guards.row_memory",
+    "_data.same_table": "_guards.same_table",
+    "_drawing.evidence": "_report.plots.evidence",
+    "_drawing.metrics": "_report.plots.metrics",
+    "_estimators.fitting": "_fit",
+    "_estimators.search.candidates": "_fit.candidates",
+    "_estimators.search.search": "_estimators.search",
+    "_estimators.thresholds": "_fit.thresholds",
+    "_metrics.abstention": "metrics._abstention",
+    "_metrics.base": "metrics._base",
+    "_metrics.costs": "metrics._costs",
+    "_metrics.difference": "metrics._difference",
+    "_metrics.errors": "metrics._errors",
+    "_metrics.one_class": "metrics._one_class",
+    "_metrics.regression": "metrics._regression",
+    "_monitor.betting": "_certify.betting",
+    "_monitor.monitor": "_certify.monitor",
+    "_nn.adapter": "_nn.train.adapter",
+    "_nn.distributions": "_nn.pacbayes.distributions",
+    "_nn.keyed_noise": "_nn.pacbayes.keyed_noise",
+    "_nn.mlp": "_nn.train.mlp",
+    "_nn.mlp_shortcuts": "_nn.train.mlp_shortcuts",
+    "_nn.objectives": "_nn.train.objectives",
+    "_nn.per_row": "_nn.pacbayes.per_row",
+    "_nn.stochastic": "_nn.pacbayes.stochastic",
+    "_nn.tabular": "_nn.train.tabular",
+    "_nn.training": "_nn.train.loop",
+    "_plots.bars": "_report.plots.bars",
+    "_plots.curves": "_report.plots.curves",
+    "_report.plots.bars": "plotting._bars",
+    "_report.plots.curves": "plotting._curves",
+    "_report.plots.evidence": "_certify.monitor_display",
+    "_report.plots.metrics": "_certificate.table_display",
+    "_search.lookup": "_certify.lookup",
+    "_search.lookup:Searched": "_certify.lookup:CountFromSearch",
+    "_search.search": "_estimators.search.search",
+    "_thresholds.abstention": "_estimators.thresholds.abstention",
+    "_thresholds.binary": "_estimators.thresholds.binary",
+    "_thresholds.scores": "_estimators.thresholds.scores",
+}
+
+
+def current_name(module: str, name: str) -> tuple[str, str]:
+    """The module and the name of what a file has stored under these."""
+    parts = module.removeprefix(f"{PACKAGE}.").split(".")
+    if moved := MOVED.get(f"{'.'.join(parts)}:{name}"):
+        new_module, _, new_name = moved.partition(":")
+        return current_name(f"{PACKAGE}.{new_module}", new_name or name)
+    for n in range(len(parts), 0, -1):
+        if moved := MOVED.get(".".join(parts[:n])):
+            return current_name(".".join([PACKAGE, moved, *parts[n:]]), name)
+    return module, name
+
+
+class _Forwarding(Loader):
+    """Loads a module, or an empty one in place of one that is gone, and forwards moved names."""
+
+    def __init__(self, loader: Loader | None) -> None:
+        self.loader = loader
+
+    def exec_module(self, module: ModuleType) -> None:
+        def find(name: str) -> Any:
+            new_module, new_name = current_name(module.__name__, name)
+            if name.startswith("__") or (new_module, new_name) == (module.__name__, name):
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return getattr(import_module(new_module), new_name)
+
+        if self.loader is None:
+            module.__path__ = []  # a folder may have stood here
+        else:
+            module.__loader__ = self.loader
+            if module.__spec__:
+                module.__spec__.loader = self.loader
+            self.loader.exec_module(module)
+        vars(module)["__getattr__"] = find
+
+
+class _FormerModules(MetaPathFinder):
+    """Lets pickle import each module in `MOVED`, and find its classes where they are now."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, inner = name.partition(".")
+        if package != PACKAGE or not inner:
+            return None
+        olds = [f"{old.partition(':')[0]}." for old in MOVED]
+        spec = PathFinder.find_spec(name, path)
+        if spec and spec.loader:
+            if f"{inner}." not in olds:
+                return None
+            spec.loader = _Forwarding(spec.loader)
+            return spec
+        was_ours = any(old.startswith(f"{inner}.") or inner.startswith(old) for old in olds)
+        return ModuleSpec(name, _Forwarding(None)) if was_ours else None
+
+
+sys.meta_path.insert(0, _FormerModules())

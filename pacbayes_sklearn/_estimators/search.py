@@ -1,0 +1,285 @@
+"""A search for the tightest certificate, with no cross-validation."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.exceptions import FitFailedWarning
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from .._certificate.core import Certificate, ClassCertificates
+from .._certify.as_fitted import certify_as_fitted, certify_classes
+from .._certify.certify import Terms
+from .._certify.lookup import CountFromSearch, innermost, require_one_delta, total_candidates
+from .._data.copies import CopiedWhole
+from .._data.documents import frozen_encoders
+from .._data.split import Seeds
+from .._fit.candidates import CandidateResult, Runner, keep_best_model
+from .._fit.fit import forget_fit, warn_after_fit
+from .._fit.sharing import Planner, last_step, light_copy
+from .._portable import Portable, unpacked
+from .._progress import progress_bar
+from .._sklearn_private import StrOptions
+from .classifier_methods import ClassifierMethods
+from .parameters import Constraints, default_parameters
+
+MAX_CANDIDATES = 100_000
+
+
+def _winner_has(method: str) -> Callable[[Any], bool]:
+    return lambda search: hasattr(vars(search).get("best_estimator_", search.estimator), method)
+
+
+class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Fit each candidate once on all rows, keep the tightest certificate, and pay for the choice.
+
+    Candidates that would train the same model on the training rows, and differ only in what
+    follows, share that work. All without a `random_state` get the same one, and so one split.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of this package's classifiers of the error rate, or a Pipeline that ends in one.
+    param_grid : dict or list of dicts
+        As for ``GridSearchCV``. Write it down before looking at any certificate.
+    scoring : {"error", "balanced_error"}, default="error"
+        The certificate to rank by. "balanced_error" is the one that `certify_per_class` gives.
+    error_score : "raise" or float, default="raise"
+        A number, usually ``numpy.nan``, lets the search go on past a candidate that fails, and
+        stands as its score. A failed candidate ranks last, and still takes its share of delta.
+    n_jobs : int, default=None
+        The number of joblib workers. It changes no split or seed. Workers get fewer threads,
+        so a large or convolutional network may round, and thus train, differently.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    best_estimator_ : estimator
+        The winner, whose ``n_candidates`` covers the search. `predict` is its `predict`.
+    best_params_ : dict
+        Its settings.
+    best_index_ : int
+        Its position in `cv_results_`.
+    best_score_ : float
+        Minus the certificate that it won by.
+    cv_results_ : dict of arrays
+        A column for each key, ready for ``pandas.DataFrame``: ``param_<name>``, those of
+        `results_`, ``mean_test_score`` (minus the certificate ranked by), ``rank_test_score``
+        and ``mean_fit_time`` (seconds, with shared work divided evenly). The names are
+        ``GridSearchCV``'s, though each candidate is fitted once.
+    results_ : dict of lists
+        For each candidate: ``params``, ``risk_certificate``, ``empirical_risk`` and ``kl``.
+        All the certificates in one column hold together.
+    certificate_ : Certificate
+        The certificate on the winner's error rate, with the union bound paid.
+    risk_certificate_ : float
+        Its bound.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from pacbayes_sklearn import CertifiedClassifier
+    >>> model = CertifiedClassifier(DecisionTreeClassifier(), random_state=0)
+    >>> search = CertificateSearch(model, {"estimator__max_depth": [1, 3]})
+    >>> search.fit(*load_breast_cancer(return_X_y=True)).certificate_.n_candidates
+    2
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        "scoring": [StrOptions({"error", "balanced_error"})],
+        "error_score": [StrOptions({"raise"}), Real],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        scoring: str = "error",
+        error_score: Any = "raise",
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.scoring = scoring
+        self.error_score = error_score
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit every candidate. The arguments are those of the classifier's ``fit``."""
+        forget_fit(self)
+        self._validate_params()
+        grid = ParameterGrid(self.param_grid)
+        if not 1 <= len(grid) <= MAX_CANDIDATES:
+            raise ValueError(
+                f"param_grid has {len(grid):,} candidates; the limit is 1 to {MAX_CANDIDATES:,}."
+            )
+        settings = list(grid)
+        require_one_delta(self.estimator, settings)
+        runner = Runner(self.scoring == "balanced_error", tolerant=self.error_score != "raise")
+        planner, outcomes, declared = Planner(X, y, groups), [], []
+        fresh_seed = Seeds.of(None).root
+        for index, params in enumerate(settings):  # bad settings show before any training
+            candidate = light_copy(self.estimator).set_params(**light_copy(params))
+            declared.append(_charge(last_step(candidate), len(settings), fresh_seed))
+            try:
+                planner.add(index, candidate)
+            except Exception as error:
+                if not runner.tolerant:
+                    raise
+                outcomes.append(CandidateResult(index, error=error))
+
+        # Copies of an encoder share their vectors, but each worker would encode every row again.
+        encodes = any(frozen_encoders([self.estimator, *(list(s.values()) for s in settings)]))
+        with progress_bar("search", len(settings), "candidate", self.verbose) as bar:
+            bar.update(len(outcomes))
+            for batch in runner.run(list(planner.families.values()), 1 if encodes else self.n_jobs):
+                outcomes += batch
+                keep_best_model(outcomes)
+                bar.update(len(batch))
+        outcomes.sort(key=lambda outcome: outcome.index)
+        best = min(outcomes, key=lambda outcome: outcome.standing)
+        _report_failures(outcomes, settings)
+        assert best.certificate is not None
+
+        self._declared_candidates_ = declared[best.index]
+        self.best_estimator_, self.best_index_ = best.model, best.index
+        self.best_params_ = settings[best.index]
+        self.certificate_, self.risk_certificate_ = best.certificate, best.certificate.risk_bound
+        self._tabulate(outcomes, settings)
+        warn_after_fit(last_step(best.model), self.certificate_)
+        return self
+
+    def _tabulate(self, outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
+        fields = {"risk_certificate": "risk_bound", "empirical_risk": "empirical_risk", "kl": "kl"}
+        self.results_: dict[str, list[Any]] = {"params": settings} | {
+            column: [getattr(outcome.certificate, name, np.nan) for outcome in outcomes]
+            for column, name in fields.items()
+        }
+        scores = [-o.ranked_by.risk_bound if o.ranked_by else self.error_score for o in outcomes]
+        standings = np.array([outcome.standing[:2] for outcome in outcomes], dtype=float)
+        table: dict[str, Any] = {}
+        for i, params in enumerate(settings):
+            for name, value in params.items():
+                table.setdefault(f"param_{name}", np.ma.masked_all(len(settings), object))[i] = (
+                    value
+                )
+        self.best_score_ = scores[self.best_index_]
+        self.cv_results_ = {
+            **table,
+            "params": settings,
+            **{column: np.array(self.results_[column], dtype=float) for column in fields},
+            "mean_test_score": np.array(scores, dtype=float),
+            "rank_test_score": rankdata(standings @ [2, 1], method="min").astype(np.int32),
+            "mean_fit_time": np.array([outcome.seconds for outcome in outcomes]),
+        }
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return self.best_estimator_.classes_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.best_estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return self.best_estimator_.feature_names_in_
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict with the winner."""
+        check_is_fitted(self)
+        return self.best_estimator_.predict(X)
+
+    @available_if(_winner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The winner's scores."""
+        check_is_fitted(self)
+        return self.best_estimator_.predict_proba(X)
+
+    @available_if(_winner_has("decision_function"))
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """The winner's margins."""
+        check_is_fitted(self)
+        return self.best_estimator_.decision_function(X)
+
+    def certify(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        delta: float | None = None,
+        groups: Any = None,
+        check_overlap: bool = True,
+    ) -> Certificate:
+        """As the winner's ``certify``, with the search and any Pipeline steps accounted for."""
+        return certify_as_fitted(self, X, y, Terms(delta), groups, check_overlap)
+
+    def certify_per_class(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        delta: float | None = None,
+        groups: Any = None,
+        check_overlap: bool = True,
+    ) -> ClassCertificates:
+        """As the winner's ``certify_per_class``, accounted for in the same way."""
+        return certify_classes(self, X, y, Terms(delta), groups, check_overlap)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "results_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        inner = get_tags(innermost(self.estimator))
+        return replace(super().__sklearn_tags__(), input_tags=replace(inner.input_tags))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**default_parameters(type(self)), **unpacked(state)})
+
+
+def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:
+    """Make a candidate pay for all, fix its seed, and return the count that the user declared."""
+    if not isinstance(final, ClassifierMethods):
+        raise TypeError(
+            "estimator must be one of this package's classifiers of the error rate, or a Pipeline "
+            f"that ends in one; got {type(final).__name__}. Put a plain classifier in "
+            "CertifiedClassifier. For a threshold or a regressor, search inside its estimator."
+        )
+    declared, seed = final.n_candidates, final.random_state
+    final.n_candidates = CountFromSearch(total_candidates(declared, n_searched))
+    final.n_candidates.by_hand = getattr(declared, "by_hand", None) or int(declared)
+    final.random_state = fresh_seed if seed is None else Seeds.of(copy.deepcopy(seed)).root
+    return declared
+
+
+def _report_failures(outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
+    failed = [outcome for outcome in outcomes if outcome.error is not None]
+    if not failed:
+        return
+    first = f"The first, {settings[failed[0].index]}, raised {failed[0].error!r}"
+    if len(failed) == len(outcomes):
+        raise ValueError(f"All {len(failed)} candidates failed. {first}") from failed[0].error
+    warnings.warn(
+        f"{len(failed)} of {len(outcomes)} candidates failed, and still share delta. {first}",
+        FitFailedWarning,
+        stacklevel=3,
+    )

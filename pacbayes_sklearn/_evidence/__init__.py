@@ -1,0 +1,1 @@
+"""One class for each proof, the ledger that shares out delta, and caveats."""

@@ -1,0 +1,94 @@
+"""Bounds at a threshold that was chosen on the bound rows.
+
+The plain binomial bound at that threshold would be too small.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import bounds
+from ..bounds import _numerics as num
+from .base import Claimed, Evidence, Spent
+from .holdout import error_rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Chosen(Evidence):
+    predictor: str = "deterministic"
+    n_errors: int
+
+    def observed(self) -> float:
+        return error_rate(self.n_errors, self.n_samples)
+
+    def check(self, metric: Claimed) -> None:
+        super().check(metric)
+        if metric.target == "error":  # no threshold is chosen for it
+            raise ValueError(f"method {self.method!r} does not bound the 'error'.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderStatistic(_Chosen):
+    """The threshold lets `n_allowed` of a class's rows fail, a number fixed by their count alone.
+
+    It was the most with which `limit` could be certified, or 0 if that was out of reach.
+    """
+
+    proves = (("deterministic", "order_statistic"),)
+
+    method: str = "order_statistic"
+    n_allowed: int
+    limit: float
+
+    def bound(self, spent: Spent) -> float:
+        if self.n_errors > self.n_allowed:
+            raise ValueError(f"{self.n_errors} rows failed, where {self.n_allowed} may.")
+        reached = bounds.binomial_bound(
+            self.n_allowed, n_samples=self.n_samples, delta=spent["bound"]
+        )
+        return max(float(num.rate("limit", self.limit)), reached)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedSequence(_Chosen):
+    """Thresholds were tested against `limit` in a fixed order, within a total delta of `budget`.
+
+    The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
+    """
+
+    proves = (("deterministic", "fixed_sequence"),)
+
+    method: str = "fixed_sequence"
+    limit: float
+    level: float
+    budget: float
+
+    def bound(self, spent: Spent) -> float:
+        at_level = bounds.binomial_bound(self.n_errors, n_samples=self.n_samples, delta=self.level)
+        passed = at_level <= self.limit and self.level <= self.budget <= spent["bound"]
+        return float(num.rate("limit", self.limit)) if passed else 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyChoice(_Chosen):
+    """A binomial bound that holds at once for all the exp(`log_choices`) possible choices.
+
+    Where a choice is a set of `n_defining` rows, those rows do not count as evidence for it.
+    """
+
+    proves = (("deterministic", "union"),)
+
+    method: str = "union"
+    log_choices: float
+    n_defining: int = 0
+
+    def bound(self, spent: Spent) -> float:
+        self.observed()
+        n = self.n_samples - num.count("n_defining", self.n_defining, least=0)
+        log_delta = math.log(spent["bound"]) - num.non_negative("log_choices", self.log_choices)
+        if n <= self.n_errors:
+            return 1.0
+        return float(num.binomial_tail_inverse(*np.array([self.n_errors, n, log_delta], float)))

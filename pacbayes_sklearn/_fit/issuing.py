@@ -1,0 +1,97 @@
+"""From a fit's findings to its certificates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._certificate.core import Certificate, issue
+from .._certify import context
+from .._certify.observations import errors_of
+from .._data import tables
+from .._evidence.caveats import Caveat
+from .._guards import seen_rows
+from .._guards.drift import drift_caveats
+from ..metrics._errors import Error
+from .protocol import FitResult, Trained
+
+
+def issue_certificates(
+    model: Any, trained: Trained, result: FitResult, answers: Any
+) -> list[Certificate]:
+    """A certificate for each finding, at the `delta` and `n_candidates` of `model`.
+
+    `answers` are the predictor's, on the bound rows or on the first of them.
+    """
+    table, split, learned = trained.table, trained.split, trained.learned
+    rows, hashes = split.independent_bound_rows, table.identity.exact
+    if split.n_training_units:
+        is_copy, of = np.isin(hashes[rows], hashes[split.training_rows]), "training rows"
+    else:  # no rows were set aside, but copies would still overstate n
+        is_copy, of = context.repeats(hashes[rows]), "one another"
+    caveats = [*context.copies_caveat(is_copy, table.codes[rows], of), *result.caveats]
+    caveats += _drift(trained, answers)
+    if learned.fitted_elsewhere is not None:
+        inputs = trained.preprocessing.transform(tables.take(table.X, split.bound_rows))
+        groups = None if table.groups is None else table.groups[split.bound_rows]
+        caveats += seen_rows.check_overlap(
+            learned.fitted_elsewhere, inputs, table.y[split.bound_rows], groups, strict=True
+        )[1]
+
+    own = model.preprocessor is not None and not isinstance(model.preprocessor, str)
+    assumptions = (
+        *context.assumptions(split.unit),
+        *([context.OWN_PREPROCESSOR, context.FIXED] if own else []),
+        *learned.assumptions,
+        *result.assumptions,
+    )
+    terms = {
+        "delta": model.delta,
+        "n_candidates": model.n_candidates,
+        "unit": split.unit,
+        "n_repeated": int(is_copy.sum()),
+        "limitations": caveats,
+        "assumptions": tuple(dict.fromkeys(assumptions)),
+        "record": context.record(
+            model,
+            table.classes,
+            table.codes,
+            n_bound_units=split.n_bound_units,
+            seed=trained.seeds.root,
+            device=str(learned.device).partition(":")[0],
+            data_sha256=table.identity.fingerprint,
+            weights_sha256=result.predictor.fingerprint(),
+            **learned.record,
+            **_rare_class_error(trained, answers),
+        ),
+    }
+    baseline = context.baseline_error(table.codes[split.representatives])
+    return [
+        issue(
+            finding.evidence,
+            statement_share=finding.share,
+            baseline_error=baseline if isinstance(finding.metric, Error) else None,
+            **finding.metric.stored(),
+            **terms,
+        )
+        for finding in result.findings
+    ]
+
+
+def _drift(trained: Trained, answers: Any) -> list[Caveat]:
+    """Labels are compared over one row of every unit, and errors over those of the bound units."""
+    table, split = trained.table, trained.split
+    y, every = table.codes if len(table.classes) else table.y, np.sort(split.representatives)
+    answered = split.bound_rows[: len(answers)]
+    kept = np.isin(answered, every)
+    errors = errors_of(y[answered], answers, bool(len(table.classes)))[kept]
+    return drift_caveats(table.X, {"labels": (every, y[every]), "errors": (answered[kept], errors)})
+
+
+def _rare_class_error(trained: Trained, answers: Any) -> dict[str, float]:
+    """How often the bound rows outside the largest class are answered wrongly."""
+    codes = trained.table.codes
+    true = codes[trained.split.bound_rows[: len(answers)]]
+    wrong = (true != answers)[true != np.bincount(codes).argmax()]
+    return {"error_outside_largest_class": float(wrong.mean())} if len(wrong) else {}

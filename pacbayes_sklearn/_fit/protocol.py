@@ -1,0 +1,268 @@
+"""The parts of a fit, and what passes between them.
+
+A `Learner` is handed the training rows and can reach no others. A `Certifier` may read every
+row. That division is what the guarantee rests on.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._data import tables
+from .._data.column_merge import ColumnMerge
+from .._data.descriptions import with_descriptions
+from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
+from .._data.encoder import TableEncoder
+from .._data.identity import Identity
+from .._data.preprocessing import Preprocessing, fit_preprocessor
+from .._data.split import Indices, Seeds, Split
+from .._data.validation import encode_labels
+from .._evidence.base import Evidence
+from .._evidence.caveats import Caveat
+from .._guards.changed_columns import Profile
+from .._guards.row_memory import RowMemory
+from ..metrics._base import Metric
+from ..metrics._errors import Error
+
+_ROWS_FOR_SHAPE = 32
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All that may be known of a table before it is split."""
+
+    n_rows: int
+    n_units: int  # rows, or groups if there are any
+    classes: NDArray[Any]  # empty in regression
+    columns: list[Any] | None  # their names
+    is_numeric: bool  # by the columns' types
+    row_size: int = 1  # its number of cells
+    is_sparse: bool = False
+    knows_classes: bool = False  # before any row: a pretrained encoder reads their descriptions
+    layout: Any = None  # how several tensors were packed into the columns of X
+
+
+@dataclass(frozen=True)
+class Table:
+    """The checked arguments of `fit`. `codes` index `classes`; in regression they are all 0."""
+
+    X: Any
+    y: NDArray[Any]
+    classes: NDArray[Any]
+    codes: NDArray[np.int64]
+    groups: NDArray[Any] | None
+    identity: Identity
+    descriptions: tuple[str, ...] = ()  # of each class, if the user gave them
+    knows_classes: bool = False  # this and `layout` are as in `Schema`
+    layout: Any = None
+
+    @cached_property
+    def schema(self) -> Schema:
+        n_units = len(self.y if self.groups is None else np.unique(self.groups))
+        return Schema(
+            n_rows=len(self.y),
+            n_units=n_units,
+            classes=self.classes,
+            columns=tables.column_labels(self.X),
+            is_numeric=tables.is_numeric(self.X),
+            row_size=int(np.prod(self.X.shape[1:])),
+            is_sparse=sparse.issparse(self.X),
+            knows_classes=self.knows_classes,
+            layout=self.layout,
+        )
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The training rows, preprocessed and perhaps resampled. There may be none."""
+
+    inputs: Any
+    y: NDArray[Any]
+    classes: NDArray[Any]  # of the whole table, so some may be absent here
+    groups: NDArray[Any] | None  # None too if a sampler has changed the rows
+    encoded: bool  # by preprocessor="auto", so that dense columns have unit scale
+    resampled: bool = False
+    # From this column on, a row is a vector in which angles matter: an embedding, or TF-IDF.
+    vectors_from: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def codes(self) -> NDArray[np.int64]:
+        return encode_labels(self.y, self.classes) if len(self) else np.zeros(0, dtype=np.int64)
+
+
+class Predictor(Protocol):
+    """What `predict` runs, on blocks of preprocessed rows. `device` is the user's setting."""
+
+    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[Any]:
+        """Each row's index among the classes; in regression, its value."""
+
+    def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]: ...
+
+    def fingerprint(self) -> str:
+        """The SHA-256 of what was learnt."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learned:
+    """What a learner made. Candidates in a search may share it, so nothing may change it."""
+
+    predictor: Any
+    device: Any = "cpu"
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # for the fitted estimator
+    assumptions: tuple[str, ...] = ()
+    record: Mapping[str, Any] = field(default_factory=dict)  # for the certificate's record
+    fitted_elsewhere: Any = None  # holds a frozen model, whose own rows must not certify it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    """Settings from which, with the training rows and the seeds, a model follows.
+
+    Its fields are all that it depends on, so a search trains equal learners once.
+    """
+
+    is_network: ClassVar[bool] = False  # so it takes finite float32, and treats each row alone
+    merges_columns: ClassVar[bool] = False  # those of a wide sparse table
+
+    training_share: float
+    preprocessor: Any = None
+
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> Learned:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class OuterLearner(Learner):
+    """A learner that adds something to what `inner` learns from the same rows."""
+
+    inner: Learner
+
+    @property
+    def is_network(self) -> bool:  # type: ignore[override]
+        return self.inner.is_network
+
+    @property
+    def merges_columns(self) -> bool:  # type: ignore[override]
+        return self.inner.merges_columns
+
+    @classmethod
+    def around(cls, inner: Learner, **own: Any) -> Self:
+        shared = {"training_share": inner.training_share, "preprocessor": inner.preprocessor}
+        return cls(inner=inner, **shared, **own)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A fit half done: the split, and all that was learnt from its training side."""
+
+    table: Table
+    split: Split
+    seeds: Seeds
+    learner: Learner
+    preprocessing: Preprocessing
+    learned: Any  # the learner's kind of `Learned`
+
+    def blocks(self, rows: Indices) -> Iterator[Any]:
+        """These rows, preprocessed as `predict` would."""
+        return self.preprocessing.blocks(tables.take(self.table.X, rows))
+
+    @cached_property
+    def inputs(self) -> Any:
+        """Every row, likewise."""
+        return self.preprocessing.transform(self.table.X)
+
+    @cached_property
+    def row_memory(self) -> RowMemory:
+        table = self.table
+        return RowMemory.of(table.X, table.y, table.codes, self.split.bound_rows)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """Of one row from each training unit; from every unit if none was set aside."""
+        steps, split = self.preprocessing.steps, self.split
+        checks_itself = hasattr(self.learned.attributes.get("estimator_"), "_fitted_")
+        if len(self.table.X.shape) == 1 or (checks_itself and not steps):  # documents have none
+            return None
+        rows = np.sort(split.representatives[: split.n_training_units or None])
+        reader = getattr(steps[0], "reader_", steps[0]) if steps else None  # a booster's holds one
+        encoder = reader if isinstance(reader, TableEncoder) else None
+        group_size = len(split.position) / len(split.representatives)
+        return Profile.of(
+            tables.take(self.table.X, rows[:: 1 + len(rows) // 50_000]), encoder, group_size
+        )
+
+    def groups_of(self, rows: Indices) -> Indices | None:
+        return None if self.table.groups is None else self.split.position[rows]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Evidence about one metric, with its share of the fit's delta."""
+
+    evidence: Evidence
+    metric: Metric = field(default_factory=Error)
+    share: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitResult:
+    """A predictor and the evidence about it. The first finding becomes `certificate_`."""
+
+    predictor: Predictor
+    findings: Sequence[Finding]
+    answers: Any = None  # the predictor's labels for the bound rows, if they are at hand
+    class_evidence: Sequence[Evidence] = ()  # for each class's error
+    posterior: Any = None  # of a network that was drawn from one
+    chose_on_bound_rows: bool = False  # a threshold, so those rows can certify nothing further
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    assumptions: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+
+
+class Certifier(Protocol):
+    def certify(self, trained: Trained) -> FitResult:
+        """Choose the predictor, and gather the evidence on the bound rows."""
+
+
+def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
+    """Split the table, and hand the training side to the preprocessor and the learner."""
+    split = Split.draw(len(table.y), table.groups, learner.training_share, seeds)
+    rows = split.training_rows
+    # With no training rows the preprocessor is stateless. It is shown a few for their shape.
+    shown = rows if len(rows) else np.arange(min(len(table.y), _ROWS_FOR_SHAPE))
+    X, y = tables.take(table.X, shown), table.y[shown]
+    groups = None if table.groups is None else table.groups[rows]
+    if table.descriptions and len(rows):
+        X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
+    preprocessing, inputs, labels = fit_preprocessor(
+        learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network
+    )
+    resampled, vectors_from = labels is not y, preprocessing.vectors_from
+    groups = None if resampled else groups
+    if not len(rows):
+        inputs, labels = copy.deepcopy(tables.take(inputs, slice(0))), labels[:0].copy()
+    if learner.merges_columns and (merge := ColumnMerge.learn(inputs, vectors_from or 0)):
+        preprocessing, inputs = replace(preprocessing, merge=merge), merge(inputs)
+    encoded = isinstance(preprocessing.fitted, TableEncoder)
+    given = TrainingRows(inputs, labels, table.classes, groups, encoded, resampled, vectors_from)
+    learned = _with_encoders_on_record(learner.learn(given, seeds), preprocessing)
+    return Trained(table, split, seeds, learner, preprocessing, learned)
+
+
+def _with_encoders_on_record(learned: Learned, preprocessing: Preprocessing) -> Learned:
+    records = encoder_records([preprocessing.steps, learned.attributes.get("estimator_")])
+    if not records:
+        return learned
+    assumptions = (*learned.assumptions, UNSEEN_BY_ENCODER)
+    return replace(learned, record={**learned.record, "encoders": records}, assumptions=assumptions)

@@ -1,0 +1,39 @@
+"""How many rows train a model, when the user says "auto". Only the schema is read."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._data.preprocessing import learns_from_rows
+from .protocol import Schema
+
+
+def training_share(schema: Schema) -> float:
+    """More classes need more rows to learn; more rows need a smaller share to certify."""
+    n_units, n_classes = schema.n_units, max(len(schema.classes), 2)
+    certifying = 0.66 * (n_classes / 2) ** -0.25 * (1 + n_units / 1000) ** -0.17
+    certifying = min(max(certifying, 0.1), 0.5 + n_units / 600)  # a tiny table splits evenly
+    if schema.knows_classes:  # a description is worth about two rows, all on the training side
+        certifying = min(certifying * (1 + 2 * n_classes / n_units), 0.8)
+    return 1 - certifying
+
+
+def before_holdout(holdout_fraction: Any, schema: Schema) -> float:
+    return training_share(schema) if holdout_fraction == "auto" else 1 - holdout_fraction
+
+
+def for_preprocessor(preprocessor: Any, prior_fraction: Any, schema: Schema) -> float:
+    """The share to set aside when only the preprocessor could use it."""
+    if isinstance(preprocessor, str):
+        needs_rows, can_use_rows = not schema.is_numeric, True
+    else:
+        needs_rows = can_use_rows = learns_from_rows(preprocessor)
+    if prior_fraction == "auto":
+        return min(0.2, 3 / math.sqrt(schema.n_units)) if needs_rows else 0.0
+    if needs_rows and not prior_fraction:
+        raise ValueError(
+            "prior_fraction=0 leaves no rows to fit the preprocessor on, and it may not see "
+            'bound rows. Use prior_fraction="auto", or numeric input.'
+        )
+    return prior_fraction if can_use_rows else 0.0

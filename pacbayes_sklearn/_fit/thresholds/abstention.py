@@ -1,0 +1,129 @@
+"""Deciding as many rows as a guaranteed error allows, overall or for each class."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._evidence.caveats import Caveat
+from ...bounds._numerics import Floats
+from ...metrics._abstention import Coverage, DecidedError, WrongDecisions
+from ..protocol import Finding, FitResult, Trained
+from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin, scores_of
+from .search import ThresholdSequence, class_threshold
+from .units import Mask
+
+Decisions = tuple[NDArray[np.int64], Mask]  # each row's label, and whether it is decided
+
+
+class ConfidenceRule(ScoreRule):
+    """Decides for the top-scoring class where that score is at least the threshold."""
+
+    def decide(self, scores: Floats) -> Decisions:
+        return scores.argmax(axis=1), scores.max(axis=1) >= self.cutoffs
+
+    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
+        return self.decide(scores_of(self.inner, blocks, device))[0]
+
+
+class EliminationRule(ConfidenceRule):
+    """For two classes. Decides where one is ruled out, by a score below that class's threshold.
+
+    A class whose threshold is NaN has no guarantee, and is ruled out where it scores lower.
+    """
+
+    @property
+    def cutoffs(self) -> Floats:
+        """Here a stored threshold of +∞ was a row's score, and lets infinite scores through."""
+        return self.thresholds
+
+    def decide(self, scores: Floats) -> Decisions:
+        top = scores.argmax(axis=1)
+        is_top = top[:, None] == np.arange(scores.shape[1])
+        left = np.where(np.isnan(self.thresholds), is_top, scores >= self.cutoffs)
+        n_left = left.sum(axis=1)
+        return np.where(n_left == 1, left.argmax(axis=1), top), n_left <= 1
+
+
+@dataclass(frozen=True)
+class OverallErrorCertifier:
+    max_error: float
+    level: float
+
+    def certify(self, trained: Trained) -> FitResult:
+        learned, (scores, codes, units) = trained.learned, on_bound_rows(trained)
+        out_of_fold = learned.scores.max(axis=1), learned.scores.argmax(axis=1) != learned.codes
+        by_margin, limit = scores_by_margin(learned.predictor), self.max_error
+        sequence = ThresholdSequence.plan(*out_of_fold, units.n_units, limit, by_margin)
+        trial = units, scores.max(axis=1), scores.argmax(axis=1) != codes, limit, self.level
+        threshold, level = sequence.test(*trial)
+        rule = ConfidenceRule(learned.predictor, [threshold])
+        labels, decided = rule.decide(scores)
+        error = units.at_target(
+            labels != codes, decided, limit=limit, level=level, budget=self.level
+        )
+        coverage = units.at_listed_threshold(~decided, np.ones_like(decided), sequence.n_choices)
+        return FitResult(
+            predictor=rule,
+            answers=labels,
+            chose_on_bound_rows=True,
+            findings=[
+                Finding(error, DecidedError(), TARGET_SHARE),
+                Finding(coverage, Coverage(), 1 - TARGET_SHARE),
+            ],
+            caveats=() if decided.any() else (sequence.shortfall(*trial, len(trained.table.y)),),
+        )
+
+
+@dataclass(frozen=True)
+class ClassErrorsCertifier:
+    max_errors: Mapping[int, float]  # by each class's index
+    level: float  # for each of them
+
+    def certify(self, trained: Trained) -> FitResult:
+        (scores, codes, units), classes = on_bound_rows(trained), trained.table.classes.tolist()
+        inner, n_rows = trained.learned.predictor, len(trained.table.y)
+        # A row of class c is decided wrongly only if its safety falls below c's threshold.
+        if len(classes) == 2:
+            safety = scores[np.arange(len(codes)), codes]
+        else:
+            safety = np.where(scores.argmax(axis=1) == codes, np.inf, -scores.max(axis=1))
+        by_margin = scores_by_margin(inner)
+        found = {
+            c: class_threshold(units, safety, codes == c, limit, self.level, by_margin)
+            for c, limit in self.max_errors.items()
+        }
+        rule: ConfidenceRule
+        if len(classes) == 2:
+            used = list(found.values())
+            rule = EliminationRule(
+                inner, [found[c].value if c in found else np.nan for c in (0, 1)]
+            )
+        else:  # the strictest of the classes' thresholds on the top score serves them all
+            used = [min(found.values(), key=lambda threshold: threshold.value)]
+            rule = ConfidenceRule(inner, [math.nextafter(-used[0].value, math.inf)])
+        labels, decided = rule.decide(scores)
+        wrong, defining = decided & (labels != codes), [threshold.row for threshold in used]
+        error = units.at_scores_of(wrong, decided, defining)
+        coverage = units.at_scores_of(~decided, np.ones_like(decided), defining)
+        findings = [
+            Finding(error, DecidedError(), (1 - TARGET_SHARE) / 2),
+            Finding(coverage, Coverage(), (1 - TARGET_SHARE) / 2),
+        ]
+        caveats: list[Caveat] = []
+        for c, threshold in found.items():
+            share = TARGET_SHARE / len(found) * threshold.share
+            findings.append(Finding(threshold.evidence(wrong), WrongDecisions(classes[c]), share))
+            caveats += threshold.caveats(f"rows of class {classes[c]!r}", n_rows)
+        return FitResult(
+            predictor=rule,
+            answers=labels,
+            chose_on_bound_rows=True,
+            findings=findings,
+            caveats=tuple(caveats),
+        )

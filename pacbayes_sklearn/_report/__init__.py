@@ -1,1 +1,0 @@
-"""Certificates for people: sentences, HTML pages and plots."""

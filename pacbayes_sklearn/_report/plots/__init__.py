@@ -1,1 +1,0 @@
-"""The displays behind `plotting`, drawn with matplotlib."""

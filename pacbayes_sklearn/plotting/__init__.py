@@ -1,0 +1,19 @@
+"""Plots of certificates. They need matplotlib, which the ``plot`` extra installs.
+
+As in scikit-learn, a Display holds numbers, its ``plot`` draws them, and its ``from_…``
+methods do both. After ``plot``, ``ax_`` and ``figure_`` hold the result.
+"""
+
+from .._certificate.table_display import MetricsDisplay
+from .._certify.monitor_display import EvidenceDisplay
+from ._bars import CertificateDisplay, PerClassDisplay
+from ._curves import CertificateCurveDisplay, CertificateLearningCurveDisplay
+
+__all__ = [
+    "CertificateCurveDisplay",
+    "CertificateDisplay",
+    "CertificateLearningCurveDisplay",
+    "EvidenceDisplay",
+    "MetricsDisplay",
+    "PerClassDisplay",
+]
