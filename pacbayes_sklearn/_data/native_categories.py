@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from .encoder import TableEncoder, read_numbers
 from .levels import Levels
 from .validation import check_table
 
-_REFUSED_IN_NAMES = re.compile(r'[][<{}":,]')  # by LightGBM or XGBoost
+_REFUSED_IN_NAMES = re.compile(r'[][<{}":,\x00-\x1f]|^$')  # by LightGBM or XGBoost
 
 
 class NativeCategories(Portable, TransformerMixin, BaseEstimator):
@@ -49,7 +50,7 @@ class NativeCategories(Portable, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         self.reader_ = TableEncoder(text="dense").fit(X)
         X = _as_table(X)
-        self.names_ = _plain_names(tables.column_labels(X) or range(X.shape[1]))
+        self.names_ = plain_names(tables.column_labels(X) or range(X.shape[1]))
         self.levels_: dict[int, Levels] = {}
         self.categories_: dict[int, NDArray[Any]] = {}
         for j, column in enumerate(tables.columns(X)):
@@ -80,7 +81,8 @@ def _as_table(X: Any) -> Any:
     return check_table(X) if documents is None else documents[:, None]
 
 
-def _plain_names(labels: Any) -> list[str]:
+def plain_names(labels: Iterable[object]) -> list[str]:
+    """Column names that every booster accepts. Those that are acceptable stay as they are."""
     names = [_REFUSED_IN_NAMES.sub("_", str(label)) for label in labels]
     counts = Counter(name.replace(" ", "_") for name in names)  # as LightGBM compares them
     return [f"{n}_{j}" if counts[n.replace(" ", "_")] > 1 else n for j, n in enumerate(names)]

@@ -74,6 +74,14 @@ def with_values(X: Any, values: NDArray[np.float64]) -> Any:
     return nw.from_numpy(values, frame.columns, backend=frame.implementation).to_native()
 
 
+def with_labels(X: Any, labels: list[str]) -> Any:
+    """The DataFrame X with other column names."""
+    if is_pandas_like_dataframe(X):
+        return X.set_axis(labels, axis=1)
+    frame = nw.from_native(X)
+    return frame.rename(dict(zip(frame.columns, labels, strict=True))).to_native()
+
+
 def thin(X: Any, limit: int) -> Any:
     """At most `limit` rows of X, evenly spaced."""
     n_rows = X.shape[0]

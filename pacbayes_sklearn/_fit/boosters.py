@@ -14,6 +14,7 @@ from sklearn.utils import Tags, get_tags
 
 from .._data import tables
 from .._data.copies import clone, comes_from, has_parameters
+from .._data.native_categories import plain_names
 from .._data.split import Indices, Seeds, Split
 
 _STOPPING_SHARE = 0.15  # of the rows that a booster gets
@@ -105,6 +106,10 @@ class StandIn(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         y, library = np.asarray(y), library_of(self.booster)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+        names = [str(label) for label in tables.column_labels(X) or ()]
+        is_renamed = library != "catboost" and plain_names(names) != names
+        if is_renamed:
+            X = tables.with_labels(X, plain_names(names))
         rows, held = self._split(y, groups)
         absent = np.setdiff1d(self.classes, y) if len(self.classes) else ()
         labels = np.concatenate([y[rows], absent]) if len(absent) else y[rows]
@@ -123,6 +128,8 @@ class StandIn(BaseEstimator):
             # says that it ignores categorical_feature, though the columns' types have the effect.
             warnings.filterwarnings("ignore", r"The argument 'eval_set'|cat\w+ (keyword|in param)")
             self.booster.fit(X, labels, **extra)
+        if is_renamed and library == "xgboost":  # so that it reads by position, as LightGBM does
+            self.booster.get_booster().feature_names = None
         self.is_fitted_ = True
         return self
 

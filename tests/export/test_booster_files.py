@@ -1,15 +1,18 @@
 """CatBoost, LightGBM and XGBoost answer in an ONNX file as they do in Python."""
 
+import pickle
 import runpy
 from importlib import import_module
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from boosted import catboost, every_booster, lightgbm, shops, xgboost
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from support import ROOT, blobs, needs_shared
@@ -141,3 +144,31 @@ def test_the_adult_example(monkeypatch, capsys):
     assert model.risk_certificate_ < 0.2 and model.estimator_.best_iteration_ < 500
     output = capsys.readouterr().out
     assert "8 of 14 columns" in output and "Verified" in output and "differ on 0 of" in output
+
+
+HEADERS = ["dose [mg]", "Amount\n(EUR)", 'a<b, "c": {d}', "größe\tµm", "a b", "a_b", "dose _mg_"]
+
+
+@every_booster
+@pytest.mark.parametrize("form", ["pandas", "polars", "with categories", "in a Pipeline"])
+def test_headers_from_a_spreadsheet(make, form, tmp_path):
+    numbers, y = blobs(300, n_features=len(HEADERS))
+
+    def fitted(headers):
+        rows, booster = pd.DataFrame(numbers, columns=headers), make(early_stopping_rounds=2)
+        if form == "polars":
+            rows = pl.from_pandas(rows)
+        elif form == "with categories":
+            rows[headers[1]] = np.where(numbers[:, 1] > 1.5, "high", "low")
+        elif form == "in a Pipeline":
+            booster = make_pipeline(SimpleImputer().set_output(transform="pandas"), booster)
+        return pb.CertifiedClassifier(booster, random_state=0).fit(rows, y), rows
+
+    (model, rows), (plain, plain_rows) = fitted(HEADERS), fitted(list("abcdefg"))
+    loaded = pickle.loads(pickle.dumps(model))
+    assert np.array_equal(loaded.predict_proba(rows), plain.predict_proba(plain_rows))
+    assert loaded.certify(rows, y).risk_bound == plain.risk_certificate_ < 0.2
+    with pytest.raises(ValueError, match="order"):
+        loaded.predict(rows[HEADERS[::-1]])
+    if (make, form) != (catboost, "with categories"):  # which has no converter
+        pb.to_onnx(loaded, tmp_path / "model.onnx", X=rows)
