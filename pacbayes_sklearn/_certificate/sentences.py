@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
+from .._evidence.base import Evidence
 from ..metrics._base import Metric
 from ..metrics._derived import innermost
 from .statement import Statement
@@ -19,6 +20,15 @@ _PREDICTORS = {
     "stochastic": "a separate draw from the posterior for each row",
     "deterministic": "the fitted model, as it stands",
 }
+_PAC_BAYES_BOUNDS = {
+    "kl": "the PAC-Bayes-kl bound",
+    "catoni": "Catoni's PAC-Bayes bound",
+    "classic": "McAllester's classic PAC-Bayes bound",
+    "quad": "the PAC-Bayes-quadratic bound",
+    "lambda": "the PAC-Bayes-lambda bound",
+    "recursive": "the recursive PAC-Bayes bound",
+}
+_NEGLIGIBLE_KL = 0.05  # nats
 
 
 def ceiling(value: float, rounding: str = ROUND_CEILING) -> Decimal:
@@ -111,9 +121,14 @@ def sentence(c: Statement) -> str:
 def methods(certificates: Iterable[Statement]) -> tuple[str, str]:
     """The row that names each method behind these certificates, and their parts, once."""
     parts = (p for c in certificates for p in (c, *c.parts, *getattr(c.evidence, "members", ())))
-    names = dict.fromkeys(part.method for part in parts)
-    note = " (its proof is a 2026 preprint)"
-    return "Method", ", ".join(name + note * name.startswith("gaffke") for name in names)
+    return "Method", ", ".join(dict.fromkeys(map(_method, parts)))
+
+
+def _method(c: Statement | Evidence) -> str:
+    if c.predictor != "deterministic" and c.method in _PAC_BAYES_BOUNDS:
+        return _PAC_BAYES_BOUNDS[c.method]
+    name = c.method + " (its proof is a 2026 preprint)" * c.method.startswith("gaffke")
+    return f"PAC-Bayes by Occam's hammer, on the {name} bound" if c.predictor == "draw" else name
 
 
 def observed(c: Statement) -> str:
@@ -130,13 +145,16 @@ def facts(c: Statement) -> Facts:
         rows.append(("Baseline", f"{baseline(c)}; the certificate {verdict} that"))
     rows += remarks(c)
     rows += [(f"Class {p.label}", f"{limit(p)}; observed {observed(p)}") for p in c.parts]
+    if "trained_model" in c.record:
+        rows.append(("Model", str(c.record["trained_model"])))
     rows += [("Predictor", f"{c.predictor}: {_PREDICTORS[c.predictor]}"), methods([c])]
     rows += [
         (f"Stage {t}", f"at most {percent(s.risk_bound)}; KL {s.kl:.4g}; {s.n_samples:,} {c.unit}s")
         for t, s in enumerate(getattr(c.evidence, "stages", ()), 1)
     ]
     if c.kl is not None:
-        rows.append(("KL", f"{c.kl:.4g} nats"))
+        stayed = "; the posterior stayed on its prior, so it learnt next to nothing beyond it"
+        rows.append(("KL", f"{c.kl:.4g} nats{stayed * (c.kl < _NEGLIGIBLE_KL)}"))
     if n_trials := getattr(c.evidence, "n_trials", None):
         rows.append(("Monte Carlo", f"{n_trials:,} trials"))
     spent = ", ".join(f"{use.replace('_', ' ')} {v:.3g}" for use, v in c.delta_spent.items())

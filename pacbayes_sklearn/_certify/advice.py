@@ -74,6 +74,14 @@ def _about_the_model(c: Certificate, guess: float) -> str:
     if c.target == "cost":
         return "To lower the cost, train with class weights in the ratio of the costs."
     parameters = c.record.get("parameters", {})
+    is_from_scratch = parameters.get("prior") == "random" or c.method == "recursive"
+    if is_from_scratch and not parameters.get("class_weight"):
+        is_own = parameters.get("objective", "bound") == "bound"
+        cures = "a kl_weight below 1" if is_own else 'objective="bound", a smaller kl_weight'
+        return (
+            "The posterior has learnt too little to get away from its random prior. Try "
+            f"{cures}, or another prior_scale."
+        )
     is_weighted = parameters.get("class_weight") or "class_weight=" in str(
         parameters.get("estimator")
     )

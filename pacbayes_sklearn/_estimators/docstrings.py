@@ -47,9 +47,10 @@ objective : {"bound", "quad", "classic", "lambda", "bbb"} or callable, default="
     What the posterior minimises. It cannot affect validity. "bound" is the certificate's own
     formula, and stays by a learnt prior unless moving away tightens the certificate. A
     function ``objective(risk, kl, n_samples)`` gets two scalar tensors and returns one.
-bound : {"auto", "binomial", "catoni", "kl"}, default="auto"
+bound : {"auto", "binomial", "catoni", "kl", "classic", "quad", "lambda"}, default="auto"
     "auto" is "binomial" for one draw. For the stochastic predictor it is "catoni" with a
-    learnt prior, and "kl" otherwise.
+    learnt prior, and "kl" otherwise. The last three are relaxations of "kl" for the stochastic
+    predictor; they are never tighter. Classes and subgroups of that predictor always get "kl".
 predictor : {"draw", "stochastic"}, default="draw"
     What `predict` does: run one network drawn from the posterior, or a separate draw for
     each row, keyed by the row's values.

@@ -12,10 +12,11 @@ from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
 from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints
+from .posterior_methods import NetworkMethods
 
 
 @documented
-class ERMTestBoundClassifier(ClassifierMethods, CertifiedEstimator):
+class ERMTestBoundClassifier(NetworkMethods, ClassifierMethods, CertifiedEstimator):
     """A neural classifier trained on some rows and certified on the others.
 
     It is the network that :class:`SelfCertifiedMLPClassifier` uses as its prior, with a

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from .._data.encoder import TableEncoder
+from .._evidence.pac_bayes import RELAXATIONS
 from .._fit import shares
 from .._fit.protocol import Schema
 from .._nn.blend.costs import CostedMLPLearner
@@ -78,7 +79,7 @@ SELF_CERTIFIED: Constraints = {
     "prior_learning_rate_init": [AUTO, POSITIVE],
     "objective": [StrOptions({"bound", "quad", "classic", "lambda", "bbb"}), callable],
     "min_probability": [OPEN_UNIT],
-    "bound": [StrOptions({"auto", "kl", "catoni", "binomial"})],
+    "bound": [StrOptions({"auto", "kl", "catoni", "binomial", *RELAXATIONS})],
     "predictor": [StrOptions({"draw", "stochastic"})],
 }
 
@@ -210,6 +211,11 @@ def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayes
         raise ValueError(
             'bound="binomial" certifies one drawn network. Use predictor="draw", or for the '
             'stochastic predictor bound="catoni" or "kl".'
+        )
+    if method in RELAXATIONS and model.predictor != "stochastic":
+        raise ValueError(
+            f'bound="{method}" certifies the stochastic predictor. Use predictor="stochastic", or '
+            'for one drawn network bound="binomial", "catoni" or "kl".'
         )
     if method == "auto":
         method = "binomial" if model.predictor == "draw" else "catoni" if is_learnt else "kl"

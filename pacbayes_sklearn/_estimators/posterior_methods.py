@@ -1,21 +1,25 @@
-"""The methods that only the PAC-Bayes classifiers have."""
+"""The methods that only the network classifiers have."""
 
 from __future__ import annotations
 
+import copy
 from itertools import islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
 from .._data.split import Seeds
 from .._nn.pacbayes import defaults
 from .._nn.pacbayes.sampled_answers import Sampler
 from .._nn.predictors import FixedNetwork, SampledNetwork
 from .._nn.train import runtime
+from .._nn.train.adapter import Scorer
 from .networks import MAX_DRAWS, MAX_TRIALS
 
 
@@ -34,7 +38,34 @@ def _by_layer(model: Any, *, prior: bool) -> dict[str, Bunch]:
     }
 
 
-class PosteriorMethods:
+def _in_own_precision(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    dtype = next(module.parameters()).dtype
+    return tuple(x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs)
+
+
+class NetworkMethods:
+    """For a `CertifiedEstimator` whose predictor is a network."""
+
+    @property
+    def module_(self: Any) -> nn.Module:
+        """A copy of the certified ``torch.nn.Module``, on the CPU and in evaluation mode.
+
+        It takes rows as `preprocessor_` gives them. Its weights are the certified ones, in
+        float64 wherever the module allows that, and it converts float32 rows to match.
+        """
+        check_is_fitted(self)
+        if not isinstance(self._fitted_.predictor, FixedNetwork):
+            raise AttributeError(
+                "A stochastic predictor draws a network for each row, so no single module_ is "
+                'certified. Read posterior_, or fit with predictor="draw".'
+            )
+        network = self._fitted_.predictor.network
+        module = copy.deepcopy(network.module if isinstance(network, Scorer) else network)
+        module.register_forward_pre_hook(_in_own_precision)
+        return module
+
+
+class PosteriorMethods(NetworkMethods):
     """For a `CertifiedEstimator` that keeps a posterior."""
 
     def _draw_terms(self: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The PAC-Bayes kl and Catoni bounds, for one drawn network and for the stochastic predictor."""
+"""The PAC-Bayes bounds, for one drawn network and for the stochastic predictor."""
 
 from __future__ import annotations
 
@@ -12,6 +12,13 @@ from .. import bounds
 from ..bounds import _numerics as num
 from .base import Claimed, Evidence, Spent
 from .holdout import error_rate, finite
+
+# Closed forms that are never tighter than the kl bound. Papers report them.
+RELAXATIONS = {
+    "classic": bounds.pac_bayes_classic_bound,
+    "quad": bounds.pac_bayes_quad_bound,
+    "lambda": bounds.pac_bayes_lambda_bound,
+}
 
 
 def clip(rate: float) -> float:
@@ -38,6 +45,9 @@ class _PACBayes(Evidence):
     def _bound(self, risk: float, divergence: float, delta: float) -> float:
         if self.method == "kl":
             return kl_bound(risk, divergence, self.n_samples, delta)
+        if relaxed := RELAXATIONS.get(self.method):
+            n = self.n_samples
+            return relaxed(risk, kl=divergence, n_samples=n, delta=delta, exact_constant=True)
         beta = finite("beta", self.beta)
         if beta <= 0:
             raise ValueError(f"beta must be positive; got {beta}.")
@@ -69,7 +79,7 @@ class Draw(_PACBayes):
 class Stochastic(_PACBayes):
     """The mean network made `n_errors`. The two rates at which draws differ were sampled."""
 
-    proves = (("stochastic", "kl"), ("stochastic", "catoni"))
+    proves = tuple(("stochastic", method) for method in ("kl", "catoni", *RELAXATIONS))
 
     predictor: str = "stochastic"
     mc_share: float

@@ -37,6 +37,11 @@ def stock(estimator, **params):
             blobs(gap=5),
             "Raise n_mc_draws",
         ),
+        (
+            small("stochastic", prior="random", objective="quad", prior_scale=30),
+            blobs(gap=5),
+            'Try objective="bound", a smaller kl_weight, or another prior_scale',
+        ),
     ],
 )
 def test_causes(model, data, cause):

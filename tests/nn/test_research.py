@@ -3,11 +3,21 @@
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
+from scipy.stats import binom
 from sklearn.exceptions import NotFittedError
 from support import ROOT, assert_same_fit, blobs, small
 from torch import distributions
+
+from pacbayes_sklearn import (
+    Certificate,
+    CertificateTable,
+    SelfCertifiedClassifier,
+    SelfCertifiedMLPClassifier,
+    certify_metrics,
+)
 
 X, y = blobs()
 LAWS = {"gaussian": distributions.Normal, "laplace": distributions.Laplace}
@@ -84,3 +94,67 @@ def test_a_low_kl_weight_does_not_loosen_the_bound_objective():
 def test_an_objective_may_take_the_root_of_the_kl():
     model = small("draw", objective=lambda risk, kl, n: risk + (kl / (2 * n)).sqrt()).fit(X, y)
     assert 0 < model.certificate_.kl < 100
+
+
+def words(certificate):
+    return " ".join(certificate.summary().split())
+
+
+@pytest.mark.parametrize(
+    ("bound", "formula"),
+    [
+        ("classic", lambda risk, b: risk + math.sqrt(b / 2)),
+        ("quad", lambda risk, b: (math.sqrt(risk + b / 2) + math.sqrt(b / 2)) ** 2),
+        ("lambda", lambda risk, b: min((risk + b / t) / (1 - t / 2) for t in np.r_[1e-3:2:1e-3])),
+    ],
+)
+def test_the_published_relaxations(bound, formula):
+    model = small("stochastic", bound=bound, learning_rate_init=0.01).fit(X, y)
+    c = model.certificate_
+    n, k = c.n_samples, np.arange(c.n_samples + 1)
+    b = (c.kl + math.log(binom.pmf(k, n, k / n).sum() / c.delta_spent["bound"])) / n
+    risk = c.evidence.observed_at_most(c.delta_spent["monte_carlo"])
+    assert c.risk_bound == pytest.approx(formula(risk, b), rel=1e-5) and c.risk_bound < 0.4
+    assert c.method == bound and Certificate.from_json(c.to_json()) == c
+    table = certify_metrics(model, X, y, ["error", "recall"], by=X[:, 3] > 0)
+    assert CertificateTable.from_json(table.to_json()) == table
+    assert all(one.risk_bound < 1 for one in table.values())
+    assert all(one.verify() for one in model.certify_per_class().values())
+    with pytest.raises(ValueError, match=f'bound="{bound}" certifies the stochastic predictor'):
+        small("draw", bound=bound).fit(X, y)
+
+
+def test_the_summary_names_the_bound_and_says_whether_the_posterior_moved():
+    stayed = words(small("draw").fit(X, y).certificate_)
+    assert "Method PAC-Bayes by Occam's hammer" in stayed and "stayed on its prior" in stayed
+    moved = words(small("stochastic", prior="random", max_iter=30).fit(X, y).certificate_)
+    assert "Method the PAC-Bayes-kl bound" in moved and "stayed" not in moved
+    assert "PAC-Bayes" not in words(small("erm").fit(X, y).certificate_)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("params", "name"),
+    [({}, "Model the default blend"), ({"momentum": 0.8}, "Model a single network")],
+)
+def test_the_summary_names_the_model(params, name):
+    model = SelfCertifiedMLPClassifier(random_state=0, **params).fit(X, y)
+    assert name in words(model.certificate_)
+    scores = model.module_(torch.tensor(model.preprocessor_.transform(X)))
+    assert np.array_equal(scores.argmax(1), model.predict(X))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_module_is_a_copy_of_the_certified_network(dtype):
+    own = torch.nn.Linear(4, 2)
+    model = SelfCertifiedClassifier(own, prior_max_iter=5, preprocessor=None, random_state=0)
+    assert not hasattr(model, "module_")
+    before, module = model.fit(X, y).predict_proba(X), model.module_
+    assert type(module) is torch.nn.Linear and not module.training
+    assert module(torch.tensor(X, dtype=dtype)).softmax(1).numpy() == pytest.approx(
+        before, abs=1e-6
+    )
+    module.weight.zero_()
+    assert np.array_equal(model.predict_proba(X), before) and "module_" not in model.get_params()
+    with pytest.raises(AttributeError, match="no single module_"):
+        small("stochastic").fit(X, y).module_  # noqa: B018

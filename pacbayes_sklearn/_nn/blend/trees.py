@@ -146,10 +146,12 @@ class TreeBlendLearner(BlendLearner):
         has_rivals = len(np.unique(rows.codes)) > 1
         if has_rivals and isinstance(learned, LearnedBlend) and len(learned.table_columns):
             _add_trees(blend, learned, rows, seeds)
+        with_trees = ", with trees" if blend.trees_ else ""
         return Learned(
             predictor=TreeBlendPredictor(blend, rows.classes),
             attributes={"estimator_": blend},
             assumptions=(context.FIXED,),
+            record={"trained_model": learned.record["trained_model"] + with_trees},
         )
 
 

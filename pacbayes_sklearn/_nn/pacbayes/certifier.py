@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..._certificate.core import issue
 from ..._certify import context
 from ..._evidence.base import Evidence
+from ..._evidence.holdout import HoldOut
 from ..._evidence.pac_bayes import Draw, Stochastic
 from ..._fit.holdout import error_evidence
 from ..._fit.protocol import Finding, FitResult, Trained
@@ -115,7 +116,7 @@ class PACBayesCertifier(PosteriorCertifier):
     ) -> tuple[StochasticNetwork, Any]:
         name, every = self.objective, np.arange(len(rows))
         if name == "bound":
-            name = "catoni" if self.method == "catoni" else "kl"
+            name = "kl" if self.method == "binomial" else self.method
         beta = terms.get("beta", 1.0)
         rises = self.objective == "bound" and self.kl_weight < 1
         objective = Objective(name, terms["n_samples"], self.delta, self.kl_weight, beta, rises)
@@ -162,7 +163,8 @@ class PACBayesCertifier(PosteriorCertifier):
             spread = math.sqrt(2 * kl) if self.method == "binomial" else 0.0
             errors = self._expected_errors(trained, posterior, rows)
             guess = {"predictor": "draw", "kl": kl, "log_density_ratio": kl + spread}
-            evidence = Evidence.from_fields({**terms, **guess, "n_errors": errors})
+            kind = HoldOut if self.method == "binomial" else Draw
+            evidence = kind(**{**terms, **guess, "n_errors": errors})
             return issue(evidence, delta=self.delta, n_candidates=self.n_candidates).risk_bound
 
         return min((1.0, math.sqrt(negligible_kl / kl)), key=forecast)
@@ -275,7 +277,8 @@ def _mistakes(trained: Trained, predictor: Predictor) -> NDArray[np.bool_]:
 def _counts(trained: Trained, terms: dict[str, Any], wrong: NDArray[np.bool_]) -> list[Any]:
     """The method, rows and errors overall, and then for each class.
 
-    Classes use the kl bound, since Catoni's β suits one count and error only.
+    Classes use the kl bound: Catoni's β suits only one count and error rate, and the other
+    bounds are looser.
     """
     codes, n_classes = (
         trained.table.codes[trained.split.independent_bound_rows],

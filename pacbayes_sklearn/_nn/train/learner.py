@@ -13,9 +13,11 @@ from ..._certify import context
 from ..._data.split import Seeds
 from ..._data.validation import class_weights
 from ..._fit.protocol import Learned, Learner, TrainingRows
+from ..blend.network import BlendNetwork
 from ..pacbayes import defaults
 from ..predictors import FixedNetwork
 from . import runtime
+from .adapter import Scorer
 from .loop import Phase, Validation, train_network
 from .objectives import Loss
 from .schedule import Schedule, TrainingSettings, UpdateRule
@@ -37,6 +39,16 @@ class LearnedNetwork(Learned):
 def history_attributes(history: Any) -> dict[str, Any]:
     curve = [epoch["train_loss"] for epoch in history]
     return {"history_": history, "loss_curve_": curve, "n_iter_": len(history)}
+
+
+def _description(network: nn.Module) -> str:
+    """Which kind of network this is, for the certificate's summary."""
+    if isinstance(network, Scorer):
+        return f"your own module, a {type(network.module).__name__}"
+    if isinstance(network, BlendNetwork):
+        return "the default blend of several models"
+    *hidden, _ = (part.out_features for part in network.children() if isinstance(part, nn.Linear))
+    return f"a single network, with hidden_layer_sizes={tuple(hidden)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +99,7 @@ class NetworkLearner(Learner):
             device=self.device,
             attributes=history_attributes(trained.get("history", ())),
             assumptions=assumptions,
+            record={"trained_model": _description(network)},
             network=network,
             row_shape=tuple(rows.inputs.shape[1:]),
             probe=tensors.batch(tensors.index(spread))[0] if self.settings else None,
