@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from .._evidence.caveats import Caveat
 from .._version import __version__
 
-# Copies of training rows are worth a warning from this share of all bound rows, or of a class.
-_MANY_COPIES, _MANY_IN_A_CLASS, _FEW_COPIES = 0.1, 0.5, 5
+_FEW_COPIES = 5  # in a class
 _MANY_TWINS = 0.25  # for each bound row
 
 STOCHASTIC = (
@@ -56,31 +55,6 @@ def assumptions(unit: str) -> tuple[str, ...]:
 
 def baseline_error(codes: NDArray[np.int64]) -> float:
     return float(1 - np.bincount(codes).max() / len(codes))
-
-
-def repeats(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """Which rows are copies of an earlier one."""
-    is_copy = np.ones(len(hashes), dtype=bool)
-    is_copy[np.unique(hashes, return_index=True)[1]] = False
-    return is_copy
-
-
-def copies_caveat(
-    is_copy: NDArray[np.bool_], codes: NDArray[np.int64], of: str
-) -> tuple[Caveat, ...]:
-    """A caveat if many bound rows, which have these label codes, are copies."""
-    copies, sizes = np.bincount(codes, weights=is_copy), np.bincount(codes)
-    overall = copies.sum() >= max(_FEW_COPIES, _MANY_COPIES * len(codes))
-    if not (overall or (copies >= np.maximum(_FEW_COPIES, _MANY_IN_A_CLASS * sizes)).any()):
-        return ()
-    caveat = Caveat(
-        "repeated_cases",
-        f"{int(copies.sum()):,} of the {len(codes):,} bound rows are exact copies of {of}. This is "
-        "harmless only if the copies occur naturally, and as often in future rows. If they come "
-        "from oversampling or a join, the certificate is too small: resample inside "
-        "preprocessor=, or pass groups=.",
-    )
-    return (caveat,)
 
 
 def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple[Caveat, ...]:

@@ -22,6 +22,7 @@ from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.drift import drift_caveats
 from .._guards.labelled_rows import sampling_caveats
+from .._guards.repeats import repeats_in_table
 from ..metrics._base import Metric
 from ..metrics._derived import innermost
 from ..metrics._limits import limit_read_from_rows
@@ -276,8 +277,9 @@ class Observations:
         if not self.identity:
             return []
         rows = np.flatnonzero(one_of_each_group(sample))
-        is_copy = context.repeats(self.identity.exact[rows])
-        copies = context.copies_caveat(is_copy, self._codes()[rows], "one another")
+        copies = repeats_in_table(
+            seen_rows.as_table(self.X), self.identity.exact, self._codes(), rows
+        )
         if sample.labelled is not None and sample.judge is None:  # the labelled ones are special
             return list(copies)
         rows = rows if sample.labelled is None else rows[sample.labelled[rows]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -133,6 +134,11 @@ def columns(X: Any) -> Iterator[Column]:
                 f"X contains a number beyond 1.8e308, which no float can hold, in "
                 f"{column_name(X, j)}. Correct the cell, or take the column's logarithm."
             ) from None
+
+
+def column(X: Any, j: int) -> Column:
+    """One of `columns`, without reading the others."""
+    return _read_column(*next(islice(_raw_columns(X), j, None)))
 
 
 def examples(X: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from .._data import tables
 from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.drift import drift_caveats
+from .._guards.repeats import repeats_in_table
 from ..metrics._errors import Error
 from .protocol import FitResult, Trained
 
@@ -27,10 +28,11 @@ def issue_certificates(
     table, split, learned = trained.table, trained.split, trained.learned
     rows, hashes = split.independent_bound_rows, table.identity.exact
     if split.n_training_units:
-        is_copy, of = np.isin(hashes[rows], hashes[split.training_rows]), "training rows"
+        n_repeated = int(np.isin(hashes[rows], hashes[split.training_rows]).sum())
     else:  # no rows were set aside, but copies would still overstate n
-        is_copy, of = context.repeats(hashes[rows]), "one another"
-    caveats = [*context.copies_caveat(is_copy, table.codes[rows], of), *result.caveats]
+        n_repeated = len(rows) - len(np.unique(hashes[rows]))
+    caveats = repeats_in_table(table.X, hashes, table.codes, split.representatives)
+    caveats += result.caveats
     caveats += _drift(trained, answers)
     if learned.fitted_elsewhere is not None:
         inputs = trained.preprocessing.transform(tables.take(table.X, split.bound_rows))
@@ -50,7 +52,7 @@ def issue_certificates(
         "delta": model.delta,
         "n_candidates": model.n_candidates,
         "unit": split.unit,
-        "n_repeated": int(is_copy.sum()),
+        "n_repeated": n_repeated,
         "limitations": caveats,
         "assumptions": tuple(dict.fromkeys(assumptions)),
         "record": context.record(

@@ -163,17 +163,17 @@ def test_a_clean_fit_is_silent():
 @every_kind
 def test_oversampling_before_fit_is_loud(kind):
     X, y = RandomOverSampler(random_state=0).fit_resample(*frauds(300))
-    with pytest.warns(DataLeakageWarning, match="only if the copies occur naturally"):
+    with pytest.warns(DataLeakageWarning, match="as after a join or oversampling"):
         model = small(kind).fit(X, y)
     rows = model.certification_indices_
     first = {tuple(row) for row in np.delete(X, rows, axis=0)}
     copies = sum(tuple(row) in first for row in X[rows]) if first else len(X) - 300
     assert model.certificate_.n_repeated == copies
-    assert str(copies) in model.certificate_.caveats[0]
+    assert f"{len(X) - 300} of the {len(X)} rows" in model.certificate_.caveats[0]
 
 
 def test_copies_among_new_rows_are_loud():
-    with pytest.warns(DataLeakageWarning, match="copies of one another"):
+    with pytest.warns(DataLeakageWarning, match="as after a join"):
         small("erm").fit(X, y).certify(np.tile(X_new[:30], (5, 1)), np.tile(y_new[:30], 5))
 
 
