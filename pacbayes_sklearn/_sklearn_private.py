@@ -6,6 +6,7 @@ from sklearn.model_selection._search_successive_halving import (
 )
 from sklearn.model_selection._split import GroupsConsumerMixin
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.multiclass import _ovr_decision_function
 
 __all__ = [
     "GroupsConsumerMixin",
@@ -14,4 +15,5 @@ __all__ = [
     "HasMethods",
     "Interval",
     "StrOptions",
+    "_ovr_decision_function",
 ]

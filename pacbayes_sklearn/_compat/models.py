@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from .._certificate.table import CertificateTable
 from .._certify.fitted_state import FittedState
 from .._estimators.parameters import default_parameters
 from .._evidence.base import Evidence
+from .._fit.sklearn_learner import EstimatorPredictor
 from .._guards.seen_rows import SeenRows
 from .._version import MODEL_FORMAT
 from ..metrics._errors import Error
@@ -61,3 +65,11 @@ def _from_format_2(state: dict[str, Any]) -> None:
         certificate_=certificates[0],
         certificates_=CertificateTable(certificates),
     )
+
+
+def raw_scores(predictor: EstimatorPredictor, blocks: Iterable[Any]) -> Any:
+    """What thresholds up to format 3 were set on: an estimator's own output, as it came."""
+    if hasattr(predictor.estimator, "predict_proba"):
+        return predictor.probabilities(blocks, "cpu")
+    margins = predictor._call(predictor.estimator.decision_function, blocks)
+    return predictor._by_class(np.c_[-margins, margins] if margins.ndim == 1 else margins, -np.inf)

@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._fit.protocol import Certifier, Learner, Schema
 from .._fit.thresholds.abstention import ClassErrorsCertifier, OverallErrorCertifier
-from .._fit.thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level, scores_of
+from .._fit.thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
@@ -140,7 +140,7 @@ class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
     def _decisions(self, X: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """`predict` and `decides`, from one run of the estimator."""
         blocks, rule = self._blocks(X), self._fitted_.predictor
-        codes, decided = rule.decide(scores_of(rule.inner, blocks, self._device))
+        codes, decided = rule.decide(rule.scores(blocks, self._device))
         return self.classes_[codes], decided
 
     def __sklearn_tags__(self) -> Tags:

@@ -49,8 +49,9 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
     Attributes
     ----------
     threshold_ : float
-        A row is positive if the estimator's score for `pos_label` is at least this. An infinite
-        threshold accepts nothing.
+        A row is positive if the estimator's score for `pos_label` is at least this. The score is
+        its probability, or its ``decision_function`` where that probability is within 1e-5 of 0
+        or 1 or does not exist. An infinite threshold accepts nothing.
     certificates_ : CertificateTable
         The certificates on `metric` and on the other side, which hold together.
     certificate_ : Certificate

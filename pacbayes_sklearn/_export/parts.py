@@ -18,11 +18,13 @@ from sklearn.svm import SVC, NuSVC
 
 from .._data.encoder import TableEncoder
 from .._data.native_categories import NativeCategories
+from .._data.scores import SATURATED
 from .._estimators.base import CertifiedEstimator
 from .._fit.regression import WithinRange
 from .._fit.sklearn_learner import EstimatorPredictor
 from .._fit.thresholds.abstention import ConfidenceRule, EliminationRule
 from .._fit.thresholds.binary import ThresholdRule
+from .._fit.thresholds.scores import ScoreRule
 from .._nn.blend.trees import FLOOR, TreeBlendClassifier
 from . import boosters, networks, sklearn_steps, text, trees
 from .encoder import encode, keep_categories
@@ -50,18 +52,40 @@ def _predictor(graph: Graph, predictor: Any, features: Features) -> Outputs:
     op = graph.op
     if isinstance(predictor, EstimatorPredictor):
         inner = _estimator(graph, predictor.estimator, features)
-        return _among_all_classes(graph, predictor, inner) if len(predictor.classes) else inner
+        if not len(predictor.classes):
+            return inner
+        absent = 0.0 if hasattr(predictor.estimator, "predict_proba") else -np.inf
+        return _among_all_classes(graph, predictor, inner, absent)
     if isinstance(predictor, WithinRange):
         return Outputs(
             op("Clip", _predictor(graph, predictor.inner, features).answer, *predictor.y_range)
         )
-    if isinstance(predictor, ThresholdRule):
-        scores, positive = _predictor(graph, predictor.inner, features).scores, predictor.positive
-        return Outputs(_at_least(graph, scores, positive, predictor.cutoffs), scores)
-    if isinstance(predictor, ConfidenceRule):
-        return _abstaining(graph, predictor, _predictor(graph, predictor.inner, features).scores)
+    if isinstance(predictor, ThresholdRule | ConfidenceRule):
+        scores = _predictor(graph, predictor.inner, features).scores
+        compared = _ranking_scores(graph, predictor, features, scores)
+        if isinstance(predictor, ConfidenceRule):
+            return replace(_abstaining(graph, predictor, compared), scores=scores)
+        return Outputs(_at_least(graph, compared, predictor.positive, predictor.cutoffs), scores)
     logits = networks.logits(graph, predictor, features)
     return replace(_highest(graph, logits), scores=op("Softmax", logits, axis=1))
+
+
+def _ranking_scores(graph: Graph, rule: ScoreRule, features: Features, scores: str) -> str:
+    """As `class_scores`. Margins matter only if a threshold lies among the saturated scores."""
+    op, model = graph.op, getattr(rule.inner, "estimator", ())
+    has_both = hasattr(model, "predict_proba") and hasattr(model, "decision_function")
+    is_extreme = np.abs(rule.thresholds[np.isfinite(rule.thresholds)] - 0.5) >= 0.5 - SATURATED
+    if rule.reads_raw_scores or not (has_both and is_extreme.any()):
+        return scores
+    raw = _estimator(graph, model, features, margins=True)
+    margins = _among_all_classes(graph, rule.inner, raw, -np.inf).scores
+    if len(rule.inner.estimator.classes_) > 2:
+        top = op("ReduceMax", margins, [1])
+        is_top = op("Equal", margins, top)
+        second = op("ReduceMax", op("Where", is_top, -np.inf, margins), [1])
+        margins = op("Sub", margins, op("Where", is_top, second, top))
+    high = op("Where", op("Greater", scores, 1 - SATURATED), op("Max", margins, 1.0), scores)
+    return op("Where", op("Less", scores, SATURATED), op("Min", margins, 0.0), high)
 
 
 def _highest(graph: Graph, scores: str) -> Outputs:
@@ -109,10 +133,10 @@ def _abstaining(graph: Graph, rule: ConfidenceRule, scores: str) -> Outputs:
     return Outputs(answer, scores, op("LessOrEqual", n_left, 1.0))
 
 
-def _among_all_classes(graph: Graph, predictor: EstimatorPredictor, inner: Outputs) -> Outputs:
-    estimator = predictor.estimator
-    codes = predictor.codes(np.asarray(estimator.classes_))
-    absent = 0.0 if hasattr(estimator, "predict_proba") else -np.inf
+def _among_all_classes(
+    graph: Graph, predictor: EstimatorPredictor, inner: Outputs, absent: float
+) -> Outputs:
+    codes = predictor.codes(np.asarray(predictor.estimator.classes_))
     scores = _spread(graph, inner.scores, codes, len(predictor.classes), absent)
     return Outputs(graph.op("Gather", codes, inner.answer), scores)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from .._certify import context
 from .._data.copies import parts, seeded_copy
+from .._data.scores import class_margins, class_scores
 from .._data.split import Seeds
 from .._guards import changed_model
 from .._guards.foreign_state import ForeignState, library_versions
@@ -55,9 +57,9 @@ class EstimatorPredictor:
         self.output = get_config()["transform_output"]  # which a Pipeline's steps may rely on
         self.foreign = ForeignState.of(estimator)
 
-    def _call(self, method: str, blocks: Iterable[Any]) -> NDArray[Any]:
+    def _call(self, method: Callable[[Any], Any], blocks: Iterable[Any]) -> NDArray[Any]:
         with config_context(transform_output=self.output):
-            answers = np.concatenate([getattr(self.estimator, method)(block) for block in blocks])
+            answers = np.concatenate([method(block) for block in blocks])
         if self.foreign:
             self.foreign.note(self.estimator, answers)
         return answers
@@ -82,21 +84,25 @@ class EstimatorPredictor:
         return result
 
     def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[Any]:
-        predicted = self._call("predict", blocks)
+        predicted = self._call(self.estimator.predict, blocks)
         if predicted.size != len(predicted):
             raise ValueError(f"predict must give one value for each row; got {predicted.shape}.")
         predicted = predicted.ravel()
         return self.codes(predicted) if len(self.classes) else predicted.astype(np.float64)
 
     def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:
-        return self._by_class(self._call("predict_proba", blocks), 0.0)
+        return self._by_class(self._call(self.estimator.predict_proba, blocks), 0.0)
 
     def margins(self, blocks: Iterable[Any]) -> NDArray[np.float64]:
         """`decision_function`, as a column for each class."""
         if isinstance(self.estimator, DummyClassifier):
             return self.probabilities(blocks, "cpu") - 0.5
-        scores = self._call("decision_function", blocks)
-        return self._by_class(np.c_[-scores, scores] if scores.ndim == 1 else scores, -np.inf)
+        return self._by_class(self._call(partial(class_margins, self.estimator), blocks), -np.inf)
+
+    def ranking_scores(self, blocks: Iterable[Any]) -> NDArray[np.float64]:
+        """The scores that a threshold is compared with."""
+        scores = self._call(partial(class_scores, self.estimator, only_ranks=True), blocks)
+        return self._by_class(scores, 0.0 if hasattr(self.estimator, "predict_proba") else -np.inf)
 
     def fingerprint(self) -> str:
         numbers = changed_model.digest(self.estimator)

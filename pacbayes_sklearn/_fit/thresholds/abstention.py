@@ -14,7 +14,7 @@ from ..._evidence.caveats import Caveat
 from ...bounds._numerics import Floats
 from ...metrics._abstention import Coverage, DecidedError, WrongDecisions
 from ..protocol import Finding, FitResult, Trained
-from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin, scores_of
+from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin
 from .search import ThresholdSequence, class_threshold
 from .units import Mask
 
@@ -28,7 +28,7 @@ class ConfidenceRule(ScoreRule):
         return scores.argmax(axis=1), scores.max(axis=1) >= self.cutoffs
 
     def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
-        return self.decide(scores_of(self.inner, blocks, device))[0]
+        return self.decide(self.scores(blocks, device))[0]
 
 
 class EliminationRule(ConfidenceRule):

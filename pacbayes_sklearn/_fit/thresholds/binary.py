@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...bounds._numerics import Floats
 from ...metrics._one_class import Precision, Recall, Specificity
 from ..protocol import Finding, FitResult, Trained
-from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin, scores_of
+from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin
 from .search import ThresholdSequence, class_threshold
 from .units import Mask
 
@@ -31,13 +31,13 @@ class ThresholdRule(ScoreRule):
 
     def excess(self, blocks: Iterable[Any], device: Any) -> Floats:
         """How far each score lies above the threshold: above 0 just where it is accepted."""
-        scores, tiny = scores_of(self.inner, blocks, device), np.finfo(np.float64).tiny
+        scores, tiny = self.scores(blocks, device), np.finfo(np.float64).tiny
         with np.errstate(invalid="ignore", over="ignore"):  # ∞ - ∞ is NaN, which fmax passes over
             distance = np.fmax(np.abs(scores[:, self.positive] - self.thresholds), tiny)
         return np.where(self.accepts(scores), distance, -distance)
 
     def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
-        return self.labels_of(scores_of(self.inner, blocks, device))
+        return self.labels_of(self.scores(blocks, device))
 
     def labels_of(self, scores: Floats) -> NDArray[np.int64]:
         return np.where(self.accepts(scores), self.positive, 1 - self.positive)

@@ -27,9 +27,13 @@ def scores_by_margin(predictor: Any) -> bool:
 
 
 def scores_of(predictor: Any, blocks: Iterable[Any], device: Any) -> Floats:
-    """A column for each class: probabilities, or margins if the estimator has only those."""
-    by_margin = scores_by_margin(predictor)
-    scores = predictor.margins(blocks) if by_margin else predictor.probabilities(blocks, device)
+    """A column for each class, as `class_scores` defines it."""
+    if hasattr(predictor, "ranking_scores"):
+        return _refusing_nan(predictor.ranking_scores(blocks))
+    return _refusing_nan(predictor.probabilities(blocks, device))
+
+
+def _refusing_nan(scores: Floats) -> Floats:
     if n_missing := np.isnan(scores).any(axis=1).sum():
         raise ValueError(
             f"The estimator's scores are NaN for {n_missing:,} of {len(scores):,} rows, and NaN "
@@ -56,8 +60,11 @@ def level(model: Any, share: float) -> float:
 class ScoreRule:
     """A predictor that applies `thresholds` to the scores of another."""
 
+    reads_raw_scores = True  # a stored rule that lacks this attribute does
+
     def __init__(self, inner: Any, thresholds: Any) -> None:
         self.inner, self.thresholds = inner, np.asarray(thresholds, dtype=np.float64)
+        self.reads_raw_scores = False
 
     @property
     def cutoffs(self) -> Floats:
@@ -66,6 +73,13 @@ class ScoreRule:
         A threshold of +∞ accepts nothing, not even an infinite score, so its cutoff is NaN.
         """
         return np.where(self.thresholds == np.inf, np.nan, self.thresholds)
+
+    def scores(self, blocks: Iterable[Any], device: Any) -> Floats:
+        if self.reads_raw_scores and hasattr(self.inner, "ranking_scores"):
+            from ..._compat.models import raw_scores
+
+            return _refusing_nan(raw_scores(self.inner, blocks))
+        return scores_of(self.inner, blocks, device)
 
     def probabilities(self, blocks: Iterable[Any], device: Any) -> Floats:
         return self.inner.probabilities(blocks, device)

@@ -31,15 +31,16 @@ def just_below(scores: Floats, by_margin: bool) -> Floats:
     """Thresholds that accept these scores, and their ties, in whatever batch they come.
 
     In float32, a margin varies with its batch in about the sixth digit. A probability, which may
-    be given negated, varies as its logit does, and is rounded once more.
+    be given negated, varies as its logit does, and is rounded once more. Beyond 1, it has
+    been replaced by a margin.
     """
     scores = np.minimum(scores, np.finfo(np.float64).max)  # a threshold of +∞ accepts nothing
     size = np.abs(np.nan_to_num(scores, neginf=0))
     with np.errstate(over="ignore"):
         if by_margin:
             return scores - 2e-5 * (1 + size)
-        size = np.minimum(size, 1)
-        return scores - size * (2e-5 * (1 - size) + 5e-7) - np.finfo(np.float32).tiny
+        spread = 2e-5 * np.minimum(size, 1) * np.abs(1 - size) + 5e-7 * size
+        return scores - spread - np.finfo(np.float32).tiny
 
 
 @dataclass(frozen=True)
