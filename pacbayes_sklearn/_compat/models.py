@@ -13,7 +13,7 @@ from .._certify.fitted_state import FittedState
 from .._estimators.parameters import default_parameters
 from .._evidence.base import Evidence
 from .._fit.sklearn_learner import EstimatorPredictor
-from .._guards.seen_rows import SeenRows
+from .._guards.seen_rows import SeenRows, hash_groups
 from .._version import MODEL_FORMAT
 from ..metrics._errors import Error
 
@@ -30,7 +30,15 @@ def upgraded(stored: dict[str, Any], cls: type) -> dict[str, Any]:
         _from_format_1(state)
     if version <= 2:
         _from_format_2(state)
+    if version <= 3:
+        _hash_group_names(state)
     return state
+
+
+def _hash_group_names(state: dict[str, Any]) -> None:
+    if (seen := state["_fitted_"].seen).groups is not None and seen.groups.ndim == 1:
+        seen = replace(seen, groups=hash_groups(seen.groups, seen.fingerprint))
+        state["_fitted_"] = replace(state["_fitted_"], seen=seen)
 
 
 def _from_format_1(state: dict[str, Any]) -> None:

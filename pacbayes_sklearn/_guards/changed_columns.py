@@ -125,10 +125,11 @@ class Profile:
         for j, value in enumerate(as_given):
             column = columns[j]
             if isinstance(readers[j], Categories) and isinstance(column, tables.CellColumn):
-                examples[j] = _show(column.spellings[_commonest(column)])
+                examples[j] = _commonest(column)
                 unseen[:, j] |= _barely_common(column, unseen[:, j])
             elif is_time(value) or isinstance(value, str):
-                examples[j] = _show(value)
+                middle = int(np.argmax(values[:, j] == typical[j]))
+                examples[j] = _show(tables.first_row(tables.take(X, slice(middle, middle + 1)))[j])
         profile = cls(
             readers, mark, pooled, low, high, tiny, whole, dates, tuple(examples), len(values),
             np.empty(0, dtype=np.float32),
@@ -313,8 +314,10 @@ def _barely_common(column: tables.CellColumn, rare: NDArray[np.bool_]) -> NDArra
     return np.asarray(counts <= counts[rare].max(initial=1) + 1)
 
 
-def _commonest(column: tables.CellColumn) -> int:
-    return int(np.argmax(column.counts() * [cell is not None for cell in column.cells]))
+def _commonest(column: tables.CellColumn) -> str:
+    """The commonest value. One that a single row has may be a name, so it is never kept."""
+    counts = column.counts() * [cell is not None for cell in column.cells]
+    return _show(column.spellings[counts.argmax()]) if counts.max() > 1 else "no value twice"
 
 
 def _literal(value: Any) -> Any:

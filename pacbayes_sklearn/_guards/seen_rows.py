@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -39,7 +40,7 @@ class SeenRows:
 
     fingerprint: str
     hashes: Hashes  # sorted
-    groups: NDArray[Any] | None  # the distinct ones
+    groups: Hashes | None  # the `hash_groups` of the distinct ones
     bound_rows: Indices
     group_of_row: Indices | None = None  # an index into `groups`
     memory: RowMemory | None = None
@@ -50,7 +51,8 @@ class SeenRows:
         table, rows = trained.table, trained.split.bound_rows
         groups = group_of_row = None
         if table.groups is not None:
-            groups, group_of_row = np.unique(table.groups, return_inverse=True)
+            names, group_of_row = np.unique(table.groups, return_inverse=True)
+            groups = hash_groups(names, table.identity.fingerprint)
         first = _fingerprint(tables.take(table.X, rows[:REMEMBERED_ANSWERS]))
         fingerprint, hashes = table.identity.fingerprint, np.sort(table.identity.rounded)
         return cls(fingerprint, hashes, groups, rows, group_of_row, trained.row_memory, first)
@@ -68,8 +70,9 @@ class SeenRows:
         if rows is None or groups is None:
             return rows
         if own_groups is not None and self.group_of_row is not None and len(rows) == len(y):
-            own_groups = np.unique(own_groups[self.group_of_row[self.bound_rows]])
-        if own_groups is None or not np.array_equal(np.unique(groups), own_groups):
+            own_groups = own_groups[self.group_of_row[self.bound_rows]]
+        given = hash_groups(np.unique(groups), self.fingerprint)
+        if own_groups is None or len(np.setxor1d(given[:, 0], own_groups[:, 0])):
             raise ValueError("fit did not split by these groups. Refit with fit(X, y, groups).")
         return rows
 
@@ -112,19 +115,30 @@ class SeenRows:
             return []
         if groups is None:
             raise ValueError("fit had groups, so rows are not independent. Pass groups= too.")
-        shared = len(set(groups.tolist()) & set(self.groups.tolist()))
-        sentence = f"{shared} of these groups overlap the groups that fit saw."
-        if shared:
-            return [Doubt(sentence, True)]
-        if groups.dtype.kind in "iuf" and self.groups.dtype.kind in "iuf":
-            return []
-        known = {group_key(group): group for group in self.groups}
-        alike = [(new, known[key]) for new in np.unique(groups) if (key := group_key(new)) in known]
-        if not alike:
-            return []
-        new, old = map(str, alike[0])
-        sentence = f"{len(alike)} of these groups overlap the groups that fit saw in another form"
-        return [Doubt(f"{sentence}, as {new!r} does {old!r}.", False)]
+        names = np.unique(groups)
+        hashes = hash_groups(names, self.fingerprint)
+        is_same, is_alike = (np.isin(hashes[:, k], self.groups[:, k]) for k in (0, 1))
+        sentence = "of these groups overlap the groups that fit saw"
+        if is_same.any():
+            return [Doubt(f"{is_same.sum()} {sentence}.", True)]
+        if is_alike.any():
+            example = f"in another form, as {str(names[is_alike][0])!r} does"
+            return [Doubt(f"{is_alike.sum()} {sentence} {example}.", False)]
+        return []
+
+
+def hash_groups(names: NDArray[Any], salt: str) -> Hashes:
+    """Two hashes for each name: of its exact text, and of what its other spellings share.
+
+    The salt is the table's fingerprint, so that two models' hashes cannot be matched up.
+    """
+    hashes = bytearray()
+    for name in names:
+        key = f"~{group_key(name)}"
+        for text in f"={name}" if isinstance(name, str) else key, key:
+            salted = (salt + text).encode(errors="backslashreplace")
+            hashes += hashlib.blake2b(salted, digest_size=8).digest()
+    return np.frombuffer(hashes, "<u8").reshape(-1, 2).copy()
 
 
 def as_table(X: Any) -> Any:

@@ -1,6 +1,7 @@
 """Training rows do not pass as new ones, new rows stay quiet, and the fit's table is known."""
 
 import io
+import pickle
 import warnings
 
 import numpy as np
@@ -281,3 +282,30 @@ def test_a_bootstrap_does_not_pass_for_natural_duplicates():
         certify_classifier(model, X[:100], y[:100])
     (caveat,) = quietly(certify_classifier, model, normal(8, 1), flips(1)).caveats
     assert "except as exact copies" in caveat
+
+
+@pytest.mark.parametrize(
+    ("names", "respelt"),
+    [
+        ([f"patient-{i}" for i in range(200)], str.upper),
+        ([f"{7_000_000 + i:09}" for i in range(200)], int),
+        (np.datetime64("2031-01-01") + np.arange(200), str),
+    ],
+)
+def test_groups_are_known_by_their_hashes_alone(names, respelt):
+    old, new = np.repeat(names[:100], 4), np.repeat(names[100:], 4)
+    stored = pickle.dumps(fit(normal(3), flips(), old))
+    for name in old[::40]:
+        assert not any(str(name).encode(code) in stored for code in ("utf-8", "utf-32-le"))
+        assert name.tobytes() not in stored
+    model, rows = pickle.loads(stored), (normal(3, 1), flips(1))
+    assert quietly(model.certify, *rows, groups=new).caveats == ()
+    with pytest.raises(ValueError, match="1 of these groups overlap"):
+        model.certify(*rows, groups=np.r_[old[:4], new[4:]])
+    with pytest.warns(DataLeakageWarning, match="100 of these groups.*another form"):
+        model.certify(*rows, groups=[respelt(name) for name in old])
+
+
+def test_no_cell_that_names_one_row_is_stored():
+    X = mixed().assign(name=[f"Person{i}x" for i in range(N)])
+    assert b"Person" not in pickle.dumps(fit(X, flips())._fitted_.profile)
