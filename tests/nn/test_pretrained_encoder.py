@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import runpy
+import struct
 import sys
 import warnings
 from collections import Counter
@@ -13,7 +14,8 @@ import pandas as pd
 import pytest
 import skops.io
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -151,6 +153,57 @@ def test_sizes_and_modes(tmp_path):
         PretrainedEncoder(Colours()).transform([grey, np.full((6, 6), -0.5)])
 
 
+def pixels(*rows):
+    return PretrainedEncoder(nn.Flatten()).transform(list(rows))
+
+
+def test_the_type_alone_sets_an_images_scale():
+    dark = np.linspace(0, 1, 16).reshape(4, 4)
+    resized = dark * 1.1 - 0.05
+    assert pixels(dark, resized)[:, :16] == pytest.approx(
+        np.c_[dark.flat, resized.clip(0, 1).flat].T
+    )
+    assert pixels(np.eye(4, dtype=int)).max() == pytest.approx(1 / 255)
+    with pytest.raises(ValueError, match=r"row 1.*0 to 255, but float64 pixels must lie in 0 to 1"):
+        pixels(dark, 255 * dark)
+    half_clear = np.dstack([dark, np.full((4, 4), 0.5)])
+    assert pixels(half_clear) == pytest.approx(pixels(0.5 + dark / 2))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pgm", "a.tif", "big-endian.tif"])
+def test_sixteen_bits_keep_their_depth(name, tmp_path):
+    ramp = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    swapped = Image.frombytes("I;16B", (16, 16), ramp.astype(">u2").tobytes())
+    (swapped if name.startswith("big") else Image.fromarray(ramp)).save(tmp_path / name)
+    expected = np.tile(np.arange(256) / 65535, (3, 3))
+    assert pixels(tmp_path / name, ramp, ramp.astype(">u2")) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_with_a_faulty_tag_is_turned_upright(orientation, tmp_path):
+    def exif(*tags):
+        body = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+        return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + body + bytes(4)
+
+    turn, resolution_as_text = (274, 3, 1, bytes([orientation])), (283, 2, 3, b"96")
+    photo = Image.fromarray(images[0, :5])
+    photo.save(tmp_path / "sound.jpg", exif=exif(turn))
+    photo.save(tmp_path / "faulty.jpg", exif=exif(turn, resolution_as_text))
+    with Image.open(tmp_path / "sound.jpg") as sound:
+        upright = np.asarray(ImageOps.exif_transpose(sound))
+    assert np.array_equal(pixels(tmp_path / "faulty.jpg"), pixels(upright))
+
+
+def test_an_encoder_stored_in_format_3_reads_images_as_it_did():
+    encoder = PretrainedEncoder(nn.Flatten()).fit(images)
+    del encoder.settings_, encoder.prompt
+    state = {name: value for name, value in vars(encoder).items() if not name.startswith("_")}
+    stored = PretrainedEncoder.__new__(PretrainedEncoder)
+    stored.__setstate__(state)
+    rows = [Image.new("F", (2, 2), 51.2), Image.fromarray(np.full((2, 2), 13_100, np.uint16))]
+    assert stored.transform(rows) == pytest.approx(0.2)
+
+
 @pytest.mark.parametrize("length", [None, 0, 60])
 def test_an_unreadable_file_is_named_before_any_row_is_encoded(paths, tmp_path, length):
     encoded_rows.clear()
@@ -277,6 +330,58 @@ class TestRealModels:
         output = run_example(monkeypatch, capsys, "image_folder.py", *arguments)
         assert float(re.search(r"at most ([\d.]+)%", output)[1]) < 15
         assert re.search(r"(grey|red)/\d+\.png -> \1$", output)
+
+    def test_a_prompt_and_a_short_name(self):
+        texts = ["Where is my card?", "no"]
+        prompted = PretrainedEncoder("all-MiniLM-L6-v2", prompt="query: ").fit(texts)
+        expected = PretrainedEncoder(MINILM).transform([f"query: {text}" for text in texts])
+        assert np.allclose(pickle.loads(pickle.dumps(prompted)).transform(texts), expected)
+        assert not np.allclose(clone(prompted).set_params(prompt=None).transform(texts), expected)
+        assert prompted.record()["prompt"] == "query: "
+        with pytest.raises(ValueError, match="prompt= is for text"):
+            PretrainedEncoder(Colours(), prompt="query: ").fit(images)
+
+    def test_a_changed_token_limit_or_tokenizer_is_refused(self, tmp_path):
+        from sentence_transformers import SentenceTransformer
+
+        network = SentenceTransformer(MINILM)
+        network.save(str(tmp_path), create_model_card=False)
+        stored = pickle.dumps(PretrainedEncoder(tmp_path).fit(["text"]))
+        config = json.loads((file := tmp_path / "tokenizer_config.json").read_text())
+        for change, name in (
+            ({"model_max_length": 255}, "token limit was 256"),
+            ({"truncation_side": "left"}, "tokenizer was"),
+        ):
+            file.write_text(json.dumps(config | change))
+            with pytest.raises(ValueError, match=f"changed since fit: its {name}"):
+                pickle.loads(stored).transform(["text"])
+
+    @pytest.mark.parametrize("as_module", [False, True])
+    def test_clip_follows_its_own_processor(self, tmp_path, as_module):
+        import transformers as hf
+
+        sizes = {"hidden_size": 8, "intermediate_size": 8}
+        sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1}
+        vision = {**sizes, "image_size": 8, "patch_size": 4}
+        torch.manual_seed(0)
+        clip = hf.CLIPModel(hf.CLIPConfig(text_config=sizes, vision_config=vision)).eval()
+        clip.save_pretrained(tmp_path)
+        size = {"height": 8, "width": 8}
+        processor = hf.CLIPImageProcessorPil(size=size, crop_size=4, do_center_crop=False)
+        hf.CLIPProcessor(processor, hf.CLIPTokenizer()).save_pretrained(tmp_path)
+        with torch.no_grad():
+            inputs = processor(list(images[:3]), return_tensors="pt")
+            expected = clip.vision_model(**inputs).last_hidden_state[:, 0]
+
+        model = hf.CLIPModel.from_pretrained(tmp_path) if as_module else tmp_path
+        stored = pickle.dumps(PretrainedEncoder(model).fit(images))
+        deep = images[:3].astype(np.uint16) * 257 + 1
+        for rows in images[:3], deep:
+            assert np.allclose(pickle.loads(stored).transform(rows)[:, :8], expected, atol=1e-3)
+        processor.resample = 0  # which makes no difference to an image of the model's own size
+        hf.CLIPProcessor(processor, hf.CLIPTokenizer()).save_pretrained(tmp_path)
+        with pytest.raises(ValueError, match="its resample was 3, and is 0"):
+            pickle.loads(stored).transform(images)
 
     def test_dinov2(self):
         from sklearn.datasets import load_sample_images

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import math
 import warnings
 from collections.abc import Hashable, Sequence
 from os.path import isfile
@@ -16,19 +18,32 @@ from torch import Tensor, nn
 
 from ..._data import tables
 from ..._data.documents import as_documents, as_texts, refuse_images
-from ..._data.pictures import Picture, array_key, as_pictures, is_image
+from ..._data.pictures import Picture, Scaling, array_key, as_pictures, is_image, scaled_by_type
 from ..._data.validation import check_table
 from ...exceptions import CertificateWarning
 from ..train import runtime
+
+# With accents, scripts and spacing that tokenizers treat in different ways.
+_AWKWARD_TEXT = "Où est  Zoë's CAFÉ?\tNo. 1,024 - 東京, Привет 🙂\nunbelievably "
 
 
 class FrozenNetwork:
     """A torch module as it is. It gets images as channels × height × width, from 0 to 1."""
 
+    prompt: str | None = None
+    format_3_scaling: Scaling | None = None  # set if the encoder was stored in that format
+
     def __init__(self, module: Any, name: str, revision: str | None = None) -> None:
-        self.module = module.cpu().float().eval().requires_grad_(False)
+        self.whole = self.module = module.cpu().float().eval().requires_grad_(False)
         self.name, self.revision = name, revision
         self.fingerprint = weights_digest(module)
+
+    def settings(self) -> dict[str, Any]:
+        """What shapes the network's input, apart from its weights."""
+        return {}
+
+    def _pictures(self, rows: Any) -> NDArray[np.object_]:
+        return as_pictures(rows, self.format_3_scaling or scaled_by_type)
 
     def read(self, X: Any) -> Any:
         """X as an array with an entry for each row."""
@@ -38,12 +53,12 @@ class FrozenNetwork:
                     f"X holds {first!r:.60}, which is no image file, and a {self.name} cannot read "
                     "text. For texts, pass a model's name or folder, or a SentenceTransformer."
                 )
-            return as_pictures(documents)
+            return self._pictures(documents)
         X = check_table(X, allow_nd=True)
         if len(X.shape) == 4 and X.dtype == np.uint8 and X.shape[-1] == 3:
-            return as_pictures(X)
+            return self._pictures(X)
         if not tables.is_numeric(X):
-            return as_pictures(_only_column(X))
+            return self._pictures(_only_column(X))
         return X
 
     def rows(self, X: Any) -> Sequence[Any]:
@@ -78,7 +93,8 @@ class FrozenNetwork:
     def _run(self, rows: Sequence[Any], device: torch.device) -> Tensor:
         if isinstance(rows[0], Picture):
             batch = torch.from_numpy(np.stack([row.pixels() for row in rows]))
-            batch = batch.permute(0, 3, 1, 2).contiguous() / 255
+            batch = batch.permute(0, 3, 1, 2).contiguous()
+            batch = batch / 255 if batch.dtype == torch.uint8 else batch
         else:
             batch = torch.from_numpy(np.stack(rows))
             takes_indices = any(isinstance(m, nn.Embedding) for m in self.module.modules())
@@ -91,14 +107,18 @@ class ImageNetwork(FrozenNetwork):
 
     def __init__(self, module: Any, processor: Any, name: str, revision: str | None) -> None:
         super().__init__(getattr(module, "vision_model", module), name, revision)
-        self.processor = processor
+        self.whole, self.processor = module, processor
+
+    def settings(self) -> dict[str, Any]:
+        settings = json.loads(self.processor.to_json_string())
+        return {name: v for name, v in settings.items() if not name.endswith(("_type", "_class"))}
 
     def read(self, X: Any) -> Any:
         if (documents := as_documents(X)) is not None:
-            return as_pictures(documents)
+            return self._pictures(documents)
         if is_into_dataframe(X) or len(getattr(X, "shape", ())) == 2:
-            return as_pictures(_only_column(X))
-        return as_pictures(
+            return self._pictures(_only_column(X))
+        return self._pictures(
             X if isinstance(X, list | tuple) and X else check_table(X, allow_nd=True)
         )
 
@@ -107,7 +127,7 @@ class ImageNetwork(FrozenNetwork):
 
     def probes(self, like: Any) -> list[Any]:
         waves = np.sin(np.arange(2 * 48 * 48 * 3).reshape(2, 48, 48, 3) ** 2 / 1e5)
-        return list(as_pictures((1 + waves) / 2))
+        return list(as_pictures(np.rint((1 + waves) / 2 * 255).astype(np.uint8)))
 
     def _run(self, rows: Sequence[Any], device: torch.device) -> Tensor:
         batch = torch.cat([self._prepared(row) for row in rows])
@@ -117,15 +137,36 @@ class ImageNetwork(FrozenNetwork):
         """The whole image at the model's size. Its processor would crop the edges away."""
         from PIL import Image
 
-        size = self.processor.crop_size or self.processor.size
+        processor, pixels = self.processor, picture.pixels()
+        crops = processor.do_center_crop or self.format_3_scaling
+        size = (crops and processor.crop_size) or processor.size
         sides = [size.get(side) or size.get("shortest_edge") for side in ("width", "height")]
-        image = Image.fromarray(picture.pixels()).resize(tuple(sides), self.processor.resample)
+
+        def resized(values: NDArray[Any]) -> NDArray[Any]:
+            return np.array(Image.fromarray(values).resize(tuple(sides), processor.resample))
+
+        if pixels.dtype == np.uint8:
+            image = np.moveaxis(resized(pixels), -1, 0)
+        else:  # Pillow holds floats in one channel only
+            image = 255 * np.stack([resized(pixels[..., c]) for c in range(3)]).clip(0, 1)
         options = {"do_resize": False, "do_center_crop": False, "return_tensors": "pt"}
-        return self.processor(image, **options)["pixel_values"].float()
+        return processor(image, input_data_format="channels_first", **options)[
+            "pixel_values"
+        ].float()
 
 
 class TextNetwork(FrozenNetwork):
     """A model of sentence-transformers'."""
+
+    def settings(self) -> dict[str, Any]:
+        """The tokenizer is known by its vocabulary, and by what it makes of too long a text."""
+        limit, module = self.module.max_seq_length, self.module
+        n_repeats = int(min(limit or math.inf, 2**14)) // 4
+        tokenize = getattr(module, "preprocess", None) or module.tokenize
+        features = tokenize(["".join(f"{_AWKWARD_TEXT}{i} " for i in range(n_repeats))])
+        tokens = np.asarray(features.get("input_ids")).tolist(), module.tokenizer.get_vocab()
+        digest = hashlib.sha256(json.dumps(tokens, sort_keys=True).encode()).hexdigest()
+        return {"token limit": limit, "tokenizer": digest, "prompt": self.prompt}
 
     def read(self, X: Any) -> Any:
         documents = as_documents(X)
@@ -146,7 +187,9 @@ class TextNetwork(FrozenNetwork):
         lengths = [
             len(tokens)
             for part in tables.chunks(len(rows), limit)
-            for tokens in tokenizer(_encodable(rows[part]), **options)["input_ids"]
+            for tokens in tokenizer(_encodable(rows[part], self.prompt or ""), **options)[
+                "input_ids"
+            ]
         ]
         if n_cut := lengths.count(limit + 1):
             warnings.warn(
@@ -163,7 +206,9 @@ class TextNetwork(FrozenNetwork):
 
     def _run(self, rows: Sequence[Any], device: torch.device) -> Tensor:
         options = {"show_progress_bar": False, "convert_to_tensor": True, "device": str(device)}
-        return self.module.encode(_encodable(rows), batch_size=len(rows), **options)
+        return self.module.encode(
+            _encodable(rows), prompt=self.prompt, batch_size=len(rows), **options
+        )
 
 
 def weights_digest(module: nn.Module) -> str:
@@ -176,9 +221,9 @@ def weights_digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _encodable(texts: Sequence[str]) -> list[str]:
+def _encodable(texts: Sequence[str], prefix: str = "") -> list[str]:
     """Tokenizers refuse the lone surrogates that a bad decoding leaves."""
-    return [text.encode(errors="replace").decode() for text in texts]
+    return [(prefix + text).encode(errors="replace").decode() for text in texts]
 
 
 def _only_column(X: Any) -> NDArray[np.object_]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections import OrderedDict
@@ -25,7 +26,7 @@ from ..._sklearn_private import Interval, StrOptions
 from .. import recipes  # noqa: F401 (lets skops store a module)
 from ..train import devices
 from .loading import load
-from .networks import FrozenNetwork, ImageNetwork, weights_digest
+from .networks import FrozenNetwork, ImageNetwork, TextNetwork, weights_digest
 
 _LEAST_REMEMBERED = 2**15  # rows
 _REMEMBERED_PER_TRAINING_ROW = 10
@@ -63,6 +64,9 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         as channels × height × width, from 0 to 1.
     revision : str, default=None
         A branch, tag or commit on the Hub. A stored encoder asks for the commit that `fit` got.
+    prompt : str, default=None
+        Put before every text, for a model that expects one, such as "query: " for e5. None
+        takes the model's own default prompt, if it has one.
     batch_size : int, default=32
         The most rows that are opened and encoded at once.
     device : str, default="auto"
@@ -76,18 +80,22 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         The model's name, and its commit on the Hub (else None).
     fingerprint_ : str
         The SHA-256 of its weights. A stored encoder refuses to run with any others.
+    settings_ : dict
+        The token limit and tokenizer, or the image processor's settings. Likewise checked.
 
     Notes
     -----
     An image may have any size and mode. It is turned upright, laid on white if transparent, and
     for a Hugging Face model resized whole, with no cropping. An array's channels may come first
-    or last, and its values run from 0 to 255, or from 0 to 1 if they are floats. A vision
-    transformer's vector is its first token, followed by the mean of the others.
+    or last, and its type alone sets its scale: white is 1 for floats, 65,535 for ``uint16`` and 255
+    for other integers. A vision transformer's vector is its first token, followed by the mean of
+    the others.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "model": [str, os.PathLike, nn.Module],
         "revision": [str, None],
+        "prompt": [str, None],
         "batch_size": [Interval(Integral, 1, None, closed="left")],
         "device": [str, torch.device],
         "verbose": ["verbose", StrOptions({"auto"})],
@@ -98,12 +106,14 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         model: Any,
         *,
         revision: str | None = None,
+        prompt: str | None = None,
         batch_size: int = 32,
         device: Any = "auto",
         verbose: int | str = "auto",
     ) -> None:
         self.model = model
         self.revision = revision
+        self.prompt = prompt
         self.batch_size = batch_size
         self.device = device
         self.verbose = verbose
@@ -118,10 +128,10 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         network, X = loaded.network, loaded.network.read(X)
         loaded.capacity = max(loaded.capacity, _REMEMBERED_PER_TRAINING_ROW * X.shape[0])
         self.name_, self.revision_ = network.name, network.revision
-        self.fingerprint_ = network.fingerprint
+        self.fingerprint_, self.settings_ = network.fingerprint, network.settings()
         self._probe(loaded, network.rows(tables.take(X, slice(1)))[0])
-        # A tokenizer or image processor is not among the weights, but it shows in this vector.
-        self.probe_ = None if isinstance(self.model, nn.Module) else loaded.probe
+        # Whatever else a library loads beside the weights, such as pooling, shows in this vector.
+        self.probe_ = None if type(network) is FrozenNetwork else loaded.probe
         return self
 
     def transform(self, X: Any) -> NDArray[np.float32]:
@@ -166,17 +176,29 @@ class PretrainedEncoder(Portable, FrozenEncoder):
     def record(self) -> dict[str, Any]:
         """The name, revision and fingerprint that a certificate records."""
         network = self._current().network
-        return {"name": network.name, "revision": network.revision, "sha256": network.fingerprint}
+        record = {"name": network.name, "revision": network.revision, "sha256": network.fingerprint}
+        return {**record, "prompt": network.prompt} if network.prompt else record
 
-    def _load(self, revision: str | None) -> _Loaded:
+    def _load(self, revision: str | None, *, format_3: bool = False) -> _Loaded:
         """The network as it is now. A user may have trained a module, or rewritten a folder."""
+        named = None
         if isinstance(self.model, nn.Module):
-            key: Hashable = self.model, weights_digest(self.model)
-            if key not in self._shared:
-                self._shared[key] = _Loaded(load(self.model, None))
-            return self._shared[key]
-        network = load(self.model, revision)
-        return self._shared.setdefault(network, _Loaded(network))
+            limit = getattr(self.model, "max_seq_length", None)
+            source: Hashable = self.model, weights_digest(self.model), limit
+        else:
+            source = named = load(self.model, revision, format_3=format_3)
+        key = source, self.prompt, format_3
+        if key not in self._shared:
+            network = copy.copy(named) if named else load(self.model, None)
+            if self.prompt is not None and not isinstance(network, TextNetwork):
+                raise ValueError(f"prompt= is for text models, which {network.name} is not.")
+            network.prompt = self.prompt
+            if format_3:
+                from ..._compat.encoders import eight_bits
+
+                network.format_3_scaling = eight_bits
+            self._shared[key] = _Loaded(network)
+        return self._shared[key]
 
     def _current(self) -> _Loaded:
         if self._in_use:
@@ -184,18 +206,25 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         self._validate_params()
         if not hasattr(self, "fingerprint_"):
             return self._load(self.revision)
-        loaded = self._load(self.revision_)
-        is_same = loaded.network.fingerprint == self.fingerprint_
-        if is_same and self.probe_ is not None:
-            is_same = _agree(self._probe(loaded, None), self.probe_)
-        if not is_same:
+        loaded = self._load(self.revision_, format_3=not hasattr(self, "settings_"))
+        if change := self._change_since_fit(loaded):
             raise ValueError(
-                f"The encoder {self.name_!r} has changed since fit: its weights, or its reading of "
-                "a text or image, are not those that were certified. Restore the model whose "
-                f"fingerprint is {self.fingerprint_}, or refit."
+                f"The encoder {self.name_!r} has changed since fit: {change}. Restore the model "
+                f"that was certified, whose fingerprint is {self.fingerprint_}, or refit."
             )
         self._in_use = loaded
         return loaded
+
+    def _change_since_fit(self, loaded: _Loaded) -> str | None:
+        if loaded.network.fingerprint != self.fingerprint_:
+            return "its weights differ"
+        now = loaded.network.settings()
+        for name, then in getattr(self, "settings_", {}).items():
+            if now.get(name, then) != then:  # a newer library may have dropped a setting
+                return f"its {name} was {then!r}, and is {now[name]!r}"
+        if self.probe_ is not None and not _agree(self._probe(loaded, None), self.probe_):
+            return "it gives a test row another vector"
+        return None
 
     def _probe(self, loaded: _Loaded, like: Any) -> NDArray[np.float32]:
         """Check that rows are independent. Remembered vectors would pass any later check."""
@@ -262,12 +291,12 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         """A module is stored as it was at fit. Vectors, and a named model's weights, are not."""
         bare = self.__deepcopy__(None)
         if self._in_use and isinstance(self.model, nn.Module):
-            bare.model = self._in_use.network.module.cpu()
+            bare.model = self._in_use.network.whole.cpu()
         del bare._shared, bare._in_use
         return super(PretrainedEncoder, bare).__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**unpacked(state), "_shared": {}, "_in_use": None})
+        super().__setstate__({"prompt": None, **unpacked(state), "_shared": {}, "_in_use": None})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
