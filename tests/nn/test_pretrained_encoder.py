@@ -23,6 +23,7 @@ from support import ROOT, SHARED, needs_shared, small
 from torch import nn
 
 import pacbayes_sklearn as pb
+from pacbayes_sklearn._data.pictures import as_pictures
 from pacbayes_sklearn.preprocessing import PretrainedEncoder, TableEncoder
 
 MINILM, DINO = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
@@ -154,7 +155,7 @@ def test_sizes_and_modes(tmp_path):
 
 
 def pixels(*rows):
-    return PretrainedEncoder(nn.Flatten()).transform(list(rows))
+    return PretrainedEncoder(nn.Flatten()).transform(as_pictures(rows))
 
 
 def test_the_type_alone_sets_an_images_scale():
