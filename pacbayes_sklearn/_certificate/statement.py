@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 # Importing a proof makes its methods known. The metrics import the others.
-from .._evidence import chosen, chosen_by_group, pac_bayes, recursive, sequential  # noqa: F401
+from .._evidence import chosen, chosen_by_group, pac_bayes, recursive, sequential, strata  # noqa: F401
 from .._evidence.base import Evidence
 from .._evidence.caveats import VOID, Caveat
 from .._evidence.frozen import FrozenMap, freeze_fields

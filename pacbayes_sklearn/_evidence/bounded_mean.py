@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,37 +12,44 @@ from ..bounds import _numerics as num
 from .holdout import FixedModel, finite, for_fixed_models
 
 
+def tallied(losses: num.Floats, weights: num.Floats) -> dict[str, Any]:
+    """The fields of a `BoundedMean` that stand for these units."""
+    values, counts, weights, residuals = _means.tally(losses, weights)
+    return {
+        "values": values.tolist(),
+        "counts": counts.tolist(),
+        "weights": weights.tolist() if (weights != 1).any() else None,
+        "residuals": residuals,
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class BoundedMean(FixedModel):
-    """`counts` of the units had each of these mean losses, which lie in [`lower`, `upper`].
+    """`counts` of the units had each of these losses, which lie in [`lower`, `upper`].
 
-    Where only some of a group's rows count, `weights` holds their share of the group.
+    If the units have `weights`, in (0, 1], the bound is on the weighted mean. If there were too
+    many distinct units, similar ones were merged, and `residuals` says how far they moved.
     """
 
     proves = for_fixed_models("gaffke", "chernoff_mean")
+    added_later: ClassVar[tuple[str, ...]] = ("residuals",)
 
     values: tuple[float, ...] = ()
     counts: tuple[int, ...] = ()
     weights: tuple[float, ...] | None = None
     lower: float
     upper: float
-    rounded_by: float | None = None  # the most by which a loss was raised to one of `values`
+    residuals: tuple[float, ...] = ()  # see `_means.tally`
+    rounded_by: float | None = None  # in stored evidence whose losses were raised to `values`
 
     @classmethod
     def of(
         cls, losses: num.Floats, weights: num.Floats, lower: float, upper: float, **terms: Any
     ) -> Self:
-        if (weights < 1).any():
-            pairs, counts = np.unique(np.c_[losses, weights], axis=0, return_counts=True)
-            values, terms["weights"] = pairs[:, 0], pairs[:, 1].tolist()
-        else:  # rounding up to K values adds about √n/K of the margin
-            values, tally = _means.summarise(losses, max(2048, 20 * math.isqrt(len(losses))))
-            counts, raised = tally.astype(int), values[np.searchsorted(values, losses)] - losses
-            terms["rounded_by"] = float(raised.max(initial=0)) or None
-        summary: dict[str, Any] = {"values": values.tolist(), "counts": counts.tolist()}
-        return cls(n_samples=len(losses), lower=lower, upper=upper, **summary, **terms)
+        tally = tallied(losses, weights)
+        return cls(n_samples=len(losses), lower=lower, upper=upper, **tally, **terms)
 
-    def _arrays(self) -> tuple[num.Floats, num.Floats, num.Floats]:
+    def _arrays(self) -> _means.Cells:
         lower, upper = finite("lower", self.lower), finite("upper", self.upper)
         values = num.checked(
             "values", self.values, "in range", lambda v: (v >= lower) & (v <= upper)
@@ -54,9 +60,14 @@ class BoundedMean(FixedModel):
         )
         if not values.shape == counts.shape == weights.shape or not weights.all():
             raise ValueError("each value needs one count and one positive weight.")
-        if counts.sum() != self.n_samples:
+        if not self._can_have_units(counts.sum()):
             raise ValueError(f"the counts do not add up to n_samples, {self.n_samples}.")
+        if num.non_negative("residuals", self.residuals).size not in (0, 4):
+            raise ValueError(f"there must be four residuals or none; got {self.residuals}.")
         return values, counts, weights
+
+    def _can_have_units(self, n_units: float) -> bool:
+        return n_units == self.n_samples
 
     @property
     def n_errors(self) -> float | None:
@@ -70,9 +81,16 @@ class BoundedMean(FixedModel):
         return float(np.average(values, weights=counts * weights))
 
     def bound_at(self, log_delta: float) -> float:
-        if self.method == "gaffke":
-            return _means.gaffke(*self._arrays(), self.upper, log_delta)
-        return _means.chernoff(*self._arrays(), self.lower, self.upper, log_delta)
+        cells = self._arrays()
+        if self.method == "chernoff_mean":  # it reads only totals, which merging keeps
+            return _means.chernoff(*cells, self.lower, self.upper, log_delta)
+        return self._gaffke(cells, log_delta)
+
+    def _gaffke(self, cells: _means.Cells, log_delta: float) -> float:
+        if not self.residuals:
+            return _means.gaffke(*cells, self.upper, log_delta)
+        centre = BoundedMean.observed(self)
+        return _means.gaffke_on_cells(cells, self.upper, log_delta, self.residuals, centre)
 
     def floor_at(self, log_delta: float) -> float:
         values = tuple(-value for value in self.values)

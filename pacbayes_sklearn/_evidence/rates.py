@@ -49,10 +49,16 @@ class WeightedRates(Rates):
     Which is truly the largest does not depend on the rows, so each is bounded at the full delta.
     """
 
-    proves = for_fixed_models("weighted_rates")
+    proves = for_fixed_models("weighted_rates", "pooled_rates")
 
     method: str = "weighted_rates"
     sums: tuple[tuple[float, ...], ...]
+
+    @classmethod
+    def of(cls, counts: Sequence[tuple[int, int]], **terms: Any) -> Self:
+        if all(_many_rates.can_pool([n for _, n in counts], own[1:]) for own in terms["sums"]):
+            terms["method"] = "pooled_rates"
+        return super().of(counts, **terms)
 
     def _value(self, rates: num.Floats) -> float:
         return float(np.max(np.array(self.sums) @ np.r_[1, rates]))
@@ -60,7 +66,8 @@ class WeightedRates(Rates):
     def _at_most(self, constant_and_weights: num.Floats, log_delta: float) -> float:
         (k, n), weights = self._counts(), constant_and_weights[1:]
         flipped = np.where(weights < 0, n - k, k)  # since -p = (1 - p) - 1
-        bound = _many_rates.weighted_mean_bound(flipped, n, np.abs(weights), log_delta)
+        pooled = self.method == "pooled_rates"
+        bound = _many_rates.weighted_mean_bound(flipped, n, np.abs(weights), log_delta, pooled)
         return float(constant_and_weights[0] + weights[weights < 0].sum() + bound)
 
     def bound_at(self, log_delta: float) -> float:

@@ -7,14 +7,21 @@ is the ratio E[m·v]/E[m]. The proofs are in ``docs/maths.md``.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # its slow submodules load on first use
+from numpy.typing import NDArray
+from scipy import special
 
 from . import _numerics as num
 from ._numerics import Floats
 
+Cells = tuple[Floats, Floats, Floats]  # distinct losses, their counts and their weights
+
+# A certificate stores at most this many distinct pairs of loss and weight.
+_MOST_CELLS = 2048
 # Gaffke's bound is rounded up to this many bits: too coarse for rounding errors to show.
 _BITS = 42
 # More distinct values than this are condensed, at an error far below the slack.
@@ -33,7 +40,7 @@ def gaffke(
     values, counts, weights = (array[counts > 0] for array in (values, counts, weights))
     if np.all(values == upper):
         return float(upper)
-    scale = _UnitScale(values.min(), upper)
+    scale = UnitScale(values.min(), upper)
     values, slack = scale.to_unit(values), 0.0
     if values.size > _CONDENSE_ABOVE and np.all(weights == 1):
         values, counts = _condense(values, counts)
@@ -60,7 +67,7 @@ def chernoff(
     """
     if np.all(values[counts > 0] == upper):
         return float(upper)
-    scale = _UnitScale(lower, upper)
+    scale = UnitScale(lower, upper)
     mass, n = counts * weights, counts.sum()
     ratio = np.minimum(np.average(scale.to_unit(values), weights=mass) * (1 + num.MARGIN), 1.0)
     share, limit = mass.sum() / n, -log_delta / n * (1 + num.MARGIN)
@@ -72,33 +79,53 @@ def chernoff(
     return scale.from_unit(float(num.bisect(is_rejected, ratio, np.ones(()))) * (1 + num.MARGIN))
 
 
-def summarise(losses: Floats, max_values: int) -> tuple[Floats, Floats]:
-    """At most `max_values` sorted values, and their counts, that may stand for `losses`.
+def tally(losses: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, tuple[float, ...]]:
+    """The distinct pairs of loss and weight, as values, counts and weights; and the residuals.
 
-    Where the losses have more distinct values, each is rounded up to one of those kept, which
-    is valid at every δ. That costs about √n/`max_values` of the margin of a bound on n rows.
+    Too many pairs are merged into cells, each of which keeps its total weight and its weighted
+    mean loss. The residuals then say how far the rows lie from their cells. They are the 2-norm
+    and the largest magnitude of those distances in weight·(loss - mean loss), then in weight.
     """
-    values, counts = np.unique(np.asarray(losses, dtype=np.float64), return_counts=True)
-    return _round_up(values, counts.astype(np.float64), max_values)
+    pairs, counts = np.unique(losses + 1j * weights, return_counts=True)
+    if pairs.size <= _MOST_CELLS:
+        return pairs.real, counts, pairs.imag, ()
+    excess = weights * (losses - np.average(losses, weights=weights))
+    n_bands = 1 if np.ptp(weights) == 0 else 4
+    cells = _bins(excess, _MOST_CELLS // n_bands) * n_bands + _bins(weights, n_bands)
+    cells = (np.cumsum(np.bincount(cells) > 0) - 1)[cells]  # renumbered without the empty ones
+    counts, mass = np.bincount(cells), np.bincount(cells, weights)
+    values = np.clip(np.bincount(cells, weights * losses) / mass, losses.min(), losses.max())
+    distances = (own - (np.bincount(cells, own) / counts)[cells] for own in (excess, weights))
+    norms = [float(scipy.linalg.norm(own, order)) for own in distances for order in (2, np.inf)]
+    return values, counts, mass / counts, tuple(norms)
 
 
-def _round_up(values: Floats, counts: Floats, size: int) -> tuple[Floats, Floats]:
-    """Merge sorted values into their upper neighbours, cheapest first, until `size` remain."""
-    while values.size > size:
-        cost = counts[:-1] * np.diff(values / 2)
-        # The cheaper of each pair, so that every cost is paid nearly as it was reckoned.
-        first = np.arange(0, cost.size, 2)
-        second = np.minimum(first + 1, cost.size - 1)
-        candidates = np.where(cost[second] < cost[first], second, first)
-        n_merged = min(values.size - size, (candidates.size + 1) // 2)
-        limit = np.partition(cost[candidates], n_merged - 1)[n_merged - 1]
-        kept = np.ones(values.size, dtype=bool)
-        kept[candidates[cost[candidates] <= limit][:n_merged]] = False
-        values, counts = values[kept], np.diff(np.cumsum(counts)[kept], prepend=0.0)
-    return values, counts
+def _bins(values: Floats, n_bins: int) -> NDArray[np.intp]:
+    """Each value's bin. Widths go as density^(-1/3), which minimises the squared distances."""
+    ordered = np.sort(values)
+    length = np.cumsum(np.diff(ordered) ** (2 / 3))
+    last = np.searchsorted(length, length[-1] * np.arange(1, n_bins) / n_bins)
+    return np.searchsorted(ordered[last], values)
 
 
-class _UnitScale:
+def gaffke_on_cells(
+    cells: Cells, upper: float, log_delta: float, residuals: Sequence[float], centre: float
+) -> float:
+    """At least `gaffke` of the rows that `tally` merged, whose mean loss was `centre`."""
+    # Each of three sums of exponentials strays further than this with a chance below δ/1000.
+    nats = math.log(1000) - log_delta
+    in_excess, in_weight = np.reshape(residuals, (2, 2)) @ [math.sqrt(2 * nats), nats]
+    _, counts, weights = cells
+    least_mass = counts @ weights - math.sqrt(2 * nats * (counts @ weights**2))
+    if least_mass <= in_weight:
+        return float(upper)
+    margin = max(gaffke(*cells, upper, log_delta + math.log(0.997)) - centre, 0)
+    return float(
+        min(centre + (margin + in_excess / least_mass) / (1 - in_weight / least_mass), upper)
+    )
+
+
+class UnitScale:
     """The map from [lower, upper] to [0, 1], free of overflow at any magnitude."""
 
     def __init__(self, lower: float, upper: float) -> None:
@@ -164,7 +191,9 @@ def _quantile(values: Floats, counts: Floats, weights: Floats, log_delta: float)
         low, high, step = max(low - step, (low + values.min()) / 2), low, 4 * step
         if low == high:
             return high * (1 + num.MARGIN)
-    root = optimize.brentq(excess, low, high, xtol=1e-300, rtol=2.0 ** -(_BITS + 3), maxiter=500)
+    root = scipy.optimize.brentq(
+        excess, low, high, xtol=1e-300, rtol=2.0 ** -(_BITS + 3), maxiter=500
+    )
 
     # Go to the first safe point of a fixed grid, so that the bound is monotone in δ to the
     # last bit, whichever way the search went.
@@ -190,7 +219,7 @@ def _log_tail(slopes: Floats, counts: Floats) -> float:
     first, last = -math.log(2 * counts.sum()), 25.0
     if gradient(last) <= 0:  # the tail is below exp(-1e10), and Markov's inequality will do
         return float(-counts @ np.log1p(-special.expit(last) * slopes))
-    tilt = special.expit(optimize.brentq(gradient, first, last, xtol=1e-9)) * slopes
+    tilt = special.expit(scipy.optimize.brentq(gradient, first, last, xtol=1e-9)) * slopes
     # With s = saddle·(1 + z), the factor 1/s is one more pole, at z = -1.
     integral = _descend(np.append(tilt / (1 - tilt), -1.0), np.append(counts, 1.0))
     return float(-counts @ np.log1p(-tilt)) + math.log(integral / math.pi)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,11 @@ def unwrap(array: ArrayLike) -> Any:
 def round_up(bound: Floats) -> Any:
     """Push a closed-form bound past its rounding error, and cap it at 1."""
     return unwrap(np.minimum(bound * (1 + MARGIN), 1.0))
+
+
+def generator_from(content: bytes) -> np.random.Generator:
+    """Random numbers that are the same for the same sample, and unrelated for any other."""
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(content).digest(), "little"))
 
 
 def bisect(is_safe: Callable[[Floats], Any], unsafe: Floats, safe: Floats) -> Floats:

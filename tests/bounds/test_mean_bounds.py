@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from functools import partial
 
 import mpmath as mp
@@ -10,9 +11,11 @@ import pytest
 from scipy import optimize, special, stats
 from support import SHARED, needs_shared
 
+from pacbayes_sklearn._evidence.bounded_mean import BoundedMean
 from pacbayes_sklearn.bounds import binomial_bound, chernoff_mean_bound, gaffke_bound
-from pacbayes_sklearn.bounds._means import chernoff, gaffke, summarise
+from pacbayes_sklearn.bounds._means import chernoff, gaffke
 
+GAFFKE = {"method": "gaffke"}
 both_bounds = pytest.mark.parametrize("bound", [gaffke_bound, chernoff_mean_bound])
 
 # Values in [-1, 1], their counts and their weights.
@@ -244,18 +247,47 @@ def test_coverage_of_weighted_groups(bound):
     assert run(forgets_the_weights) > MOST_FAILURES
 
 
-def test_a_short_summary_is_exact():
-    values, counts = summarise(np.array([2.0, -1.0, 2.0]), 2)
-    assert (values.tolist(), counts.tolist()) == ([-1, 2], [1, 2])
-    assert [array.size for array in summarise(np.array([]), 2)] == [0, 0]
+def test_few_distinct_rows_are_kept_exactly():
+    evidence = BoundedMean.of(np.array([2.0, -1, 2, 2]), np.array([1, 1, 0.5, 1]), -1, 2, **GAFFKE)
+    assert (evidence.values, evidence.weights) == ((-1, 2, 2), (1, 0.5, 1))
+    assert (evidence.counts, evidence.residuals) == ((1, 1, 2), ())
+    assert BoundedMean.of(np.zeros(0), np.zeros(0), 0, 1, **GAFFKE).bound_at(-3) == 1
 
 
 @every_shape
-@pytest.mark.parametrize("max_values", [1, 2, 100])
-def test_a_summary_only_rounds_up(shape, max_values):
-    losses = np.sort(losses_of(shape, 3000))
-    values, counts = summarise(losses, max_values)
-    rounded = np.repeat(values, counts.astype(int))
-    assert values.size == max_values
-    assert ((losses <= rounded) & (rounded <= 1)).all()
-    assert (rounded - losses).mean() < 0.6 / max_values  # an even grid would add 0.5/max_values
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_merging_rows_is_safe_on_both_sides_and_costs_little(shape, is_weighted):
+    losses, ones = losses_of(shape, 4000), np.ones(4000)
+    weights = np.random.default_rng(1).uniform(0.01, 1, 4000) if is_weighted else ones
+    evidence, mean = (
+        BoundedMean.of(losses, weights, 0, 1, **GAFFKE),
+        losses @ weights / sum(weights),
+    )
+    assert len(evidence.values) <= 2048
+    assert evidence.observed() == pytest.approx(mean, rel=1e-12)
+    for log_delta, most in (-3, 1.03), (-40, 1.06):
+        above = gaffke(losses, ones, weights, 1, log_delta) - mean
+        below = gaffke(-losses, ones, weights, 0, log_delta) + mean
+        assert above <= evidence.bound_at(log_delta) - mean <= most * above
+        assert below <= mean - evidence.floor_at(log_delta) <= most * below
+    merged = BoundedMean.of(losses, weights, 0, 1, method="chernoff_mean")
+    assert merged.bound_at(-3) == pytest.approx(chernoff(losses, ones, weights, 0, 1, -3))
+
+
+def test_the_residuals_cover_what_merging_hides(monkeypatch):
+    """With eight cells, merging hides enough of the spread to lower a bound that ignored it."""
+    monkeypatch.setattr("pacbayes_sklearn.bounds._means._MOST_CELLS", 8)
+    losses, weights = np.random.default_rng(0).uniform(0.01, 1, (2, 1000))
+    evidence = BoundedMean.of(losses, weights, 0, 1, **GAFFKE)
+    exact = gaffke(losses, np.ones(1000), weights, 1, -3)
+    assert replace(evidence, residuals=()).bound_at(-3) < exact <= evidence.bound_at(-3)
+
+
+def test_the_weighted_bound_is_the_quantile_that_defines_it():
+    rng = np.random.default_rng(0)
+    losses, weights = rng.random(30), rng.uniform(0.1, 1, 30)
+    evidence = BoundedMean.of(losses, weights, 0, 1, **GAFFKE)
+    draws = rng.exponential(size=(40_000, 31)) * np.r_[weights, 1]
+    highs, lows = (draws @ np.r_[losses, end] / draws.sum(axis=1) for end in (1, 0))
+    assert np.mean(highs > evidence.bound_at(math.log(0.1))) == pytest.approx(0.1, abs=0.005)
+    assert np.mean(lows < evidence.floor_at(math.log(0.1))) == pytest.approx(0.1, abs=0.005)
