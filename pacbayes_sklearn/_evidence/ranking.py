@@ -11,7 +11,7 @@ from .holdout import FixedModel, for_fixed_models
 
 @dataclass(frozen=True, kw_only=True)
 class Ranking(FixedModel):
-    """The rows were dealt into blocks many times. These are the fields of `_auc.Deals`."""
+    """The rows were partitioned into blocks `n_deals` times. See `_auc.Partitions`."""
 
     proves = for_fixed_models("gaffke_blocks", "chernoff_blocks")
     bounds_a_mean = False
@@ -23,19 +23,19 @@ class Ranking(FixedModel):
     lower: float  # 0, or -1 for the difference between two models
 
     @classmethod
-    def of(cls, deals: _auc.Deals, **terms: Any) -> Self:
+    def of(cls, partitions: _auc.Partitions, **terms: Any) -> Self:
         names = "misordered", "values", "deal_counts", "n_deals", "lower"
-        terms |= zip(names, deals, strict=True)
+        terms |= zip(names, partitions, strict=True)
         return cls(**terms)
 
     def observed(self) -> float | None:
         return self.misordered
 
     def _bound(self, log_delta: float, *, lower: bool) -> float:
-        deals = _auc.Deals(self.misordered, self.values, self.deal_counts, self.n_deals, self.lower)
+        made = _auc.Partitions(None, self.values, self.deal_counts, self.n_deals, self.lower)
         if any(2 * sum(counts) > self.n_samples for counts in self.deal_counts):
             raise ValueError("there are more blocks than pairs of rows.")
-        return _auc.bound(deals, log_delta, lower=lower, chernoff=self.method == "chernoff_blocks")
+        return _auc.bound(made, log_delta, lower=lower, chernoff=self.method == "chernoff_blocks")
 
     def bound_at(self, log_delta: float) -> float:
         return self._bound(log_delta, lower=False)

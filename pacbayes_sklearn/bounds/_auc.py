@@ -1,14 +1,13 @@
 """Bounds on the share of misordered pairs, 1 - AUC, and on its difference between two models.
 
-A *deal* splits the rows at random into blocks that each hold both classes. Each block's share
-of misordered pairs is an independent loss with the right mean, so a deal gives a bound on a
-mean. The bound reported is a low quantile over many deals, paid for with a smaller δ. The
-proof is in ``docs/maths.md``.
+The rows are partitioned at random into blocks that each hold both classes. Each block's share of
+misordered pairs is an independent loss with the right mean, so a partition gives a bound on a
+mean. Where partitions differ much, the bound reported is a low quantile over many of them, each
+at a smaller δ. The proof is in ``docs/maths.md``.
 """
 
 from __future__ import annotations
 
-import hashlib
 import math
 from typing import NamedTuple
 
@@ -16,24 +15,47 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _means
-from ._numerics import Floats
+from ._numerics import Floats, generator_from
 
-# Block losses are rounded at random, without bias, to these multiples of 1/384 or their negatives.
-_UNIT = 384
-_STEPS = np.array([1, 2, 4, 8, *range(16, _UNIT + 1, 16)])
-_GRID = np.concatenate([-_STEPS[::-1], [0], _STEPS]) / _UNIT
+Integers = NDArray[np.int64]
+
+# Block losses are rounded at random, without bias, to a grid. A certificate that stores several
+# partitions uses the coarse one, to stay small.
+_FINE_GRID = np.arange(-384, 385) / 384
+_STEPS = np.array([1, 2, 4, 8, *range(16, 385, 16)])
+_COARSE_GRID = np.concatenate([-_STEPS[::-1], [0], _STEPS]) / 384
 
 
-class Deals(NamedTuple):
+class Partitions(NamedTuple):
     """What the bounds need of the scores. It is empty where a class has no rows."""
 
     observed: float | None  # the share of all pairs that are misordered, or the difference
     values: tuple[float, ...]  # the distinct block losses
-    # For each deal kept, how many blocks had each value. The first half are the deals with the
-    # lowest losses, and the second half those with the highest.
+    # For each partition kept, how many blocks had each value. The first half are the partitions
+    # with the lowest losses, and the second half those with the highest.
     counts: tuple[tuple[int, ...], ...]
-    n_deals: int  # how many were made
+    n_made: int
     lowest: float  # the least that a loss can be: 0, or -1 for a difference
+
+
+class _Class:
+    """One class's ranks, by model and row, in an order that depends on nothing but the ranks."""
+
+    def __init__(self, ranks: Integers, groups: ArrayLike | None) -> None:
+        joint = ranks[0] * (ranks[-1].max() + 1) + ranks[-1]
+        order, units = np.argsort(joint), np.arange(joint.size)
+        if groups is not None:  # they are numbered by a checksum of their ranks
+            codes = np.unique(groups, return_inverse=True)[1][order]
+            checksums = np.bincount(codes, np.sqrt(joint[order] + math.pi))
+            units = np.argsort(np.argsort(checksums))[codes]
+            order, units = order[np.argsort(units, kind="stable")], np.sort(units)
+        self.ranks, self.units, self.n_units = ranks[:, order], units, int(units[-1]) + 1
+        self.weights = 1 / np.bincount(units)[units]  # so that each group counts once
+        self.content = np.vstack([self.ranks, units]).astype("<i4").tobytes()
+
+    def partition(self, n_blocks: int, rng: np.random.Generator) -> Integers:
+        """Each row's block. A block takes whole groups."""
+        return (rng.permutation(self.n_units) % n_blocks)[self.units]
 
 
 def summarise(
@@ -41,54 +63,62 @@ def summarise(
     negative_scores: ArrayLike,
     incumbent_positive: ArrayLike | None = None,
     incumbent_negative: ArrayLike | None = None,
-) -> Deals:
-    """Deal the rows. Ties count a half, and scores may be infinite but not NaN.
+    *,
+    positive_groups: ArrayLike | None = None,
+    negative_groups: ArrayLike | None = None,
+) -> Partitions:
+    """Partition the rows. Ties count a half, and scores may be infinite but not NaN.
 
     With the incumbent's scores on the same rows, the loss is this model's minus the incumbent's.
-    The result depends only on how the scores rank, and not on the order of the rows.
+    With a group code for each row, a pair is a random row from a random group of each class.
+    The result depends only on how the scores rank: not on the order of the rows, nor on which
+    class is called positive.
     """
     models = [(positive_scores, negative_scores)]
     if incumbent_positive is not None and incumbent_negative is not None:
         models.append((incumbent_positive, incumbent_negative))
     lowest, n_positive = 1.0 - len(models), np.size(positive_scores)
     if not n_positive or not np.size(negative_scores):
-        return Deals(None, (), (), 0, lowest)
-    ranks = np.array([_ranks(*model) for model in models])
-    positives, negatives = (part[:, np.lexsort(part)] for part in np.hsplit(ranks, [n_positive]))
-    signs = np.array([1.0, -1.0])[: len(models)]
-    observed = signs @ [_misordered(*model) for model in zip(positives, negatives, strict=True)]
-
-    # Seeding from the sorted ranks gives each sample its own deals, whatever its order.
-    digest = hashlib.sha256(np.hstack([positives, negatives]).astype("<i4").tobytes()).digest()
-    rng = np.random.default_rng(int.from_bytes(digest, "little"))
-    n_blocks, n_kept, n_deals = _design(n_positive, negatives.shape[1])
-    counts = np.array(
-        [
-            _tally(signs @ _block_losses(positives, negatives, n_blocks, rng), rng)
-            for _ in range(n_deals)
-        ]
+        return Partitions(None, (), (), 0, lowest)
+    ranks = np.array([_ranks(*model) for model in models], dtype=np.int64)
+    flipped = ranks.max(axis=1, keepdims=True) - ranks
+    positive, negative = np.s_[:, :n_positive], np.s_[:, n_positive:]
+    # Either class may play the positive one, so take whichever reading sorts first.
+    high, low = min(
+        (_Class(ranks[positive], positive_groups), _Class(ranks[negative], negative_groups)),
+        (_Class(flipped[negative], negative_groups), _Class(flipped[positive], positive_groups)),
+        key=lambda pair: (pair[0].n_units, pair[0].content, pair[1].content),
     )
-    mean = counts @ _GRID / n_blocks
-    margin = 2 * np.sqrt(np.abs(counts @ _GRID**2 / n_blocks - mean**2) / n_blocks)
+    rng = generator_from(high.content + low.content)
+    n_blocks, n_kept, n_made = _design(high.n_units, low.n_units)
+    grid = _FINE_GRID if n_made == 1 else _COARSE_GRID
+    counts = np.array(
+        [_tally(_block_losses(high, low, n_blocks, rng), grid, rng) for _ in range(n_made)]
+    )
+    mean = counts @ grid / n_blocks
+    margin = 2 * np.sqrt(np.abs(counts @ grid**2 / n_blocks - mean**2) / n_blocks)
     orders = [np.argsort(np.round(margin + side * mean, 12), kind="stable") for side in (1, -1)]
     kept = counts[np.concatenate([order[:n_kept] for order in orders])]
     used = kept.any(axis=0)
     rows = tuple(tuple(row) for row in kept[:, used].tolist())
-    return Deals(float(observed), tuple(_GRID[used].tolist()), rows, n_deals, lowest)
+    observed = float(_block_losses(high, low, 1, rng)[0])
+    return Partitions(observed, tuple(grid[used].tolist()), rows, n_made, lowest)
 
 
-def bound(deals: Deals, log_delta: float, *, lower: bool = False, chernoff: bool = False) -> float:
+def bound(
+    made: Partitions, log_delta: float, *, lower: bool = False, chernoff: bool = False
+) -> float:
     """An upper bound on the true loss, or with `lower` a lower bound.
 
-    With `chernoff`, each deal is bounded by Chernoff's inequality instead of Gaffke's.
+    With `chernoff`, each partition is bounded by Chernoff's inequality instead of Gaffke's.
     """
-    sign, least, most = (-1, -1.0, -deals.lowest) if lower else (1, deals.lowest, 1.0)
-    n_kept = len(deals.counts) // 2
+    sign, least, most = (-1, -1.0, -made.lowest) if lower else (1, made.lowest, 1.0)
+    n_kept = len(made.counts) // 2
     if not n_kept:
         return sign * most + 0.0
-    values = sign * np.array(deals.values, dtype=np.float64)
-    ones, log_each = np.ones_like(values), log_delta + math.log(n_kept / deals.n_deals)
-    kept, largest = deals.counts[n_kept:] if lower else deals.counts[:n_kept], least
+    values = sign * np.array(made.values, dtype=np.float64)
+    ones, log_each = np.ones_like(values), log_delta + math.log(n_kept / made.n_made)
+    kept, largest = made.counts[n_kept:] if lower else made.counts[:n_kept], least
     for counts in np.array(kept[::-1], dtype=np.float64):  # the likely largest comes first
         if chernoff:
             largest = max(largest, _means.chernoff(values, counts, ones, least, most, log_each))
@@ -97,19 +127,22 @@ def bound(deals: Deals, log_delta: float, *, lower: bool = False, chernoff: bool
     return sign * largest + 0.0
 
 
-def _design(n_positive: int, n_negative: int) -> tuple[int, int, int]:
-    """The numbers of blocks, of deals kept for each side, and of deals made.
+def _design(n_rarer: int, n_other: int) -> tuple[int, int, int]:
+    """The numbers of blocks, of partitions kept for each side, and of partitions made.
 
-    Larger blocks compare more pairs, but each bound on a mean pays for one extra block at the
-    worst loss. Where blocks are small, deals differ more and a lower quantile is tighter.
+    Larger blocks compare more pairs, but each bound on a mean adds one block at the worst loss.
+    Where blocks are small, partitions differ more and a lower quantile is tighter. Where one
+    class is ten times the other, they differ little, and a single one gets the whole δ.
     """
-    rarer, total = min(n_positive, n_negative), n_positive + n_negative
-    rows_of_rarer = min(max(0.4 * rarer**0.25 * math.sqrt(2 * rarer / total), 1), 8)
-    n_blocks = round(rarer / rows_of_rarer)
+    total = n_rarer + n_other
+    rows_of_rarer = min(max(0.4 * n_rarer**0.25 * math.sqrt(2 * n_rarer / total), 1), 8)
+    n_blocks = round(n_rarer / rows_of_rarer)
+    if n_other >= 10 * n_rarer:
+        return n_blocks, 1, 1
     n_kept = min(max(3_000_000 // total, 3), 10)
     rows_per_block = total / n_blocks
-    deals_per_kept = 10 if rows_per_block < 2.75 else 6 if rows_per_block < 3.5 else 3
-    return n_blocks, n_kept, n_kept * deals_per_kept
+    made_per_kept = 10 if rows_per_block < 2.75 else 6 if rows_per_block < 3.5 else 3
+    return n_blocks, n_kept, n_kept * made_per_kept
 
 
 def _ranks(positive: ArrayLike, negative: ArrayLike) -> NDArray[np.intp]:
@@ -119,39 +152,24 @@ def _ranks(positive: ArrayLike, negative: ArrayLike) -> NDArray[np.intp]:
     return np.unique(scores, return_inverse=True)[1]
 
 
-def _misordered(positive: NDArray[np.intp], negative: NDArray[np.intp]) -> float:
-    at_rank = np.bincount(positive, minlength=negative.max() + 1)
-    return float((np.cumsum(at_rank) - at_rank / 2)[negative].mean() / positive.size)
+def _block_losses(high: _Class, low: _Class, n_blocks: int, rng: np.random.Generator) -> Floats:
+    """For one partition, each block's share of pairs in which `high` ranks below `low`."""
+    high_blocks, low_blocks = high.partition(n_blocks, rng), low.partition(n_blocks, rng)
+    n_high, n_low = np.bincount(high_blocks, high.weights), np.bincount(low_blocks, low.weights)
+    shares = []
+    for high_ranks, low_ranks in zip(high.ranks, low.ranks, strict=True):
+        # Rows are sorted by block and then by rank, so that one running total serves all blocks.
+        keys, queries = high_blocks << 32 | high_ranks, low_blocks << 32 | low_ranks
+        order, asked = np.argsort(keys), np.argsort(queries)
+        keys, queries, running = keys[order], queries[asked], np.r_[0, high.weights[order].cumsum()]
+        below = running[keys.searchsorted(queries)] + running[keys.searchsorted(queries, "right")]
+        wrong = np.bincount(low_blocks[asked], below / 2 * low.weights[asked]) / n_low
+        shares.append(np.clip((wrong - (n_high.cumsum() - n_high)) / n_high, 0, 1))
+    return shares[0] - sum(shares[1:])
 
 
-def _block_losses(
-    positives: NDArray[np.intp],
-    negatives: NDArray[np.intp],
-    n_blocks: int,
-    rng: np.random.Generator,
-) -> Floats:
-    """Each model's share of misordered pairs in each block of one deal."""
-    (positive, n_positive), (negative, n_negative) = (
-        _deal(ranks, n_blocks, rng) for ranks in (positives, negatives)
-    )
-    positive, negative = positive[:, :, None], negative[:, None]
-    halves = (positive < negative).sum(axis=(1, 2)) + (positive <= negative).sum(axis=(1, 2))
-    return halves / (2 * n_positive * n_negative)
-
-
-def _deal(
-    ranks: NDArray[np.intp], n_blocks: int, rng: np.random.Generator
-) -> tuple[Floats, NDArray[np.intp]]:
-    """One class's ranks by model, place and block, padded with NaN; and each block's size."""
-    n_models, n_rows = ranks.shape
-    dealt = np.full((n_models, -(-n_rows // n_blocks) * n_blocks), np.nan)
-    dealt[:, :n_rows] = ranks.take(rng.permutation(n_rows), axis=1)
-    sizes = n_rows // n_blocks + (np.arange(n_blocks) < n_rows % n_blocks)
-    return dealt.reshape(n_models, -1, n_blocks), sizes
-
-
-def _tally(losses: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
+def _tally(losses: Floats, grid: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
     """How many losses fall on each value of the grid, after rounding without bias."""
-    position = np.interp(losses, _GRID, np.arange(_GRID.size))
+    position = np.interp(losses, grid, np.arange(grid.size))
     below = position.astype(np.intp)
-    return np.bincount(below + (rng.random(losses.size) < position - below), minlength=_GRID.size)
+    return np.bincount(below + (rng.random(losses.size) < position - below), minlength=grid.size)

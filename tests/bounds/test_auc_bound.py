@@ -26,14 +26,14 @@ def misordered(positives, negatives):
 @pytest.mark.parametrize("sizes", [(30, 30), (37, 100), (900, 50), (3000, 4001)])
 def test_the_bounds_lie_around_the_observed_share(sizes):
     new, old = [np.round(s) for s in scores(*sizes)], scores(*sizes, seed=1)
-    for deals, seen in (
+    for made, seen in (
         (summarise(*new), misordered(*new)),
         (summarise(*new, *old), misordered(*new) - misordered(*old)),
     ):
-        assert deals.observed == pytest.approx(seen)
-        assert bound(deals, LOG_DELTA, lower=True) < seen < bound(deals, LOG_DELTA)
-        assert bound(deals, LOG_DELTA) < bound(deals, LOG_DELTA, chernoff=True)
-        assert bound(deals, LOG_DELTA) < bound(deals, -200) <= 1
+        assert made.observed == pytest.approx(seen)
+        assert bound(made, LOG_DELTA, lower=True) < seen < bound(made, LOG_DELTA)
+        assert bound(made, LOG_DELTA) < bound(made, LOG_DELTA, chernoff=True)
+        assert bound(made, LOG_DELTA) < bound(made, -200) <= 1
 
 
 def test_only_the_ranks_matter_and_not_the_order_of_the_rows():
@@ -44,13 +44,41 @@ def test_only_the_ranks_matter_and_not_the_order_of_the_rows():
     assert summarise(*moved[:2]) == summarise(*new)
 
 
+@pytest.mark.parametrize("sizes", [(40, 40), (30, 70), (400, 20)])
+def test_either_class_may_be_called_positive(sizes):
+    new, old = [np.round(s, 1) for s in scores(*sizes)], scores(*sizes, seed=1)
+    assert summarise(*new) == summarise(-new[1], -new[0])
+    assert summarise(*new, *old) == summarise(-new[1], -new[0], -old[1], -old[0])
+
+
+def test_each_group_counts_once_whatever_its_code_or_place():
+    rng, (positives, negatives) = np.random.default_rng(0), np.round(scores(90, 90))
+    first, second = rng.integers(20, size=90), rng.integers(30, size=90)
+    made = summarise(positives, negatives, positive_groups=first, negative_groups=second)
+    weights = np.concatenate([1 / np.bincount(codes)[codes] for codes in (first, second)])
+    auc = roc_auc_score(np.arange(180) < 90, np.r_[positives, negatives], sample_weight=weights)
+    assert made.observed == pytest.approx(1 - auc)
+    renamed = {"positive_groups": 7 - second[::-1], "negative_groups": 3 * first}
+    assert summarise(-negatives[::-1], -positives, **renamed) == made
+    alone = {"positive_groups": rng.permutation(90), "negative_groups": rng.permutation(90)}
+    assert summarise(positives, negatives, **alone) == summarise(positives, negatives)
+
+
+def test_a_rare_class_has_a_small_margin():
+    rng, margins = np.random.default_rng(0), []
+    for _ in range(40):  # the AUC is 0.9
+        made = summarise(rng.normal(1.812, size=50), rng.normal(size=5000))
+        margins.append(bound(made, LOG_DELTA) - made.observed)
+    assert np.mean(margins) < 0.07
+
+
 def test_infinite_tied_missing_and_absent_scores():
     assert summarise([np.inf, np.inf], [np.inf, -np.inf]).observed == 0.25
     perfect = summarise(np.full(20, np.inf), np.zeros(20))
     assert bound(perfect, LOG_DELTA) == pytest.approx(1 - 0.005 ** (1 / 20))
     assert bound(perfect, LOG_DELTA, lower=True) == 0
-    for deals, lowest in (summarise([], [1.0]), 0), (summarise([1.0], [], [2.0], []), -1):
-        assert (bound(deals, LOG_DELTA, lower=True), bound(deals, LOG_DELTA)) == (lowest, 1)
+    for made, lowest in (summarise([], [1.0]), 0), (summarise([1.0], [], [2.0], []), -1):
+        assert (bound(made, LOG_DELTA, lower=True), bound(made, LOG_DELTA)) == (lowest, 1)
     with pytest.raises(ValueError, match="NaN"):
         summarise([np.nan], [1.0])
 
@@ -58,7 +86,11 @@ def test_infinite_tied_missing_and_absent_scores():
 def test_rounding_block_losses_keeps_their_mean():
     rng = np.random.default_rng(0)
     for loss in -0.77, 0.001, 0.3:
-        mean = _auc._tally(np.full(100_000, loss), rng) @ _auc._GRID / 100_000
+        mean = (
+            _auc._tally(np.full(100_000, loss), _auc._COARSE_GRID, rng)
+            @ _auc._COARSE_GRID
+            / 100_000
+        )
         assert mean == pytest.approx(loss, rel=0.01)
 
 
@@ -80,10 +112,11 @@ def chance_of_failing(m, bounds):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("n", [50, 150])
 @pytest.mark.parametrize("difference", [False, True])
-def test_the_exact_chance_of_failing_where_one_class_makes_all_the_noise(difference):
+def test_the_exact_chance_of_failing_where_one_class_makes_all_the_noise(difference, n):
     """Rows come sorted. The planted bug takes every pair as an independent trial."""
-    m, n, real, planted = 15, 50, [], []
+    m, real, planted = 15, [], []
     for k in range(m + 1):
         new = np.r_[np.full(k, -1.0), np.ones(m - k)], np.zeros(n)
         if difference:  # the incumbent is wrong just where this model is right
@@ -95,11 +128,23 @@ def test_the_exact_chance_of_failing_where_one_class_makes_all_the_noise(differe
 
 
 @pytest.mark.slow
-def test_the_luckiest_deals_are_paid_for():
-    """Scores are noise, so deals differ most. The planted bug spends all of δ on those kept."""
+def test_the_choice_of_the_luckiest_partitions_is_corrected_for():
+    """Scores are noise, so partitions differ most. The planted bug gives those kept all of δ."""
     rng, delta, n_trials, failures = np.random.default_rng(0), 0.2, 120, np.zeros(2)
     for _ in range(n_trials):
-        deals = summarise(rng.random(40), rng.random(40))
-        claims = deals, deals._replace(n_deals=len(deals.counts) // 2)
+        made = summarise(rng.random(40), rng.random(40))
+        claims = made, made._replace(n_made=len(made.counts) // 2)
         failures += [bound(claim, math.log(delta)) < 0.5 for claim in claims]
     assert failures[0] <= stats.binom.isf(1e-3, n_trials, delta) < failures[1]
+
+
+@pytest.mark.slow
+def test_the_exact_chance_of_failing_where_a_groups_rows_score_alike():
+    """The planted bug takes the rows as independent."""
+    m, real, planted = 12, [], []
+    groups = np.repeat(np.arange(m), 5)
+    for k in range(m + 1):
+        new = np.where(groups < k, -1.0, 1.0), np.zeros(600)
+        real.append(bound(summarise(*new, positive_groups=groups), LOG_DELTA))
+        planted.append(bound(summarise(*new), LOG_DELTA))
+    assert chance_of_failing(m, real) <= 0.05 < chance_of_failing(m, planted)
