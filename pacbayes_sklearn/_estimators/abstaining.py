@@ -103,7 +103,8 @@ class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         by_class = isinstance(self.max_error, Mapping)
-        learner = learner_for(self, schema, 0.0 if by_class else PLANNING_SHARE)
+        share_if_frozen = 0.0 if by_class else PLANNING_SHARE
+        learner = learner_for(self, schema, share_if_frozen, chooses_threshold=True)
         require_scores(self.estimator)
         if not by_class:
             certifier = OverallErrorCertifier(float(self.max_error), level(self, TARGET_SHARE))

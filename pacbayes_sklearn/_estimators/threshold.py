@@ -123,7 +123,9 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
             )
         positive = classes.index(positive_class(label, classes))
         plans = self.metric == "precision"
-        learner = learner_for(self, schema, PLANNING_SHARE if plans else 0.0)
+        learner = learner_for(
+            self, schema, PLANNING_SHARE if plans else 0.0, chooses_threshold=True
+        )
         require_scores(self.estimator)
         return (
             OutOfFoldLearner.around(learner) if plans else learner,

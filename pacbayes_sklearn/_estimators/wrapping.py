@@ -43,18 +43,20 @@ _ABOUT_COLUMNS = re.compile(  # the names of parameters, in scikit-learn and the
 _NO_COLUMNS = "auto", "from_dtype", "pairwise", "no_interactions", "[]", "()"
 
 
-def learner_for(model: Any, schema: Schema, share_if_frozen: float = 0.0) -> Learner:
+def learner_for(
+    model: Any, schema: Schema, share_if_frozen: float = 0.0, *, chooses_threshold: bool = False
+) -> Learner:
     """The learner of a wrapper. A frozen estimator needs no training rows of its own."""
+    share = shares.before_holdout(model.holdout_fraction, schema, chooses_threshold)
     if model.estimator == "auto" and len(schema.classes):
         from .networks import tree_blend_learner  # only this choice needs torch
 
-        return tree_blend_learner(model, shares.before_holdout(model.holdout_fraction, schema))
+        return tree_blend_learner(model, share)
     estimator = model.estimator
     _check_kind(estimator, "classifier" if len(schema.classes) else "regressor")
     preprocessor = model.preprocessor
     if isinstance(preprocessor, str):
         preprocessor = _automatic_preprocessor(estimator, schema)
-    share = shares.before_holdout(model.holdout_fraction, schema)
     is_frozen = isinstance(estimator, FrozenEstimator) and not learns_from_rows(preprocessor)
     return EstimatorLearner(
         estimator=_without_own_holdout(estimator),

@@ -9,18 +9,25 @@ from .._data.preprocessing import learns_from_rows
 from .protocol import Schema
 
 
-def training_share(schema: Schema) -> float:
-    """More classes need more rows to learn; more rows need a smaller share to certify."""
+def training_share(schema: Schema, chooses_threshold: bool = False) -> float:
+    """The share of the rows that trains. The rest are certification rows.
+
+    More classes need more rows to learn, and a larger table needs a smaller share to certify. The
+    constants give the most accurate model whose certificate is within 1% of the tightest. A
+    threshold is both chosen and certified on the certification rows, so it needs more of them.
+    """
     n_units, n_classes = schema.n_units, max(len(schema.classes), 2)
-    certifying = 0.66 * (n_classes / 2) ** -0.25 * (1 + n_units / 1000) ** -0.17
+    certifying = 0.66 if chooses_threshold else 0.53
+    certifying *= (n_classes / 2) ** -0.25 * (1 + n_units / 1000) ** -0.17
     certifying = min(max(certifying, 0.1), 0.5 + n_units / 600)  # a tiny table splits evenly
-    if schema.knows_classes:  # a description is worth about two rows, all on the training side
+    if schema.knows_classes:  # a class's description is worth about two training rows
         certifying = min(certifying * (1 + 2 * n_classes / n_units), 0.8)
     return 1 - certifying
 
 
-def before_holdout(holdout_fraction: Any, schema: Schema) -> float:
-    return training_share(schema) if holdout_fraction == "auto" else 1 - holdout_fraction
+def before_holdout(holdout_fraction: Any, schema: Schema, chooses_threshold: bool = False) -> float:
+    is_auto = holdout_fraction == "auto"
+    return training_share(schema, chooses_threshold) if is_auto else 1 - holdout_fraction
 
 
 def for_preprocessor(preprocessor: Any, prior_fraction: Any, schema: Schema) -> float:

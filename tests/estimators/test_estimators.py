@@ -57,7 +57,7 @@ def test_the_certificate_counts_what_predict_does(kind):
 
 def test_stochastic_estimate_matches_whole_draws():
     X, y = blobs(400, gap=2)
-    model = small("stochastic", prior_scale=0.3, n_mc_draws=300).fit(X, y)
+    model = small("stochastic", prior_scale=0.5, n_mc_draws=300).fit(X, y)
     rows = model.certification_indices_
     draws = model.sample_predictions(X[rows], 400, random_state=0)
     assert draws.shape == (400, len(rows))
