@@ -27,7 +27,6 @@ from .validation import check_table
 
 # Squares of larger inputs, summed over a layer, leave float32's range.
 MAX_INPUT = 1e15
-_CHECKED_ROWS = 1024
 _MIN_CHUNK_ROWS = 128
 _MIN_FRAME_ROWS = 8192  # reading a DataFrame costs time for each column, whatever its length
 
@@ -76,6 +75,13 @@ class Preprocessing:
         """The first output that is part of an embedding or of a text's TF-IDF, if any is."""
         last = self.steps[-1] if self.steps else None
         return 0 if isinstance(last, FrozenEncoder) else getattr(last, "vectors_from_", None)
+
+    @property
+    def may_mix_rows(self) -> bool:
+        """Whether a user's code makes the inputs, and no later check of the model would see it."""
+        if all(isinstance(step, TableEncoder) for step in self.steps):
+            return any(not isinstance(step.text, str | FrozenEncoder | None) for step in self.steps)
+        return self.for_network
 
     def blocks(self, X: Any) -> Iterator[Any]:
         """The model's inputs for X, a run of rows at a time."""
@@ -168,13 +174,8 @@ def fit_preprocessor(
         )
         raise
     if automatic:
-        if any(not isinstance(step.text, str | FrozenEncoder | None) for step in kept):
-            _check_rows_are_independent(result, X)
         return result, result.transform(inputs), np.asarray(labels)
-    if not for_network:  # its model is checked as a whole
-        return result, inputs, np.asarray(labels)
-    _check_rows_are_independent(result, X)
-    return result, _as_inputs(inputs), np.asarray(labels)
+    return result, _as_inputs(inputs) if for_network else inputs, np.asarray(labels)
 
 
 def _widened(X: Any) -> Any:
@@ -202,25 +203,3 @@ def _as_inputs(X: Any) -> Any:
     if sparse.issparse(numbers):
         return numbers.astype(np.float32)
     return numbers.astype(np.float32, order="C").reshape(X.shape)
-
-
-def _check_rows_are_independent(preprocessing: Preprocessing, X: Any) -> None:
-    def summary(rows: NDArray[np.intp]) -> Any:
-        """A random projection of each output row, which keeps sparse ones small."""
-        inputs = preprocessing.transform(tables.take(X, rows))
-        inputs = inputs.reshape((len(rows), -1))
-        weights = np.random.default_rng(0).uniform(1, 2, inputs.shape[1])
-        return np.column_stack([inputs @ weights, abs(inputs) @ weights])
-
-    X = tables.thin(X, _CHECKED_ROWS)
-    rows = np.arange(X.shape[0])
-    order = np.random.default_rng(0).permutation(rows)  # so that every row gets new neighbours
-    parts = [order[:1], *np.array_split(order[1:], 5)]
-    together = summary(rows)[order]
-    apart = np.vstack([summary(part) for part in parts if len(part)])
-    if (np.abs(together - apart)[:, 0] > 1e-5 * (1 + together[:, 1])).any():
-        raise ValueError(
-            "The preprocessor's output for a row changes with the other rows in its batch, or "
-            "from call to call, so no certificate would describe predict. Learn statistics in "
-            "fit, as StandardScaler does, and only apply them in transform."
-        )

@@ -17,7 +17,7 @@ from .._certify.fitted_state import FittedState
 from .._data import tables
 from .._data.encoder import TableEncoder
 from .._data.split import Indices, Seeds
-from .._guards.batches import DEPENDS_ON_BATCH, depends_on_batch, rows_with_gaps
+from .._guards.batches import check_row_by_row, rows_with_gaps
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from .._version import MODEL_FORMAT
 from ..exceptions import CertificateWarning
@@ -73,12 +73,8 @@ class Fit:
             answers = answer(np.arange(min(len(rows), REMEMBERED_ANSWERS)))
         if not self.learner.is_network:  # which treats each row alone
             has_gap = rows_with_gaps(tables.take(table.X, rows[: len(answers)]))
-            if depends_on_batch(answer, answers, has_gap):
-                raise ValueError(
-                    f"{DEPENDS_ON_BATCH}, so no certificate would describe predict. Use an "
-                    "estimator and a preprocessor that learn their statistics in fit, and draw "
-                    "nothing at random."
-                )
+            cure = "Use an estimator and a preprocessor that learn only in fit, and are not random."
+            check_row_by_row("The model's answer", cure, answer, answers, has_gap=has_gap)
         certificates = issue_certificates(model, trained, result, answers)
         state = FittedState(
             preprocessing=trained.preprocessing,

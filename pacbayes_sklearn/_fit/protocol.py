@@ -27,6 +27,7 @@ from .._data.split import Indices, Seeds, Split
 from .._data.validation import encode_labels
 from .._evidence.base import Evidence
 from .._evidence.caveats import Caveat
+from .._guards.batches import check_preprocessor
 from .._guards.changed_columns import Profile
 from .._guards.row_memory import RowMemory
 from ..metrics._base import Metric
@@ -248,6 +249,8 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     preprocessing, inputs, labels = fit_preprocessor(
         learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network
     )
+    if preprocessing.may_mix_rows:
+        check_preprocessor(preprocessing, X)
     resampled, vectors_from = labels is not y, preprocessing.vectors_from
     groups = None if resampled else groups
     if not len(rows):

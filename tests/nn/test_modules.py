@@ -170,6 +170,11 @@ class Stateful(nn.Module):
         return self.step(self, x)
 
 
+def count_calls(layer, x):
+    layer.top += 1
+    return x + layer.top
+
+
 def remember(layer, x):
     layer.top = max(layer.top, float(x.max()))
     return x - layer.top
@@ -179,11 +184,12 @@ def remember(layer, x):
     ("layer", "message"),
     [
         (nn.BatchNorm1d(4, track_running_stats=False), "'0' .BatchNorm1d.*track_running_stats"),
-        (Stateful(lambda _, x: x - x.mean(0)), "'0' .Stateful. mixes rows"),
-        (Stateful(lambda _, x: x.cumsum(0)), "'0' .Stateful. mixes rows"),
-        (Stateful(remember), "'0' .Stateful. mixes rows"),
+        (Stateful(lambda _, x: x - x.mean(0)), "'0' .Stateful. .* mixes rows"),
+        (Stateful(lambda _, x: x.cumsum(0)), "'0' .Stateful. .* mixes rows"),
+        (Stateful(remember), "'0' .Stateful. .* mixes rows"),
         (Stateful(lambda _, x: F.dropout(x)), "'0' .Stateful. is random"),
         (Stateful(lambda self, x: x + 0 * self.seen.add_(x.sum(0))), "changes '0.seen'"),
+        (Stateful(count_calls), "'0' .Stateful. .*remembers earlier calls"),
         (nn.Embedding(3, 4, max_norm=1), "max_norm"),
         (nn.Linear(9, 4), r"cannot take.*shape \(4,\)"),
     ],

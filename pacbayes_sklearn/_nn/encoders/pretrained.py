@@ -20,6 +20,7 @@ from torch import nn
 from ..._data import tables
 from ..._data.documents import FrozenEncoder
 from ..._data.pictures import Picture
+from ..._guards.batches import check_row_by_row
 from ..._portable import Portable, unpacked
 from ..._progress import progress_bar
 from ..._sklearn_private import Interval, StrOptions
@@ -230,20 +231,19 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         """Check that rows are independent. Remembered vectors would pass any later check."""
         if loaded.probe is None:
             network, rows = loaded.network, loaded.network.probes(like)
-            together = self._run(network, rows, 2, like)[0]
-            loaded.probe = self._alone(network, rows[0], together, like)
+            vectors = self._run(network, rows, 2, like)
+            self._check(network, rows, vectors[:1], like)
+            loaded.probe = vectors[0]
         return loaded.probe
 
-    def _alone(self, network: FrozenNetwork, row: Any, in_a_batch: Any, example: Any) -> Any:
-        """The row's vector from a batch of its own, which must be the same."""
-        alone = self._run(network, [row], 1, example)[0]
-        if not _agree(alone, in_a_batch):
-            raise ValueError(
-                "The encoder's vector for a row changes with the other rows in its batch, or "
-                "from call to call, so no certificate would describe predict. Use a network "
-                "that is a fixed function of one row in evaluation mode."
-            )
-        return alone
+    def _check(self, network: FrozenNetwork, rows: Sequence[Any], vectors: Any, like: Any) -> None:
+        """Refuse a network unless the first `rows` get these `vectors` in other batches too."""
+
+        def ask(chosen: NDArray[np.intp]) -> NDArray[np.float32]:
+            return self._run(network, [rows[i] for i in chosen], 1, like)
+
+        cure = "Use a network that is a fixed function of one row in evaluation mode."
+        check_row_by_row("The encoder's vector", cure, ask, vectors, rounding=_ROUNDING / 2)
 
     def _encode(self, loaded: _Loaded, new: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         network = loaded.network
@@ -259,8 +259,7 @@ class PretrainedEncoder(Portable, FrozenEncoder):
                     rows = [new[key] for key in batch]
                     vectors = self._run(network, rows, len(new), rows[0])
                     n_alone = min(len(rows) - 1, _ROWS_RUN_ALONE - loaded.n_run_alone)
-                    for i in range(n_alone):
-                        self._alone(network, rows[i], vectors[i], rows[i])
+                    self._check(network, rows, vectors[:n_alone], rows[0])
                     loaded.n_run_alone += n_alone
                     yield from zip(batch, vectors, strict=True)
                     bar.update(len(batch))

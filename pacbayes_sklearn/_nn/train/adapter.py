@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ..._guards.batches import depends_on_batch
 from . import frozen_layers
 from .containers import Layout
 from .runtime import copy_sharing_weights
@@ -181,45 +185,36 @@ def audit(scorer: Any, x: Tensor) -> None:
     """Refuse a module whose output for a row of `x` depends on anything but that row."""
     probe = copy.deepcopy(scorer).to(scorer.precision).eval()
     x, before = x.to(scorer.precision), _state(probe.module)
-    tolerance = 1e-8 if scorer.precision == torch.float64 else 1e-3
-    trace: list[tuple[str, Tensor]] = []
-    for name, layer in probe.module.named_modules():
-        label = f"Layer {name or 'module'!r} ({type(layer).__name__})"
-        layer.register_forward_hook(
-            lambda _, __, out, label=label: (
-                trace.append((label, out.clone())) if isinstance(out, Tensor) else None
-            )
-        )
+    rounding = 1e-8 if scorer.precision == torch.float64 else 5e-4
 
-    untouched = copy_sharing_weights(probe)
+    def outputs(rows: NDArray[np.intp], n_calls: int = 2) -> dict[str, NDArray[Any]]:
+        """What each layer gives on the last call. A fresh copy has seen no other rows."""
+        model, found = copy_sharing_weights(probe), {}
 
-    def run(model: nn.Module, rows: Tensor) -> list[tuple[str, Tensor]]:
-        trace.clear()
-        scores = model(rows)
-        return [*trace, ("The module", scores)]
+        def note(label: str, layer: nn.Module, inputs: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and output.shape[:1] == (len(rows),):
+                found[label] = output.reshape(len(rows), -1).double().numpy().copy()
 
-    def differ(a: Tensor, b: Tensor) -> bool:
-        size = 1 + float(a.abs().nan_to_num().max())
-        return a.shape != b.shape or not torch.allclose(a, b, 0, tolerance * size, equal_nan=True)
-
-    first = run(probe, x)
-    for name, value in _state(probe.module).items():
-        if name not in before or not torch.equal(value, before[name]):
-            raise ValueError(f"The module changes {name!r} as it sees rows. {_CURE}")
-    order = torch.arange(len(x), device=x.device)
-    for rows in (order, order.flip(0), order[: len(x) // 2 + 1], order[:1], order[-1:]):
-        # Subsets get a fresh copy: a running maximum, say, no longer moves after the whole batch.
-        second = run(probe if rows is order else copy_sharing_weights(untouched), x[rows])
-        fault = "is random, or remembers earlier calls" if rows is order else "mixes rows"
-        if second[-1][1].ndim != 2:
+        for name, layer in model.module.named_modules():
+            label = f"Layer {name or 'module'!r} ({type(layer).__name__})"
+            layer.register_forward_hook(partial(note, label))
+        scores = [model(x[rows]) for _ in range(n_calls)][-1]
+        if scores.ndim != 2:
             raise ValueError("The module drops the batch axis for one row. Avoid a bare squeeze().")
-        if differ(first[-1][1][rows], second[-1][1]):
-            culprit = next(
-                label
-                for (label, a), (_, b) in [
-                    *zip(first, second, strict=False),
-                    (first[-1], second[-1]),
-                ]
-                if a.shape[:1] == order.shape and differ(a[rows], b)
-            )
-            raise ValueError(f"{culprit} {fault}, so no certificate would hold. {_CURE}")
+        for name, value in _state(model.module).items():
+            if name not in before or not torch.equal(value, before[name]):
+                raise ValueError(f"The module changes {name!r} as it sees rows. {_CURE}")
+        return {**found, "The module": scores.double().numpy()}
+
+    def varies(label: str) -> bool:
+        def ask(rows: NDArray[np.intp]) -> NDArray[Any]:
+            return outputs(rows).get(label, first[label][rows])
+
+        return depends_on_batch(ask, first[label], rounding=rounding)
+
+    first = outputs(np.arange(len(x)), n_calls=1)
+    if varies("The module"):
+        raise ValueError(
+            f"{next(filter(varies, first), 'The module')} is random, remembers earlier calls or "
+            f"mixes rows, so no certificate would hold. {_CURE}"
+        )
