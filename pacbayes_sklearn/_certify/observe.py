@@ -19,8 +19,7 @@ from .._data.validation import check_column, encode_labels, read_column
 from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.batches import DEPENDS_ON_BATCH, depends_on_batch, rows_with_gaps
-from .._guards.changed_model import digest
-from .._guards.foreign_state import ForeignState, library_versions
+from .._guards.changed_model import ForeignState, digest, library_versions
 from .._guards.nested_fits import certified_inside
 from ..metrics._base import Metric
 from ..metrics._derived import innermost

@@ -29,7 +29,7 @@ from .._evidence.base import Evidence
 from .._evidence.caveats import Caveat
 from .._guards.batches import check_preprocessor
 from .._guards.changed_columns import Profile
-from .._guards.row_memory import RowMemory
+from .._guards.seen_rows import RowMemory
 from ..metrics._base import Metric
 from ..metrics._errors import Error
 

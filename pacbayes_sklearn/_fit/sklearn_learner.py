@@ -24,7 +24,7 @@ from .._data.copies import parts, seeded_copy
 from .._data.scores import class_margins, class_scores
 from .._data.split import Seeds
 from .._guards import changed_model
-from .._guards.foreign_state import ForeignState, library_versions
+from .._guards.changed_model import ForeignState, library_versions
 from .._guards.nested_fits import holds_a_frozen_part
 from .._progress import progress_bar
 from .._sklearn_private import GroupsConsumerMixin

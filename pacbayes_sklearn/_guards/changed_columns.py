@@ -25,7 +25,7 @@ from .._data.cells import (
 from .._data.encoder import TableEncoder, read_numbers
 from .._data.levels import Levels
 from ..exceptions import CertificateWarning
-from .exact_copies import chance_of_at_least
+from .overlap import chance_of_at_least
 
 _FALSE_ALARM = 1e-5  # for a batch drawn as the training rows were
 _FIT_ROWS, _FIT_CELLS = 10_000, 2**19
@@ -58,14 +58,14 @@ class Numbers:
             return read_numbers(column, ".", self.recent)[0], False
         if self.mark:
             values = read_numbers(column, self.mark, self.recent)[0]
-            return values, np.isnan(values) & ~_gaps(column)
+            return values, np.isnan(values) & ~_missing(column)
         is_text = np.array([isinstance(value, str) for value in column.spellings])[column.codes]
         return column.map(lambda cell: cell if isinstance(cell, float) else np.nan), is_text
 
 
 @dataclass(frozen=True)
 class Categories:
-    """The common levels of a column: in any spelling that `levels` reads, else as `spelt`."""
+    """The common levels of a column. If `spelt` is given, only those spellings count."""
 
     levels: Levels
     spelt: frozenset[Any] | None
@@ -81,13 +81,13 @@ class Categories:
         return cls(levels, spelt if literal else None, words_only)
 
     def read(self, column: tables.Column) -> tuple[NDArray[np.float64], Any]:
-        """NaN for gaps and else 0, and which cells are not a common level."""
+        """NaN for missing values and else 0, and which cells are not a common level."""
         column = tables.CellColumn.of(column)
         if self.spelt is None:
             unseen = [self.levels.slot(cell) == self.levels.rest for cell in column.cells]
         else:
             unseen = [_literal(value) not in self.spelt for value in column.spellings]
-        return np.where(_gaps(column), np.nan, 0), np.array(unseen)[column.codes]
+        return np.where(_missing(column), np.nan, 0), np.array(unseen)[column.codes]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Profile:
     pooled: bool  # sparse rows and images are judged by their largest value
     low: NDArray[np.float64]
     high: NDArray[np.float64]
-    tiny: NDArray[np.float64]  # a size that nearly every value other than 0 far exceeds
+    tiny: NDArray[np.float64]  # nearly every value other than 0 is far larger than this
     whole: NDArray[np.bool_]
     dates: tuple[int, ...]
     examples: tuple[str, ...]
@@ -110,7 +110,7 @@ class Profile:
 
     @classmethod
     def of(cls, X: Any, encoder: TableEncoder | None, group_size: float = 1) -> Profile:
-        """Learn from independent rows. Without an `encoder`, no other spelling is understood."""
+        """Learn from independent rows. Other spellings of a value count only with an `encoder`."""
         pooled = len(X.shape) > 2 or sparse.issparse(tables.as_numeric(tables.thin(X, 1)))
         X = tables.thin(X, _row_limit(X, _FIT_ROWS, _FIT_CELLS))
         mark = "." if encoder else None
@@ -135,7 +135,7 @@ class Profile:
             np.empty(0, dtype=np.float32),
         )  # fmt: skip
         rates = profile._oddities(values, unseen).mean(axis=1, dtype=np.float32)
-        rates[_OUTSIDE] += 2 * (1 - rates[_OUTSIDE]) / (len(values) + 2)  # the two extremes
+        rates[_OUTSIDE] += 2 * (1 - rates[_OUTSIDE]) / (len(values) + 2)  # new extremes do occur
         offsets = tuple(utc_offset(as_given[j]) for j in dates)
         return replace(profile, rates=rates, group_size=group_size, offsets=offsets)
 
@@ -149,7 +149,7 @@ class Profile:
         return not (self.readers or self.mark or self.pooled)
 
     def check(self, X: Any, stacklevel: int = 2) -> None:
-        """Warn if some column of X is far stranger than chance allows."""
+        """Warn if a column of X has far more unusual cells than chance explains."""
         findings = []
         if X.shape[0] >= _MIN_ROWS:
             findings = self._excesses(tables.thin(X, _row_limit(X, _BATCH_ROWS, _BATCH_CELLS)))
@@ -217,7 +217,7 @@ class Profile:
         return findings
 
     def _changes_of_zone(self, X: Any, row: list[Any]) -> list[str]:
-        """A time with no zone is read as UTC, so to gain or lose another zone may move it."""
+        """Columns of times that gained or lost a time zone. A time without one is read as UTC."""
         return [
             self._describe(X, 0, j, "one side has a time zone, and the other is read as UTC")
             for j, then in zip(self.dates, self.offsets, strict=False)
@@ -287,7 +287,7 @@ def _ranges(values: NDArray[np.float64], dates: tuple[int, ...]) -> tuple[NDArra
     steps = np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0) > 0, axis=0)
     whole: Any = ~(np.abs(values - np.rint(values)) > 0).any(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        fence = np.where(last > first, 20 * (last - first), np.inf)  # keeps out a wild cell
+        fence = np.where(last > first, 20 * (last - first), np.inf)  # leaves out extreme outliers
         low, high = np.maximum(least, first - fence), np.minimum(most, last + fence)
         span = high - low
         runs_on = whole & (steps >= 0.9 * present)
@@ -296,20 +296,20 @@ def _ranges(values: NDArray[np.float64], dates: tuple[int, ...]) -> tuple[NDArra
         below = np.where(low > 0, np.minimum(below, np.where(runs_on, 0.999, 0.5) * low), below)
         above = np.where(runs_on, _GROWTH, _MARGIN) * span
         low, high = low - below - 1e-6 * np.abs(low), high + above + 1e-6 * np.abs(high)
-    # A column that held only gaps has no range: any value is outside it.
+    # A column that held only missing values has no range: any value is outside it.
     low, high = np.where(present, low, np.inf), np.where(present, high, np.inf)
     whole[list(dates)] = False
     return low, high, np.where(runs_on & whole, 0, tiny), whole, median
 
 
-def _gaps(column: tables.CellColumn) -> NDArray[np.bool_]:
+def _missing(column: tables.CellColumn) -> NDArray[np.bool_]:
     """The cells that are missing, or say so."""
     short = (cell if not isinstance(cell, str) or len(cell) <= 4 else 0.0 for cell in column.cells)
     return np.isnan([as_number(cell) or 0 for cell in short])[column.codes]
 
 
 def _barely_common(column: tables.CellColumn, rare: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The rows whose level is common only because of them. A new row like them would be unseen."""
+    """The rows whose level would be rare without them. They show how often new rows are rare."""
     counts = column.counts()[column.codes]
     return np.asarray(counts <= counts[rare].max(initial=1) + 1)
 

@@ -1,14 +1,26 @@
-"""Noticing that a model is no longer the one that was certified."""
+"""Noticing that a model is no longer the one that was certified.
+
+`digest` reads arrays of floats, which is how scikit-learn's models keep what they learn.
+`ForeignState` covers the rest: a booster keeps its trees in its library's own memory, and a user's
+class may keep its state anywhere.
+"""
 
 from __future__ import annotations
 
+import copy
 import hashlib
+import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Number
+from types import FunctionType, ModuleType
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._data.copies import comes_from, has_parameters, parts
 from .._portable import plain_state
 
 KNOWN_LIBRARIES = ("sklearn", "imblearn", "pacbayes_sklearn")
@@ -50,3 +62,156 @@ def n_differences(a: NDArray[Any], b: NDArray[Any]) -> int:
     if a.dtype.kind != "f":
         return int(np.sum(a != b))
     return int(np.sum(~(np.abs(a - b) <= 1e-4 * np.std(a) + 1e-9 * np.abs(a))))
+
+
+@dataclass
+class ForeignState:
+    """Hashes of the attributes that identify a model, and of its first answers if needed.
+
+    An attribute that copying or predicting changes is an address, a cache or a count, and is left
+    out. The answers tell apart models whose state lies out of reach, such as on a server.
+    """
+
+    pieces: dict[str, str]  # from a piece's name to its hash, as it was after the fit
+    answers: str | None  # their hash: None until there are some, and "" if they are not needed
+
+    @classmethod
+    def of(cls, model: Any) -> Self | None:
+        """None if `digest` sees all of the model."""
+        unread = list(_unread_parts(model))
+        if not unread:
+            return None
+        pieces = _hashes(model)
+        if all(_booster_state(part) is not None for part in unread):
+            return cls(pieces, "")
+        copied = _hashes(model, copy.deepcopy)
+        return cls(dict(pieces.items() & copied.items()), None)
+
+    def note(self, model: Any, answers: NDArray[Any]) -> None:
+        """Called after each prediction. Only the first, on the certification rows, counts."""
+        if self.answers is None:
+            self.answers = _hash(answers)
+            self.pieces = dict(self.pieces.items() & _hashes(model).items())
+
+    def fingerprint(self, model: Any, digest: str) -> str:
+        now = _hashes(model)
+        return _hash([digest, self.answers, {name: now.get(name) for name in self.pieces}])
+
+
+def library_versions(model: Any) -> dict[str, str]:
+    """The versions of the libraries that a model's parts come from, other than scikit-learn."""
+    kinds = (kind for part in parts(model, inside_frozen=True) for kind in type(part).__mro__)
+    names = {kind.__module__.partition(".")[0] for kind in kinds} - {"sklearn", "pacbayes_sklearn"}
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(names)}
+    return {name: str(version) for name, version in found.items() if version}
+
+
+def _unread_parts(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Any]:
+    """The models in `value` that come from other libraries, or that have no floats to show."""
+    if id(value) in parents:
+        return
+    if _is_certified(value):
+        inner = [vars(value).get("estimator_")]
+    elif isinstance(value, Mapping | list | tuple):
+        inner = list(value.values() if isinstance(value, Mapping) else value)
+    elif not any(hasattr(type(value), name) for name in ("fit", "predict", "predict_proba")):
+        return
+    elif type(value).__module__.partition(".")[0] not in KNOWN_LIBRARIES:
+        yield value
+        return
+    else:
+        inner = [item for _, item in sorted(getattr(value, "__dict__", {}).items())]
+    found = [part for item in inner for part in _unread_parts(item, (*parents, id(value)))]
+    is_blank = not parents and not found and next(learnt_numbers(value), None) is None
+    yield from [value] if is_blank and not _is_certified(value) else found
+
+
+def _is_certified(value: Any) -> bool:
+    return "_fitted_" in getattr(value, "__dict__", ())
+
+
+def _hashes(model: Any, prepare: Any = lambda part: part) -> dict[str, str]:
+    hashes: dict[str, str] = {}
+    for i, part in enumerate(_unread_parts(model)):
+        with suppress(Exception):  # it cannot be copied or read, so only its answers count
+            hashes |= {f"{i}.{name}": _hash(x) for name, x in _pieces(prepare(part)).items()}
+    return hashes
+
+
+def _pieces(model: Any) -> dict[str, Any]:
+    """A model's attributes, without its plain settings and any counts of its calls."""
+    if (state := _booster_state(model)) is not None:
+        return {"trees": state}
+    settings = model.get_params(deep=False) if has_parameters(model) else {}
+    return {
+        name: piece
+        for name, piece in getattr(model, "__dict__", {"self": model}).items()
+        if not (name in settings and isinstance(piece, Number | str | list | dict))
+        and not (isinstance(piece, int) and not name.endswith("_"))
+    }
+
+
+def _booster_state(model: Any) -> Any:
+    """What a booster predicts by, without the settings that loading it rewrites; else None."""
+    if comes_from(model, "lightgbm"):
+        if not hasattr(booster := getattr(model, "booster_", model), "model_to_string"):
+            return ""  # not fitted
+        trees = booster.model_to_string().partition("\nTree=")[2].partition("end of trees")[0]
+        return trees, booster.pandas_categorical
+    if comes_from(model, "xgboost"):
+        if not hasattr(booster := getattr(model, "_Booster", model), "get_dump"):
+            return ""
+        return booster.get_dump(), booster.attr("best_iteration"), getattr(model, "intercept_", 0)
+    if comes_from(model, "catboost") and hasattr(model, "is_fitted"):
+        if not model.is_fitted():
+            return ""
+        return model.get_leaf_values(), model.get_scale_and_bias(), model.get_borders()
+    return None
+
+
+def _hash(value: Any) -> str:
+    return _hash_of(value, {})
+
+
+def _hash_of(value: Any, done: dict[int, tuple[Any, str]]) -> str:
+    """The SHA-256 of any object's content. `done` keeps objects alive, so no id is reused."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str | bytes | Number | None):
+        return hashlib.sha256(
+            value if isinstance(value, bytes) else ascii(value).encode()
+        ).hexdigest()
+    if id(value) not in done:
+        done[id(value)] = value, ""  # for a part that refers back to it
+        hashes = [_hash_of(item, done) for item in _contents(value)]
+        is_unordered = isinstance(value, Mapping | set | frozenset)
+        joined = "".join(sorted(hashes) if is_unordered else hashes)
+        done[id(value)] = value, hashlib.sha256(joined.encode()).hexdigest()
+    return done[id(value)][1]
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [item for item in value.items() if item[0] != "_sklearn_version"]
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    if isinstance(value, type | ModuleType):
+        return []
+    if isinstance(value, FunctionType):
+        return [value.__defaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
+    if (state := _booster_state(value)) is not None:
+        return [state]
+    if _is_certified(value):
+        return [value._fitted_.predictor.fingerprint()]
+    if comes_from(value, "torch") and hasattr(value, "state_dict"):
+        return [value.state_dict()]
+    if hasattr(type(value), "__array__"):
+        array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
+        if array.dtype.names:  # the bytes between its fields are arbitrary
+            return [array[name] for name in array.dtype.names]
+        return array.flat if array.dtype == object else [array.tobytes()]
+    try:
+        recipe = value.__reduce_ex__(4)  # as pickle would store it
+    except TypeError:  # a lock or a connection
+        return []
+    return [list(item) if isinstance(item, Iterator) else item for item in recipe[1:]]

@@ -1,9 +1,9 @@
-"""Knowing the fit's own table, and its own bound rows, after a trip through CSV or JSON.
+"""Recognising the fit's table, or its certification rows, after a trip through CSV or JSON.
 
-Labels, text, gaps and whole numbers survive the trip, and are compared by a hash. Fractions
-come back to about ten digits, which no hash allows for. So each row's fractions are turned into
-an angle, at a high frequency, and the angles' sines and cosines are summed over the rows. A change
-in one cell moves those sums far more than rounding in every cell does.
+Labels, text, missing values and whole numbers survive the trip, and are compared by a hash. Other
+numbers get a checksum that tolerates rounding to ten digits. A large multiple of a row's numbers
+is read as an angle, and the sines and cosines of those angles are summed over the rows. A change
+in one cell moves the sums far more than rounding in every cell does.
 """
 
 from __future__ import annotations
@@ -27,12 +27,12 @@ _FREQUENCY = 300.0
 _WAVES = 2
 _SUMMARY_CELLS = 2**16
 
-Terms = tuple[Hashes, NDArray[np.float64]]
+RowChecksums = tuple[Hashes, NDArray[np.float64]]  # a hash and a few angles for each row
 
 
 @dataclass(frozen=True)
 class Sums:
-    """What is kept of a set of rows."""
+    """The checksum of a set of rows."""
 
     n_rows: int
     digest: int
@@ -40,8 +40,8 @@ class Sums:
     tolerance: float
 
     @classmethod
-    def of(cls, terms: Terms, n_fractional: int, *, ordered: bool) -> Sums:
-        hashes, angles = terms
+    def of(cls, checksums: RowChecksums, n_fractional: int, *, ordered: bool) -> Sums:
+        hashes, angles = checksums
         hashes = scramble(hashes + salts(len(hashes)) if ordered else hashes)
         angles = angles + 2 * np.pi * fractions(hashes)[:, None]
         # Rounding errors add up like a random walk, except in equal rows, where they agree.
@@ -60,13 +60,13 @@ class Spelling:
     """What a text column must keep for no two of its values to be confused."""
 
     literal: frozenset[Cell] = frozenset()  # numbers that it spells in several ways
-    gap: Cell = None  # its one word for a gap, such as "None", which readers turn into NaN
+    gap: Cell = None  # its word for a missing value, such as "None", which is read back as NaN
 
     @classmethod
     def of(cls, values: dict[Cell, Cell]) -> Spelling:
         literal = frozenset(value for value, n in Counter(values.values()).items() if n > 1)
         gaps = [cell for cell, value in values.items() if value is None]
-        gaps = [cell for cell in gaps if cell not in ("?", "-", ".")] or gaps  # readers keep those
+        gaps = [cell for cell in gaps if cell not in ("?", "-", ".")] or gaps  # those are read back
         return cls(literal - {None}, gaps[0] if len(gaps) == 1 else None)
 
     def read(self, cell: Cell, value: Cell) -> tuple[float, int]:
@@ -80,13 +80,13 @@ class Spelling:
 class SameTable:
     spellings: dict[int, Spelling]
     times: dict[int, float]  # the largest size, in seconds, in each column of dates or durations
-    fractional: NDArray[np.intp]  # the columns (y is last) not compared exactly; and for each:
+    fractional: NDArray[np.intp]  # the columns with fractions, where y is the last; for each:
     centre: NDArray[np.float64]
     scale: NDArray[np.float64]
     single: NDArray[np.bool_]  # whether it held float32, which is written with fewer digits
     table: Sums | None = None
     bound_rows: Sums | None = None
-    bound_ranks: NDArray[Any] | None = None  # each bound row's place, were they sorted by `Terms`
+    bound_ranks: NDArray[Any] | None = None  # of the certification rows, sorted by checksum
 
     @classmethod
     def of(cls, X: Any, y: NDArray[Any], bound_rows: Indices) -> SameTable:
@@ -103,11 +103,11 @@ class SameTable:
         few = few[:, fractional]
         with np.errstate(over="ignore", invalid="ignore"):
             centre, single = np.median(few, axis=0), (few.astype(np.float32) == few).all(axis=0)
-            # Ten decimals or ten digits will do, unless they blur the column itself.
+            # Allow for ten decimals or ten digits, unless that is coarse for this column's spread.
             spread = np.abs(few - centre).mean(axis=0)
             scale = np.minimum(np.maximum(0.1, np.abs(centre)), np.where(spread, 1e4 * spread, 1))
         reader = cls(spellings, times, fractional, centre, scale, single)
-        hashes, angles = reader._terms(numbers, words, target)
+        hashes, angles = reader._checksums(numbers, words, target)
         bound = hashes[bound_rows], angles[bound_rows]
         return replace(
             reader,
@@ -117,19 +117,21 @@ class SameTable:
         )
 
     def find(self, X: Any, y: NDArray[Any], bound_rows: Indices) -> Indices | None:
-        """Where each bound row is, if X is the whole table in order, or all those rows in any."""
+        """Where the certification rows are, if X is the table in order, or those rows in any."""
         assert self.table and self.bound_rows
         if len(y) not in (self.table.n_rows, self.bound_rows.n_rows):
             return None
-        terms = self._terms(*_read(X, self.spellings)[:2], _target(y))
-        if self.table.equal(Sums.of(terms, len(self.fractional), ordered=True)):
+        checksums = self._checksums(*_read(X, self.spellings)[:2], _target(y))
+        if self.table.equal(Sums.of(checksums, len(self.fractional), ordered=True)):
             return bound_rows
-        if self.bound_rows.equal(Sums.of(terms, len(self.fractional), ordered=False)):
-            return _order(terms)[self.bound_ranks]
+        if self.bound_rows.equal(Sums.of(checksums, len(self.fractional), ordered=False)):
+            return _order(checksums)[self.bound_ranks]
         return None
 
-    def _terms(self, numbers: Any, words: Hashes | None, target: NDArray[np.float64]) -> Terms:
-        """For each row, a hash of what is exact in it, and angles from its fractions."""
+    def _checksums(
+        self, numbers: Any, words: Hashes | None, target: NDArray[np.float64]
+    ) -> RowChecksums:
+        """For each row, a hash of its exact values, and the angles from its other numbers."""
         hashes = np.zeros(len(target), dtype=np.uint64) if words is None else words.copy()
         angles = np.zeros((len(target), _WAVES))
         if sparse.issparse(numbers) and not (len(self.fractional) or self.times):
@@ -153,8 +155,8 @@ class SameTable:
         return hashes, angles
 
 
-def _order(terms: Terms) -> Indices:
-    return np.lexsort((terms[1][:, 0], terms[0]))
+def _order(checksums: RowChecksums) -> Indices:
+    return np.lexsort((checksums[1][:, 0], checksums[0]))
 
 
 def _target(y: NDArray[Any]) -> NDArray[np.float64]:
@@ -166,7 +168,7 @@ def _target(y: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _value(cell: Cell) -> Cell:
-    """A cell's number, or its text; None for any kind of gap."""
+    """A cell's number, or its text; None for any kind of missing value."""
     number = as_quantity(cell)
     if number is None or (isinstance(cell, str) and abs(number) >= 2**53):
         return cell

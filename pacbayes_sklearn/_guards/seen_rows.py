@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import zlib
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -18,17 +19,17 @@ from .._data.spellings import group_key
 from .._data.split import Indices
 from .._data.validation import check_table
 from .._evidence.caveats import Caveat
-from .exact_copies import Overlap, overlap
 from .nested_fits import Inner, every_fit_inside
-from .row_memory import LabelMarks, RowMemory
+from .overlap import NearCopies, Overlap, overlap
+from .same_table import SameTable
 
 REMEMBERED_ANSWERS = 1000
 _MAX_MEMBERS = 8  # of an ensemble, whose rows are compared
 
 
 @dataclass(frozen=True)
-class Doubt:
-    """A sign that rows are not new. A conclusive one is refused."""
+class Sign:
+    """A sign that rows are not new. They are refused if it is conclusive; else it is a doubt."""
 
     sentence: str
     conclusive: bool
@@ -36,12 +37,13 @@ class Doubt:
 
 @dataclass(frozen=True)
 class SeenRows:
-    """What a fitted model remembers of the table that `fit` saw. Format 1 kept four fields."""
+    """What a fitted model remembers of the table that `fit` saw."""
 
     fingerprint: str
-    hashes: Hashes  # sorted
+    hashes: Hashes  # of the rows, sorted
     groups: Hashes | None  # the `hash_groups` of the distinct ones
     bound_rows: Indices
+    # The oldest stored models lack the rest.
     group_of_row: Indices | None = None  # an index into `groups`
     memory: RowMemory | None = None
     first_bound_rows: str | None = None  # the fingerprint of those whose answers are remembered
@@ -58,7 +60,7 @@ class SeenRows:
         return cls(fingerprint, hashes, groups, rows, group_of_row, trained.row_memory, first)
 
     def find_bound_rows(self, X: Any, y: NDArray[Any], groups: Any) -> Indices | None:
-        """Where each of `bound_rows` is in X, if X is the fit's table or just them; else None."""
+        """Where the certification rows are in X, if X is the fit's table or only those rows."""
         rows, own_groups = None, self.groups
         if self.memory:
             rows = self.memory.same_table.find(X, y, self.bound_rows)
@@ -77,13 +79,13 @@ class SeenRows:
         return rows
 
     def is_verbatim(self, first_bound_rows: Any) -> bool:
-        """Whether these are exactly as at fit, so that they must get the same answers."""
+        """Whether these rows are exactly as they were at fit, so must get the same answers."""
         return _fingerprint(first_bound_rows) == self.first_bound_rows
 
-    def doubts_about_rows(
+    def signs_in_rows(
         self, X: Any, identity: Identity, n_originals: int | None
-    ) -> tuple[int, list[Doubt]]:
-        """How many rows equal seen ones; and a doubt if those, or near copies, are too many."""
+    ) -> tuple[int, list[Sign]]:
+        """How many rows equal seen ones; and a sign if those, or near copies, are too many."""
         twins_are_rare = not self.memory or self.memory.near_copies.positions.has_unique_values
         exact = overlap(identity.rounded, self.hashes, n_originals, twins_are_rare)
         found: list[tuple[Overlap | None, str]] = [(exact, "")]
@@ -91,7 +93,7 @@ class SeenRows:
             near = self.memory.near_copies.among(as_table(X))
             found.append((near, ", but for rounding or a few columns"))
         return exact.found, [
-            Doubt(
+            Sign(
                 f"{'About ' * bool(how)}{seen.found} of these {len(identity.rounded)} rows overlap "
                 f"the rows that fit saw{how}, where the data's own duplicates explain about "
                 f"{seen.expected:.0f}.",
@@ -101,16 +103,16 @@ class SeenRows:
             if seen and seen.suspicious
         ]
 
-    def doubts_about_labels(self, marks: LabelMarks, *, rows_compared: bool) -> list[Doubt]:
+    def signs_in_labels(self, marks: LabelMarks, *, rows_compared: bool) -> list[Sign]:
         if self.memory and marks.order and marks.order == self.memory.labels.order:
             sentence = "These rows have the same labels in the same order as the rows that fit saw."
-            return [Doubt(f"{sentence} They probably overlap.", not rows_compared)]
+            return [Sign(f"{sentence} They probably overlap.", not rows_compared)]
         same_counts = self.memory and marks.counts and marks.counts == self.memory.labels.counts
         if same_counts and not rows_compared:
-            return [Doubt("There are exactly as many rows of each class as fit saw.", False)]
+            return [Sign("There are exactly as many rows of each class as fit saw.", False)]
         return []
 
-    def doubts_about_groups(self, groups: Any) -> list[Doubt]:
+    def signs_in_groups(self, groups: Any) -> list[Sign]:
         if self.groups is None:
             return []
         if groups is None:
@@ -120,10 +122,10 @@ class SeenRows:
         is_same, is_alike = (np.isin(hashes[:, k], self.groups[:, k]) for k in (0, 1))
         sentence = "of these groups overlap the groups that fit saw"
         if is_same.any():
-            return [Doubt(f"{is_same.sum()} {sentence}.", True)]
+            return [Sign(f"{is_same.sum()} {sentence}.", True)]
         if is_alike.any():
             example = f"in another form, as {str(names[is_alike][0])!r} does"
-            return [Doubt(f"{is_alike.sum()} {sentence} {example}.", False)]
+            return [Sign(f"{is_alike.sum()} {sentence} {example}.", False)]
         return []
 
 
@@ -156,7 +158,7 @@ def _fingerprint(X: Any) -> str:
 def try_to_identify(X: Any, y: NDArray[Any]) -> Identity | None:
     try:
         return identify(as_table(X), y)
-    except (TypeError, ValueError):  # the model is the judge of its input
+    except (TypeError, ValueError):  # the model may accept input that we cannot read
         return None
 
 
@@ -178,33 +180,33 @@ def check_overlap(
 
     If `strict`, clear overlap is an error. `known` is the identity of X, if it is at hand.
     """
-    counts, doubts, obstacles, compared = [], [], [], False
+    counts, signs, obstacles, compared = [], [], [], False
     for inner in islice(every_fit_inside(fitted), _MAX_MEMBERS):
         seen, inputs = inner.model._fitted_.seen, _inputs_as_at_fit(inner, X)
-        own: list[Doubt] = []
+        own: list[Sign] = []
         if inputs is not None:
             identity = known if known and inputs is X else identify(inputs, y)
-            count, own = seen.doubts_about_rows(inputs, identity, inner.n_originals)
+            count, own = seen.signs_in_rows(inputs, identity, inner.n_originals)
             counts.append(count)
         if inputs is None:
             obstacles.append(f"because {inner.obstacle or type(fitted).__name__} changes them")
-        elif inner.n_originals:  # its rows' many copies would explain any number of near ones
+        elif inner.n_originals:  # a resample's many copies would hide any near copies
             obstacles.append("except as exact copies, because bagging resamples them")
         else:
             compared = True
-        own = own or seen.doubts_about_labels(LabelMarks.of(y), rows_compared=inputs is not None)
-        doubts += own + seen.doubts_about_groups(groups)
-        if any(doubt.conclusive for doubt in doubts):
+        own = own or seen.signs_in_labels(LabelMarks.of(y), rows_compared=inputs is not None)
+        signs += own + seen.signs_in_groups(groups)
+        if any(sign.conclusive for sign in signs):
             break
-    if strict and (conclusive := [doubt.sentence for doubt in doubts if doubt.conclusive]):
+    if strict and (conclusive := [sign.sentence for sign in signs if sign.conclusive]):
         raise ValueError(
             f"{' '.join(conclusive)} A bound on them would be too small. Pass only unseen rows, or "
             "read certificate_ for the fit's own bound. If you know them to be new, certify them "
             "with check_overlap=False."
         )
     caveats = [
-        Caveat("training_overlap", f"{doubt.sentence} Unless they are new, the bound is too small.")
-        for doubt in doubts
+        Caveat("training_overlap", f"{sign.sentence} Unless they are new, the bound is too small.")
+        for sign in signs
     ]
     if obstacles and not compared:
         caveats.append(
@@ -215,3 +217,47 @@ def check_overlap(
             )
         )
     return max(counts, default=None), list(dict.fromkeys(caveats))
+
+
+_SCANNED = 10_000  # labels, to tell whether their order is irregular
+
+
+@dataclass(frozen=True)
+class LabelMarks:
+    """Hashes of the order and the counts of the labels, which no change to X can hide."""
+
+    order: bytes | None  # None if a design, such as sorting or alternating, would repeat it
+    counts: bytes | None  # None for a target with few repeats
+
+    @classmethod
+    def of(cls, y: NDArray[Any]) -> LabelMarks:
+        _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        head = codes[:_SCANNED].astype(np.uint8)
+        as_given, when_sorted = (len(zlib.compress(v.tobytes())) for v in (head, np.sort(head)))
+        irregular = as_given > 1.5 * when_sorted + 10 and not _is_periodic(head)
+        return cls(
+            _digest(codes) if irregular else None,
+            _digest(counts) if len(counts) < len(y) / 2 else None,
+        )
+
+
+@dataclass(frozen=True)
+class RowMemory:
+    """All that a fit keeps of its rows beyond their hashes. None of it holds a row."""
+
+    near_copies: NearCopies
+    same_table: SameTable
+    labels: LabelMarks
+
+    @classmethod
+    def of(cls, X: Any, y: NDArray[Any], codes: NDArray[np.int64], bound: Indices) -> RowMemory:
+        return cls(NearCopies.of(X, codes), SameTable.of(X, y, bound), LabelMarks.of(y))
+
+
+def _digest(integers: NDArray[Any]) -> bytes:
+    return hashlib.sha256(integers.astype("<i8").tobytes()).digest()[:12]
+
+
+def _is_periodic(codes: NDArray[np.uint8]) -> bool:
+    text = codes.tobytes()
+    return text[: len(text) // 2] in text[1:]

@@ -28,7 +28,7 @@ from pacbayes_sklearn import (
     certify_classifier,
 )
 from pacbayes_sklearn._data.tables import take
-from pacbayes_sklearn._guards.near_copies import NearCopies
+from pacbayes_sklearn._guards.overlap import NearCopies
 
 N = 400
 

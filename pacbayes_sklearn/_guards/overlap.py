@@ -1,0 +1,363 @@
+"""Whether new rows copy a fit's rows more often than the data's own duplicates explain.
+
+Exact copies are found by their hashes. Near copies, which were rounded or changed in a column or
+two, are found without keeping any row. A *view* is a subset of the columns with a grid over it,
+as coarse as it can be while most of the fit's rows have a cell to themselves. Those cells go into
+a Bloom filter. A near copy lands in its original's cell in many views. A new row does so only
+about as often as one of the fit's rows lands in another's, which is counted during the fit.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special, stats
+
+from .._data import tables
+from .._data.cells import Cell, meaning
+from .._data.identity import Hashes, fractions, salts, scramble, text_hash
+
+# How rarely honest new rows may be mistaken for training rows.
+FALSE_ALARM = 1e-4
+
+
+def chance_of_at_least(found: int, n_new: int, rate: Any, n_seen: Any) -> float:
+    """The chance of `found` or more among `n_new` rows, given a `rate` among `n_seen` like them."""
+    law = rate * n_seen + 0.5, (1 - rate) * n_seen + 0.5
+    return float(stats.betabinom.pmf(np.arange(found, n_new + 1), n_new, *law).sum())
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How many new rows match a seen row, and what the seen rows' own duplicates lead to."""
+
+    found: int
+    expected: float
+    excessive: bool  # so many that the rows cannot be new
+    suspicious: bool = True
+
+
+def overlap(new: Hashes, seen: Hashes, n_originals: int | None, twins_are_rare: bool) -> Overlap:
+    """Compare new rows with the sorted `seen` ones, which may be draws from `n_originals` rows.
+
+    A new row has a twin (an equal row) among the seen ones about as often as a seen row has one
+    among the others. Twins come in pairs, so they count as half as many observations. If
+    `twins_are_rare`, even a few are suspicious, though they are too few to prove anything.
+    """
+    distinct, counts = np.unique(seen, return_counts=True)
+    n_seen, twins = len(seen), int(counts[counts > 1].sum())
+    if n_originals:  # at most two twins for each original that is not distinct
+        n_seen, twins = n_originals, int(np.clip(2 * (n_originals - len(distinct)), 0, n_originals))
+    found, expected = int(np.isin(new, distinct).sum()), len(new) * twins / n_seen
+    # Counts would miss the fit's whole table if it is reordered, or among many more rows.
+    reordered = len(distinct) >= 8 and np.array_equal(np.sort(new), seen)
+    contained = twins < n_seen / 2 and np.isin(distinct, new).mean() > 0.9
+    chance = 1.0
+    if found > expected:
+        chance = chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2)
+    excessive = bool(reordered or contained) or chance < FALSE_ALARM
+    unusual = found >= max(5, 3 * expected) and (twins_are_rare or chance < 10 * FALSE_ALARM)
+    return Overlap(found, expected, excessive, excessive or unusual)
+
+
+_MAX_COORDINATES = 48
+_MISSING_VALUE = 20.0  # its position, beyond that of nearly every number
+_TEXT_RANGE = 64.0  # a piece of text gets a position within this range, from its hash
+_LIMIT = 1e9  # a number's greatest distance from its column's centre, in spreads
+_SUMMARY_CELLS = 2**18
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Turns rows into points, which move little when a table is rounded.
+
+    There is a coordinate for each column or, in a wide table, for each weighted sum of several.
+    Coordinates are in units of their column's spread, and those that rounding moves least
+    come first. Keys, such as IDs and sorted dates, are left out: new rows often reuse them.
+    """
+
+    centre: NDArray[np.float64]
+    spread: NDArray[np.float64]
+    order: NDArray[np.intp] | None  # the columns used; None for all, as they come
+    has_unique_values: bool  # in some column, so that rows are unlikely to recur by chance
+
+    @classmethod
+    def of(cls, X: Any) -> Positions:
+        numbers, words = _read(X)
+        if sparse.issparse(numbers):
+            sizes = np.abs(numbers.data[np.isfinite(numbers.data) & (numbers.data != 0)])
+            spread = np.array([np.median(sizes) if len(sizes) else 1.0])
+            return cls(np.zeros(1), spread, None, len(np.unique(sizes)) > 0.99 * len(sizes))
+        few = tables.thin(numbers, max(256, _SUMMARY_CELLS // numbers.shape[1])).astype(float)
+        centre = _middle(few)
+        with np.errstate(over="ignore", invalid="ignore"):
+            deviations = np.abs(few - centre)
+        spread = _middle(np.where(deviations > 0, deviations, np.nan))
+        whole = ((few == np.round(few)) | np.isnan(few)).all(axis=0)
+        order = np.argsort(-np.where(whole, np.maximum(spread, 10), spread), kind="stable")
+        has_text = np.zeros(len(order), dtype=bool) if words is None else words.any(axis=0)
+        keys = _keys(X, numbers, few, whole)
+        useful = ((spread > 0) | has_text | np.isnan(few).any(axis=0)) & ~keys
+        ordered = np.sort(few, axis=0)
+        unique = (ordered[1:] > ordered[:-1]).all(axis=0).any() or (keys & has_text).any()
+        return cls(centre, np.where(spread > 0, spread, 1), order[useful[order]], bool(unique))
+
+    def __call__(self, X: Any) -> NDArray[np.float64]:
+        numbers, words = _read(X)
+        width = numbers.shape[1]
+        order = np.arange(width) if self.order is None else self.order
+        size = min(len(order), _MAX_COORDINATES)
+        run = len(order) / max(size, 1)
+        weights = 0.75 + fractions(salts(len(order))) / 2
+        weights *= np.where(salts(len(order)) & np.uint64(2), 1, -1) / math.sqrt(run or 1)
+        targets = (np.arange(len(order)) * size) // max(len(order), 1)
+        fold = sparse.csr_array((weights, (targets, order)), shape=(size, width))
+        centre, spread = (np.broadcast_to(v, width) for v in (self.centre, self.spread))
+        if sparse.issparse(numbers):
+            j = numbers.indices
+            values = _place(numbers.data, centre[j], spread[j])
+            return (
+                fold @ sparse.csr_array((values, j, numbers.indptr), numbers.shape).T
+            ).T.toarray()
+        points = np.empty((len(numbers), size))
+        for rows in tables.chunks(*numbers.shape):
+            placed = _place(numbers[rows], centre, spread)
+            points[rows] = (fold @ (placed if words is None else placed + words[rows]).T).T
+        return points
+
+
+def _place(values: NDArray[Any], centre: NDArray[Any], spread: NDArray[Any]) -> NDArray[Any]:
+    """Compress heavy tails. Zero stays zero, so sparse and dense rows get the same points."""
+
+    def tamed(x: Any) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            return np.arcsinh(np.clip((x - centre) / spread, -_LIMIT, _LIMIT).astype(np.float32))
+
+    return np.where(np.isnan(values), _MISSING_VALUE, tamed(values) - tamed(0))
+
+
+def _read(X: Any) -> tuple[Any, NDArray[np.float32] | None]:
+    """The numbers, with NaN for text; and a shift for each cell that is text."""
+    numbers = tables.as_numeric(X)
+    if numbers is not None:
+        return numbers, None
+    numbers = np.empty((X.shape[0], math.prod(X.shape[1:])), order="F")
+    words = np.zeros(numbers.shape, dtype=np.float32, order="F")
+    for j, column in enumerate(tables.columns(X)):
+        if isinstance(column, tables.CellColumn):
+            numbers[:, j], words[:, j] = column.map(_number_and_shift).T
+        else:
+            numbers[:, j] = column
+    return numbers, words
+
+
+def _number_and_shift(cell: Cell) -> tuple[float, float]:
+    value = meaning(cell)
+    if isinstance(value, str):
+        return np.nan, (1 + text_hash(value)) / 2**32 * _TEXT_RANGE
+    return np.nan if value is None else value, 0
+
+
+def _middle(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A median of each column's finite values, or 0."""
+    finite = np.isfinite(values)
+    ordered = np.sort(np.where(finite, values, np.nan), axis=0)
+    return np.nan_to_num(ordered[finite.sum(axis=0) // 2 % len(values), np.arange(finite.shape[1])])
+
+
+def _keys(X: Any, numbers: Any, few: NDArray[Any], whole: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The columns that look numbered or named rather than drawn at random."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps, sorted_steps = np.diff(few, axis=0), np.diff(np.sort(few, axis=0), axis=0)
+    ordered = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    keys = ordered & (np.count_nonzero(steps, axis=0) >= 8)
+    for j in np.flatnonzero(
+        whole & (sorted_steps > 0).all(axis=0) & (np.abs(few) < 2**53).all(0)
+    ).tolist():
+        gaps = np.diff(np.sort(numbers[:, j].astype(np.float64)))
+        if len(gaps) and 0 < gaps.min() <= gaps.max() < 2**53 and (gaps % 1 == 0).all():
+            places = gaps.sum() / np.gcd.reduce(gaps.astype(np.int64))
+            keys[j] |= places < len(gaps) ** 2 / 10  # random draws would have met five times
+    if tables.as_numeric(X) is None:
+        for j, column in enumerate(tables.columns(tables.thin(X, 4096))):
+            if isinstance(column, tables.CellColumn) and len(column.cells) > 0.9 * len(
+                column.codes
+            ):
+                words = (meaning(cell) for cell in column.cells[:32])
+                keys[j] |= all(isinstance(word, str) and word.count(" ") < 2 for word in words)
+    return keys
+
+
+_N_FEATURES = 32
+_MIN_DIRECTIONS = 10  # with fewer, two samples of a small discrete table may well agree
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Recognises the fit's whole table in any order, even if its rows are too blurred to match.
+
+    It keeps the means of a few random cosine features. Those of a new sample differ from them by
+    sampling error, and those of the same table by far less.
+    """
+
+    n_rows: int
+    means: NDArray[np.float64]
+    whitening: NDArray[np.float32]  # turns that error into independent standard normals
+
+    @classmethod
+    def of(cls, points: NDArray[np.float64]) -> Moments:
+        features = _features(points)
+        means = features.mean(axis=0, dtype=np.float64)
+        variances, directions = np.linalg.eigh(
+            (features - means).T @ (features - means) / len(features)
+        )
+        broad = variances > 0.05
+        whitening = directions[:, broad] / np.sqrt(2 * variances[broad] / len(features))
+        return cls(len(features), means, whitening.astype(np.float32))
+
+    def too_alike(self, points: NDArray[np.float64]) -> bool:
+        """Whether these rows agree with the fit's far better than a new sample would."""
+        n_directions = self.whitening.shape[1]
+        if len(points) != self.n_rows or n_directions < _MIN_DIRECTIONS:
+            return False
+        errors = (_features(points).mean(axis=0, dtype=np.float64) - self.means) @ self.whitening
+        return bool(special.chdtr(n_directions, errors @ errors) < FALSE_ALARM / 100)
+
+
+def _features(points: NDArray[np.float64]) -> NDArray[np.float32]:
+    size = points.shape[1]
+    draws = fractions(salts((size + 1) * _N_FEATURES)).reshape(size + 1, _N_FEATURES)
+    # Few coordinates need higher frequencies to give as many independent directions.
+    reach = (1.5 + 7 / max(size, 1) ** 2) / math.sqrt(max(size, 1))
+    angles = points @ (reach * (2 * draws[1:] - 1)) + 2 * np.pi * draws[0]
+    return np.cos(angles.astype(np.float32))
+
+
+_MAX_ROWS, _MAX_CELLS = 2**16, 2**23  # of a larger table, an even sample is remembered
+_BYTES_PER_ROW, _MIN_BYTES, _PROBES = 10, 4096, 5
+_FINEST, _COARSEST = 13, 15  # from 2**13 cells in a spread, their number is halved up to 15 times
+# Hash several subsets of the columns, so that a row still matches after two columns change. Each
+# of six views leaves out the coordinates whose index, modulo 6, is listed here.
+_LEFT_OUT = ((0, 1, 3), (1, 2, 4), (0, 2, 5), (0, 4, 5), (1, 3, 5), (2, 3, 4))
+# Six more views each take a range of the coordinates, so that a row still matches once rounded.
+_SPANS = ((0, 1), (0, 1), (0, 0.75), (0, 0.5), (0, 0.25), (0.25, 1))
+# For each view, the share of distinct rows that must keep a cell to themselves in its grid.
+_ALONE = (0.95, 0.95, 0.95, 0.95, 0.95, 0.95, 0.99, 0.8, 0.9, 0.9, 0.9, 0.95)
+_MIN_CLASS = 30  # rows, for a class's own rate of matches to count
+
+
+@dataclass(frozen=True)
+class NearCopies:
+    positions: Positions
+    moments: Moments
+    halvings: tuple[int, ...]  # of each view's grid
+    bits: NDArray[np.uint8]
+    n_rows: int
+    rates: NDArray[np.float64]  # of each of `_matches`, among the fit's rows
+    highest_rates: NDArray[np.float64]  # the same, in the class where each is highest
+
+    @classmethod
+    def of(cls, X: Any, codes: NDArray[np.int64]) -> NearCopies:
+        limit = _row_limit(X)
+        X, codes = tables.thin(X, limit), tables.thin(codes, limit)
+        positions = Positions.of(X)
+        points = positions(X)
+        bits = np.zeros(8 * max(_MIN_BYTES, _BYTES_PER_ROW * len(codes)), dtype=bool)
+        halvings, paired = [], []
+        for view, cells in enumerate(_views(points)):
+            halvings.append(_coarsest(cells, _ALONE[view]))
+            hashes = _hash(cells, halvings[-1], view)
+            _, cell, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+            bits[_probes(hashes[sizes[cell] == 1], len(bits))] = True
+            paired.append(sizes[cell] == 2)  # either row, if it were new, would match the other
+        # A Bloom filter also reports some matches at random.
+        mistaken = fractions(salts(len(paired) * len(codes))) < bits.mean() ** _PROBES
+        matches = _matches(np.array(paired) | mistaken.reshape(len(paired), -1))
+        sizes = np.bincount(codes)
+        large = sizes >= _MIN_CLASS
+        by_class = np.array([np.bincount(codes, kind)[large] / sizes[large] for kind in matches])
+        rates = matches.mean(axis=1)
+        highest = np.column_stack([rates, by_class]).max(axis=1)
+        packed = np.packbits(bits)
+        return cls(
+            positions, Moments.of(points), tuple(halvings), packed, len(codes), rates, highest
+        )
+
+    def among(self, X: Any) -> Overlap | None:
+        """The near copies among new rows, if there are more than chance explains."""
+        n_new = X.shape[0]
+        X = tables.thin(X, 2 * _row_limit(X))
+        points, bits = self.positions(X), np.unpackbits(self.bits).view(bool)
+        if self.moments.too_alike(points):
+            return Overlap(n_new, 0, True)
+        hashes = np.array([_hash(c, self.halvings[v], v) for v, c in enumerate(_views(points))])
+        hits = np.array([bits[_probes(view, len(bits))].all(axis=0) for view in hashes])
+        matches, n_read = _matches(hits), X.shape[0]
+        # New rows that share a cell are one observation: coarse rounding makes many such.
+        first = np.zeros_like(hits)
+        for view, cells in enumerate(hashes):
+            first[view, np.unique(cells, return_index=True)[1]] = True
+        counts = _matches(hits & first).sum(axis=1)
+        # New rows may come from a denser part of the data, so a refusal allows for twice the odds.
+        doubled = 2 * self.highest_rates / (1 + self.highest_rates)
+        for allowed in (doubled, self.highest_rates):
+            excess = counts - allowed * n_read
+            for kind in np.argsort(-excess)[: np.count_nonzero(excess > 0)]:
+                # Matches come in pairs, so they count as half as many observations.
+                chance = chance_of_at_least(counts[kind], n_read, allowed[kind], self.n_rows / 2)
+                if chance < FALSE_ALARM / len(matches):
+                    found = round(matches[kind].mean() * n_new)
+                    return Overlap(found, self.rates[kind] * n_new, allowed is doubled)
+        return None
+
+
+def _row_limit(X: Any) -> int:
+    cells = X.nnz if sparse.issparse(X) else np.prod(X.shape)
+    return min(_MAX_ROWS, max(1024, int(X.shape[0] * _MAX_CELLS // max(cells, 1))))
+
+
+def _views(points: NDArray[np.float64]) -> Iterator[NDArray[np.uint32]]:
+    """Each row's cell in the finest grid of each view, as an array of coordinates × rows."""
+    size = points.shape[1]
+    every = np.arange(size)
+    chosen = [every[~np.isin(every % 6, sets)] for sets in _LEFT_OUT]
+    chosen += [every[int(start * size) : int(np.ceil(stop * size))] for start, stop in _SPANS]
+    cells = np.ascontiguousarray(np.floor(points.T * 2**_FINEST).astype(np.int64).astype(np.uint32))
+    shifts = (salts(len(chosen) * size) >> np.uint64(32)).astype(np.uint32).reshape(len(chosen), -1)
+    for coordinates, shift in zip(chosen, shifts, strict=True):
+        coordinates = coordinates if len(coordinates) else every
+        yield cells[coordinates] + shift[coordinates, None]
+
+
+def _hash(cells: NDArray[np.uint32], halvings: int, view: int) -> Hashes:
+    factors = salts(len(cells) + view + 1)[view:]
+    return np.einsum("i,ij->j", factors[1:], cells >> np.uint32(halvings)) + factors[0]
+
+
+def _coarsest(cells: NDArray[np.uint32], share: float) -> int:
+    """How often the cells can be doubled in width while `share` of the lone rows stay alone."""
+
+    def alone(halvings: int) -> int:
+        differs = np.r_[True, np.diff(np.sort(_hash(cells, halvings, 0))) != 0, True]
+        return int(np.count_nonzero(differs[1:] & differs[:-1]))
+
+    needed = share * alone(0)
+    return bisect.bisect(range(1, _COARSEST + 1), False, key=lambda h: alone(h) < needed)
+
+
+def _probes(hashes: Hashes, size: int) -> NDArray[np.uint64]:
+    """The filter's bits for each hash."""
+    words = scramble(hashes).view(np.uint32).reshape(-1, 2)
+    places = words[:, 0] + np.arange(_PROBES, dtype=np.uint32)[:, None] * words[:, 1]
+    return (places * np.uint64(size)) >> np.uint64(32)
+
+
+def _matches(hits: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each row, whether it matches in each view, and in at least 1, 2, ... of them."""
+    return np.vstack([hits, hits.sum(axis=0) > np.arange(len(hits))[:, None]])
