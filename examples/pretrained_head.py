@@ -20,15 +20,16 @@ from transformers import ResNetModel
 from pacbayes_sklearn import SelfCertifiedClassifier
 
 
-class HeadOnResNet(nn.Module):
+class Body(nn.Module):
+    """A frozen ResNet-18, from small grey images to 512 features."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.body = ResNetModel.from_pretrained("microsoft/resnet-18").requires_grad_(False)
-        self.head = nn.Linear(512, 10)
+        self.resnet = ResNetModel.from_pretrained("microsoft/resnet-18").requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.interpolate(x, size=32, mode="bilinear").expand(-1, 3, -1, -1)
-        return self.head(self.body(4 * x - 2).pooler_output.flatten(1))
+        return self.resnet(4 * x - 2).pooler_output.flatten(1)
 
 
 X, y = load_digits(return_X_y=True)
@@ -37,7 +38,8 @@ X_fit, X_test, y_fit, y_test = train_test_split(
 )
 
 # Only the head trains, and only it counts towards KL. The frozen body keeps its weights and
-# its BatchNorm statistics, and runs once for each image.
-model = SelfCertifiedClassifier(HeadOnResNet(), random_state=0, verbose=1)
+# its BatchNorm statistics. At the start of a Sequential, it need not run again in every epoch.
+network = nn.Sequential(Body(), nn.Linear(512, 10))
+model = SelfCertifiedClassifier(network, random_state=0, verbose=1)
 print(model.fit(X_fit, y_fit).certificate_.summary())
 print(f"\nError on {len(y_test)} other rows: {1 - model.score(X_test, y_test):.2%}")

@@ -61,7 +61,6 @@ MOVED = {
     "_nn.mlp": "_nn.train.mlp",
     "_nn.mlp_shortcuts": "_nn.train.mlp_shortcuts",
     "_nn.objectives": "_nn.train.objectives",
-    "_nn.per_row": "_nn.pacbayes.per_row",
     "_nn.stochastic": "_nn.pacbayes.stochastic",
     "_nn.tabular": "_nn.train.tabular",
     "_nn.training": "_nn.train.loop",

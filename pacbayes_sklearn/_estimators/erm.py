@@ -11,8 +11,8 @@ from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
+from .networks import NetworkMethods
 from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints
-from .posterior_methods import NetworkMethods
 
 
 @documented

@@ -9,8 +9,8 @@ from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
+from .networks import PosteriorMethods
 from .parameters import AUTO, BELOW_ONE, Constraints
-from .posterior_methods import PosteriorMethods
 
 
 @documented

@@ -16,8 +16,8 @@ from . import networks
 from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
+from .networks import PosteriorMethods, posterior_of
 from .parameters import Constraints
-from .posterior_methods import PosteriorMethods, posterior_of
 
 _PREFIX = "module__"
 _STEM = "module_"  # scikit-learn sets "module_params", so such names are refused only by fit

@@ -72,7 +72,7 @@ def _tensors(network: nn.Module) -> list[Tensor]:
     return [*network.parameters(), *network.buffers()]
 
 
-def _may_keep_notes(network: nn.Module) -> bool:
+def has_custom_layers(network: nn.Module) -> bool:
     """Whether it has a layer of the user's own, which might store what it is called with."""
     layers = network.module.modules() if isinstance(network, Scorer) else ()
     return not all(type(layer).__module__.startswith("torch.nn.modules.") for layer in layers)
@@ -91,10 +91,10 @@ class _Prepared(NamedTuple):
 
 
 # Kept apart from the predictors, so that it enters no pickle. An entry is replaced, never changed.
-_PREPARED: WeakKeyDictionary[Predictor, _Prepared] = WeakKeyDictionary()
+_PREPARED: WeakKeyDictionary[NetworkPredictor, _Prepared] = WeakKeyDictionary()
 
 
-class Predictor:
+class NetworkPredictor:
     """Maps blocks of preprocessed rows to scores and labels."""
 
     network: nn.Module
@@ -158,7 +158,7 @@ class Predictor:
         return digest.hexdigest()
 
 
-class FixedNetwork(Predictor):
+class FixedNetwork(NetworkPredictor):
     """An ordinary deterministic network."""
 
     def __init__(self, network: nn.Module) -> None:
@@ -174,7 +174,7 @@ class FixedNetwork(Predictor):
         network = self.network
         if device != CPU:
             network = self._prepared(device, lambda: copy.deepcopy(self.network).to(device))
-        return _own_layers(network) if _may_keep_notes(network) else network
+        return _own_layers(network) if has_custom_layers(network) else network
 
     def _logits(self, blocks: Blocks, *, for_labels: bool = False) -> Iterator[Tensor]:
         on = functools.cache(self._on)
@@ -217,7 +217,7 @@ class FixedNetwork(Predictor):
                 yield labels
 
 
-class SampledNetwork(Predictor):
+class SampledNetwork(NetworkPredictor):
     """A draw from the posterior for each row, keyed by the row's values and a seed."""
 
     network: StochasticNetwork
@@ -244,7 +244,7 @@ class SampledNetwork(Predictor):
             return posterior, posterior.moments(), posterior.mean(), posterior.scale()
 
         posterior, moments, mean, scale = self._prepared(device, prepare)
-        if _may_keep_notes(posterior.network) or not posterior.per_row:
+        if has_custom_layers(posterior.network) or not posterior.per_row:
             posterior = _own_layers(posterior)
         if posterior.per_row:
             return lambda x, keys: posterior.run_per_row(x, Stream(keys).gaussian, moments)

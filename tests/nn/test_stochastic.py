@@ -15,7 +15,7 @@ from pacbayes_sklearn._nn.pacbayes.keyed_noise import Stream, mix
 from pacbayes_sklearn._nn.pacbayes.stochastic import StochasticNetwork
 from pacbayes_sklearn._nn.predictors import SampledNetwork
 from pacbayes_sklearn._nn.train import runtime
-from pacbayes_sklearn._nn.train.objectives import Loss, Objective
+from pacbayes_sklearn._nn.train.objectives import CrossEntropy, Objective
 
 LAWS = {"gaussian": distributions.Normal, "laplace": distributions.Laplace}
 both_laws = pytest.mark.parametrize("law", LAWS)
@@ -173,5 +173,5 @@ def test_objectives_are_the_bounds(name):
 def test_bbb_and_the_bounded_loss():
     assert Objective("bbb", 500, 0.05, 0.1)(0.1, 20.0) == pytest.approx(0.104)
     logits = torch.tensor([[0.0, 0.0], [0.0, 99.0]])
-    loss = Loss(None, floor=1 / 16)(logits, torch.tensor([0, 0]))
+    loss = CrossEntropy(None, floor=1 / 16)(logits, torch.tensor([0, 0]))
     assert float(loss) == pytest.approx((0.25 + 1) / 2)

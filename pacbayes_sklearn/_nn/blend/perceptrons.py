@@ -14,7 +14,7 @@ from ..train import runtime
 from ..train.loop import Phase
 from ..train.mlp import NoisyInput
 from ..train.mlp_learner import FirstLayerRule, input_noise
-from ..train.objectives import Loss
+from ..train.objectives import CrossEntropy
 from ..train.schedule import Schedule, TrainingSettings
 from .network import Perceptrons
 from .sample import CHUNK_ROWS, FoldedRows, Member
@@ -91,7 +91,7 @@ def _drop_idle_units(module: Perceptrons, features: Tensor) -> None:
     module.weight = module.weight[:, is_used]
 
 
-class _OutsideOwnFold(Loss):
+class _OutsideOwnFold(CrossEntropy):
     """Each network's cross-entropy on the rows of the other networks' folds."""
 
     def __init__(self, folds: Tensor, rows: FoldedRows, smoothing: float) -> None:

@@ -26,8 +26,7 @@ from ..._progress import progress_bar
 from ..._sklearn_private import Interval, StrOptions
 from .. import recipes  # noqa: F401 (lets skops store a module)
 from ..train import devices
-from .loading import load
-from .networks import FrozenNetwork, ImageNetwork, TextNetwork, weights_digest
+from .networks import FrozenNetwork, ImageNetwork, TextNetwork, load, weights_digest
 
 _LEAST_REMEMBERED = 2**15  # rows
 _REMEMBERED_PER_TRAINING_ROW = 10

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +21,10 @@ from ..._fit.holdout import error_evidence
 from ..._fit.protocol import Finding, FitResult, Trained
 from ...metrics._errors import Error
 from ..blend.sampling import past_the_members
-from ..predictors import FixedNetwork, Predictor, SampledNetwork, precision
+from ..predictors import FixedNetwork, NetworkPredictor, SampledNetwork, precision
 from ..train import runtime
+from ..train.adapter import Scorer
+from ..train.fine_tuning import after_frozen_layers
 from ..train.learner import history_attributes
 from ..train.objectives import Objective, best_beta
 from . import defaults, evaluation
@@ -178,13 +181,13 @@ class PACBayesCertifier(PosteriorCertifier):
             return int(wrong.sum())
         passes = math.ceil(defaults.PILOT_TRIALS / len(wrong))
         n_draws = passes if posterior.per_row else defaults.PILOT_DRAWS
-        bound = past_the_members(posterior, rows, rows.index(trained.split.independent_bound_rows))
+        bound = _random_part(posterior, rows, rows.index(trained.split.independent_bound_rows))
         to_wrong, to_right = _flips(trained, *bound, wrong, "forecast", n_draws).rates
         return round(np.clip(wrong.mean() + to_wrong - to_right, 0, 1) * len(wrong))
 
     def _draw(
         self, trained: Trained, terms: dict[str, Any], posterior: StochasticNetwork
-    ) -> tuple[Predictor, list[Evidence], NDArray[np.int64] | None]:
+    ) -> tuple[NetworkPredictor, list[Evidence], NDArray[np.int64] | None]:
         """One network, the evidence on its error and each class's, and its answers if at hand."""
         source = runtime.generator(trained.seeds("draw"), trained.learned.device)
         weights, log_ratio = posterior.draw_once(source)
@@ -209,7 +212,7 @@ class PACBayesCertifier(PosteriorCertifier):
         wrong = _mistakes(trained, FixedNetwork.mean_of(posterior))
         kl, n = float(posterior.kl().detach()), len(wrong)
         index = rows.index(trained.split.independent_bound_rows)
-        posterior, rows, index = past_the_members(posterior, rows, index)
+        posterior, rows, index = _random_part(posterior, rows, index)
 
         sample, n_draws = partial(_flips, trained, posterior, rows, index, wrong), self.n_mc_draws
         if n_draws == "auto" and posterior.per_row:
@@ -217,7 +220,7 @@ class PACBayesCertifier(PosteriorCertifier):
             pilot = sample("pilot", math.ceil(defaults.PILOT_TRIALS / n))
             n_draws = min(
                 defaults.n_passes(pilot.rates, int(wrong.sum()), kl, n, self.delta * self.mc_share),
-                defaults.affordable_passes(n, len(posterior.rho), rows.width),
+                defaults.affordable_passes(n, posterior.network, rows.width),
             )
         elif n_draws == "auto":
             n_draws = defaults.n_whole_draws(n)
@@ -238,6 +241,21 @@ class PACBayesCertifier(PosteriorCertifier):
                 strict=True,
             )
         ]
+
+
+def _random_part(
+    posterior: StochasticNetwork, rows: runtime.DeviceRows, index: torch.Tensor
+) -> tuple[StochasticNetwork, runtime.DeviceRows, torch.Tensor]:
+    """The same posterior and rows, after the first layers have run, if those are not random."""
+    if not (isinstance(posterior.network, Scorer) and posterior.network.n_frozen_layers):
+        return past_the_members(posterior, rows, index)
+    dtype = precision(posterior.network)  # as in `predict`
+    with runtime.full_precision_for(dtype):
+        found = after_frozen_layers(copy.deepcopy(posterior.network).to(dtype), rows, index)
+    if found is None:
+        return posterior, rows, index
+    head = copy.deepcopy(posterior, {id(posterior.network): found[0]})
+    return head, found[1], torch.arange(len(index), device=rows.device)
 
 
 def _flips(
@@ -263,12 +281,14 @@ def _flips(
     )
 
 
-def _labels(trained: Trained, predictor: Predictor, rows: NDArray[np.intp]) -> NDArray[np.int64]:
+def _labels(
+    trained: Trained, predictor: NetworkPredictor, rows: NDArray[np.intp]
+) -> NDArray[np.int64]:
     parts = np.array_split(rows, 1 + len(rows) // 8192)
     return predictor.labels((trained.inputs[part] for part in parts), trained.learned.device)
 
 
-def _mistakes(trained: Trained, predictor: Predictor) -> NDArray[np.bool_]:
+def _mistakes(trained: Trained, predictor: NetworkPredictor) -> NDArray[np.bool_]:
     """Where the predictor errs, on one row for each bound unit."""
     rows = trained.split.independent_bound_rows
     return Error().losses(trained.table.codes[rows], _labels(trained, predictor, rows))

@@ -65,8 +65,9 @@ def n_passes(flips: Sequence[float], n_errors: int, kl: float, n: int, mc_delta:
     return math.ceil(((spread / slack) ** 2 + 2 * nats / slack) / n)
 
 
-def affordable_passes(n: int, n_weights: int, width: int) -> int:
+def affordable_passes(n: int, network: nn.Module, width: int) -> int:
     """The most passes that "auto" takes: about ten seconds' work for a core, or one pass."""
+    n_weights = sum(weight.numel() for weight in network.parameters())
     return math.ceil(min(2e6, 6e10 / (n_weights + 50 * width)) / n)
 
 

@@ -14,7 +14,7 @@ from ..._data.split import Indices
 from ..._data.validation import class_weights
 from ..._fit.protocol import Trained
 from ..train.loop import Phase, train_posterior
-from ..train.objectives import Loss, Objective, SmoothError
+from ..train.objectives import CrossEntropy, Objective, SmoothError
 from ..train.runtime import DeviceRows, generator
 from ..train.schedule import Schedule, TrainingSettings, UpdateRule
 from . import defaults
@@ -89,7 +89,7 @@ class PosteriorCertifier:
             rows,
             rows.index(index),
             settings.applied_to(schedule, len(index)),
-            SmoothError(weights) if floor is None else Loss(weights, floor=floor),
+            SmoothError(weights) if floor is None else CrossEntropy(weights, floor=floor),
             trained.seeds(name),
             PosteriorRule(),
         )

@@ -103,4 +103,4 @@ class RecursiveCertifier(PosteriorCertifier):
             return int(self.n_mc_draws)
         if not posterior.per_row:
             return defaults.n_whole_draws(n)
-        return min(defaults.STAGE_PASSES, defaults.affordable_passes(n, len(posterior.rho), width))
+        return min(defaults.STAGE_PASSES, defaults.affordable_passes(n, posterior.network, width))

@@ -91,7 +91,7 @@ class Sampler:
             codes = encode_labels(y, model.classes_)
             wrong = model._fitted_.predictor.mean().labels([inputs], runtime.CPU) != codes
             tensors = runtime.DeviceRows(inputs, codes, runtime.CPU)
-            affordable = defaults.affordable_passes(n, len(posterior.rho), tensors.width)
+            affordable = defaults.affordable_passes(n, posterior.network, tensors.width)
             passes = min(math.ceil(_TRIALS / n), affordable)
             with runtime.plain_torch(grad=False):
                 tally = evaluation.estimate(

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..._guards.batches import depends_on_batch
-from . import frozen_layers
 from .containers import Layout
 from .runtime import copy_sharing_weights
 
@@ -26,6 +25,7 @@ class Scorer(nn.Module):
     """A user's module, from float rows to logits. `adapt` finds out how to call it."""
 
     layout: Layout | None = None  # if the module takes several tensors
+    n_frozen_layers = 0  # at the start of a `Sequential`
 
     def __init__(self, module: nn.Module, layout: Layout | None) -> None:
         super().__init__()
@@ -35,11 +35,10 @@ class Scorer(nn.Module):
         self.precision = torch.float64
 
     def forward(self, x: Tensor) -> Tensor:
-        with frozen_layers.answering_from_memory(self.module, x):
-            if self.layout:
-                scores = self.layout.call(self.module, x)
-            else:  # a copy, since the module may change its input in place
-                scores = self.module(x.long() if self.takes_indices else x.clone())
+        if self.layout:
+            scores = self.layout.call(self.module, x)
+        else:  # a copy, since the module may change its input in place
+            scores = self.module(x.long() if self.takes_indices else x.clone())
         if isinstance(scores, Mapping):
             scores = scores.get("logits", scores)
         elif hasattr(scores, "logits"):
@@ -53,7 +52,7 @@ class Scorer(nn.Module):
     @property
     def allows_graphs(self) -> bool:
         """Whether the user has promised that a CUDA graph can repeat the module's training step."""
-        return getattr(self.module, "cuda_graph", False) is True and not frozen_layers.in_use()
+        return getattr(self.module, "cuda_graph", False) is True
 
 
 def _copy(module: nn.Module) -> nn.Module:

@@ -19,7 +19,7 @@ from ..predictors import FixedNetwork
 from . import runtime
 from .adapter import Scorer
 from .loop import Phase, Validation, train_network
-from .objectives import Loss
+from .objectives import CrossEntropy
 from .schedule import Schedule, TrainingSettings, UpdateRule
 
 _PROBE_ROWS = 128
@@ -73,7 +73,7 @@ class NetworkLearner(Learner):
         assert self.settings is not None
         schedule = self.settings.applied_to(schedule, len(rows))
         weights = class_weights(self.settings.class_weight, rows.classes, rows.codes)
-        loss, every = Loss(weights, smoothing=schedule.smoothing), np.arange(len(rows))
+        loss, every = CrossEntropy(weights, smoothing=schedule.smoothing), np.arange(len(rows))
         phase = Phase(
             self.settings, tensors, tensors.index(every), schedule, loss, seeds("batches"), rule
         )

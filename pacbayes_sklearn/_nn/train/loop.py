@@ -30,11 +30,10 @@ from torch import Tensor, nn
 
 from ..._progress import progress_bar
 from .. import replay
-from ..pacbayes.per_row import leaves
-from ..pacbayes.stochastic import StochasticNetwork
+from ..pacbayes.stochastic import StochasticNetwork, leaves
 from .adapter import Scorer
-from .frozen_layers import layers_with_fixed_statistics
-from .objectives import Loss, Objective
+from .fine_tuning import layers_with_fixed_statistics
+from .objectives import CrossEntropy, Objective
 from .runtime import DeviceRows, cudnn, generator
 from .schedule import Schedule, TrainingSettings, UpdateRule
 
@@ -50,7 +49,7 @@ class Phase:
     rows: DeviceRows
     index: Tensor
     schedule: Schedule
-    loss: Loss
+    loss: CrossEntropy
     seed: int
     rule: UpdateRule = field(default_factory=UpdateRule)
 

@@ -13,17 +13,10 @@ from ..._certify import context
 from ..._data.split import Seeds
 from ..._fit.protocol import FitResult, Trained, TrainingRows
 from ..pacbayes.certifier import PACBayesCertifier
-from ..pacbayes.posterior import tensors_of
 from . import adapter, fine_tuning, runtime
 from .containers import Layout
-from .frozen_layers import FrozenOutputs
 from .learner import LearnedNetwork, NetworkLearner
 from .schedule import Schedule, UpdateRule
-
-
-@dataclass(frozen=True, kw_only=True)
-class LearnedModule(LearnedNetwork):
-    frozen_outputs: FrozenOutputs | None  # of the training rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +29,8 @@ class ModuleLearner(NetworkLearner):
     output_labels: tuple[Any, ...]  # the class that each of the module's outputs stands for
 
     @runtime.plain_torch(grad=True)
-    def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedModule:
-        shape, trained, memory = rows.inputs.shape[1:], {}, None
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
+        shape, trained = rows.inputs.shape[1:], {}
         tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
         with runtime.borrowed_generator(seeds("module"), self.device):
             module = adapter.instantiate(self.module, dict(self.module_params))
@@ -46,19 +39,17 @@ class ModuleLearner(NetworkLearner):
             adapter.audit(network, noise)  # before training, so that a refusal comes quickly
             adapter.check_gradients(network, noise)
             network.to(self.device)
+            network.n_frozen_layers = fine_tuning.count_frozen_layers(network)
             if self.settings and self.settings.epochs != 0:
-                every = np.arange(len(rows))
-                sample = tensors.batch(tensors.index(every[:5]))[0]
-                memory = FrozenOutputs(network, sample, training=True)
-                memory.add(tensors, every)
+                every = tensors.index(np.arange(len(rows)))
+                shortcut = fine_tuning.after_frozen_layers(network, tensors, every)
+                trainee, inputs = shortcut or (network, tensors)
                 schedule = _schedule(network, self.settings.solver, len(rows))
-                with memory.used():
-                    trained = self.train(network, rows, tensors, seeds, schedule, UpdateRule())
+                trained = self.train(trainee, rows, inputs, seeds, schedule, UpdateRule())
         if self.settings:
             adapter.freeze_normalisation(network)
         assumptions = context.PRETRAINED, context.PURE_MODULE
-        learned = self.learned(network, rows, tensors, assumptions, **trained)
-        return LearnedModule(**vars(learned), frozen_outputs=memory)
+        return self.learned(network, rows, tensors, assumptions, **trained)
 
 
 def _schedule(network: adapter.Scorer, solver: str, n_rows: int) -> Schedule:
@@ -70,7 +61,7 @@ def _schedule(network: adapter.Scorer, solver: str, n_rows: int) -> Schedule:
 
 @dataclass(frozen=True)
 class ModuleCertifier:
-    """Runs `inner` with the frozen layers' outputs in memory, and audits the module again.
+    """Runs `inner`, and then audits the module again.
 
     Trained weights and real rows can show faults that the learner's audit could not.
     """
@@ -84,16 +75,9 @@ class ModuleCertifier:
                 trained.learned.network, len(trained.table.classes)
             )
             trained = replace(trained, learned=replace(trained.learned, network=network))
-        learned, split, tensors = trained.learned, trained.split, tensors_of(trained)
-        sample = tensors.batch(tensors.index(split.representatives[:16]))[0]
-        with runtime.borrowed_generator(trained.seeds("module again"), learned.device):
-            memory = FrozenOutputs(learned.network, sample[:5], training=False)
-            if learned.frozen_outputs and learned.frozen_outputs.needed == memory.needed:
-                memory.rows.update(learned.frozen_outputs.rows)
-            else:
-                memory.add(tensors, split.training_rows)
-            memory.add(tensors, split.bound_rows)
-            with memory.used():
-                result = self.inner.certify(trained)
-            adapter.audit(result.posterior.mean().network, sample.cpu())
+        sample = runtime.DeviceRows(trained.inputs, trained.table.codes, runtime.CPU)
+        x = sample.batch(sample.index(trained.split.representatives[:16]))[0]
+        with runtime.borrowed_generator(trained.seeds("module again"), trained.learned.device):
+            result = self.inner.certify(trained)
+            adapter.audit(result.posterior.mean().network, x)
         return result

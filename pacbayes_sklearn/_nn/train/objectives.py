@@ -15,7 +15,7 @@ from ...bounds import kl_inverse_upper
 from ..replay import per_step
 
 
-class Loss(nn.Module):
+class CrossEntropy(nn.Module):
     """Cross-entropy, weighted by class. With a `floor` on probabilities it lies in [0, 1]."""
 
     class_weights: Tensor | None
@@ -40,7 +40,7 @@ class Loss(nn.Module):
         return self(logits, y)
 
 
-class SmoothError(Loss):
+class SmoothError(CrossEntropy):
     """A smooth stand-in for the 0-1 error, which a certificate counts.
 
     It ignores the size of the logits, as the error does, so no KL is spent on growing them.
