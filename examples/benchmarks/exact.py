@@ -20,9 +20,9 @@ import numpy as np
 from fairlearn.metrics import MetricFrame, selection_rate
 from scipy import stats
 
+from pacbayes_sklearn._evidence.ranking import Ranking
 from pacbayes_sklearn.bounds import _auc, binomial_bound, two_rate_bound
-from pacbayes_sklearn.bounds._many_rates import weighted_mean_bound
-from pacbayes_sklearn.bounds._two_rates import largest_gap_bound
+from pacbayes_sklearn.bounds._rates import largest_gap_bound, weighted_mean_bound
 
 DELTA = 0.05
 LOG_DELTA, Z = math.log(DELTA), stats.norm.isf(DELTA)
@@ -101,8 +101,8 @@ def auc(scale: float) -> Iterator[Row]:
         rng, trials = np.random.default_rng(0), []
         for _ in range(math.ceil(400 * scale)):
             scores = rng.normal(math.sqrt(2) * stats.norm.ppf(truth), size=m), rng.normal(size=n)
-            deals = _auc.summarise(*scores)
-            trials.append((deals.observed, _auc.bound(deals, LOG_DELTA), delong(*scores)))
+            own = Ranking.of(_auc.summarise(*scores), method="gaffke_blocks", n_samples=m + n)
+            trials.append((own.observed(), own.bound_at(LOG_DELTA), delong(*scores)))
         yield {"case": f"AUC {truth} on {m} and {n} rows", **compare(trials, 1 - truth)}
 
 

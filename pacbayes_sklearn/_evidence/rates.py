@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..bounds import _judge, _many_rates, _two_rates
+from ..bounds import _judge, _rates
 from ..bounds import _numerics as num
 from .holdout import FixedModel, for_fixed_models
 
@@ -56,7 +56,7 @@ class WeightedRates(Rates):
 
     @classmethod
     def of(cls, counts: Sequence[tuple[int, int]], **terms: Any) -> Self:
-        if all(_many_rates.can_pool([n for _, n in counts], own[1:]) for own in terms["sums"]):
+        if all(_rates.can_pool([n for _, n in counts], own[1:]) for own in terms["sums"]):
             terms["method"] = "pooled_rates"
         return super().of(counts, **terms)
 
@@ -67,7 +67,7 @@ class WeightedRates(Rates):
         (k, n), weights = self._counts(), constant_and_weights[1:]
         flipped = np.where(weights < 0, n - k, k)  # since -p = (1 - p) - 1
         pooled = self.method == "pooled_rates"
-        bound = _many_rates.weighted_mean_bound(flipped, n, np.abs(weights), log_delta, pooled)
+        bound = _rates.weighted_mean_bound(flipped, n, np.abs(weights), log_delta, pooled)
         return float(constant_and_weights[0] + weights[weights < 0].sum() + bound)
 
     def bound_at(self, log_delta: float) -> float:
@@ -92,12 +92,12 @@ class OddsOfRates(Rates):
         return float(first / (first + second)) if first + second else None
 
     def bound_at(self, log_delta: float) -> float:
-        x = self.odds * _two_rates.ratio_bound(*self._counts(), log_delta)
+        x = self.odds * _rates.ratio_bound(*self._counts(), log_delta)
         return 1.0 if x == math.inf else num.round_up(np.array(x / (1 + x)))
 
     def floor_at(self, log_delta: float) -> float:
         k, n = self._counts()
-        return self.odds / (self.odds + _two_rates.ratio_bound(k[::-1], n[::-1], log_delta))
+        return self.odds / (self.odds + _rates.ratio_bound(k[::-1], n[::-1], log_delta))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,8 +115,8 @@ class Disparity(Rates):
 
     def bound_at(self, log_delta: float) -> float:
         if self.method == "gap":
-            return _two_rates.largest_gap_bound(*self._counts(), log_delta)
-        return 1 - 1 / _two_rates.largest_ratio_bound(*self._counts(), log_delta)
+            return _rates.largest_gap_bound(*self._counts(), log_delta)
+        return 1 - 1 / _rates.largest_ratio_bound(*self._counts(), log_delta)
 
     def floor_at(self, log_delta: float) -> float:
         """The pair that looks furthest apart was picked from all, so that is paid for."""
@@ -131,8 +131,8 @@ class Disparity(Rates):
         if pair[0] == pair[1]:
             return 0.0
         if self.method == "gap":
-            return max(-_two_rates.sum_bound(k[pair], n[pair], (1, -1), log_each), 0.0)
-        return max(1 - _two_rates.ratio_bound(k[pair], n[pair], log_each), 0.0)
+            return max(-_rates.sum_bound(k[pair], n[pair], (1, -1), log_each), 0.0)
+        return max(1 - _rates.ratio_bound(k[pair], n[pair], log_each), 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..bounds import _many_rates, _strata
 from ..bounds import _numerics as num
+from ..bounds import _rates, _strata
 from .bounded_mean import BoundedMean, tallied
 from .holdout import for_fixed_models
 from .rates import WeightedRates
@@ -63,7 +63,7 @@ class Stratified(BoundedMean):
             terms["estimate"] = float(np.average(losses, weights=weights))
 
         n_blocks = _strata.best_n_blocks(n, w) if method == "gaffke" and seen.size else 0
-        rates_are_tighter = seen.size <= 2 or not n_blocks or _many_rates.can_pool(n, w)
+        rates_are_tighter = seen.size <= 2 or not n_blocks or _rates.can_pool(n, w)
         if not seen.size or (is_binary and counts_every_row and rates_are_tighter):
             failures = np.bincount(codes[losses > lower], minlength=all_sizes.size)
             terms |= {"method": "stratified_rates", "failures": failures.tolist()}

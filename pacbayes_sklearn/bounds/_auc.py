@@ -1,4 +1,4 @@
-"""Bounds on the share of misordered pairs, 1 - AUC, and on its difference between two models.
+"""Blocks of rows, which turn the AUC, or its difference between two models, into a mean.
 
 The rows are partitioned at random into blocks that each hold both classes. Each block's share of
 misordered pairs is an independent loss with the right mean, so a partition gives a bound on a
@@ -9,12 +9,11 @@ at a smaller δ. The proof is in ``docs/maths.md``.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _means
 from ._numerics import Floats, generator_from
 
 Integers = NDArray[np.int64]
@@ -24,18 +23,6 @@ Integers = NDArray[np.int64]
 _FINE_GRID = np.arange(-384, 385) / 384
 _STEPS = np.array([1, 2, 4, 8, *range(16, 385, 16)])
 _COARSE_GRID = np.concatenate([-_STEPS[::-1], [0], _STEPS]) / 384
-
-
-class Partitions(NamedTuple):
-    """What the bounds need of the scores. It is empty where a class has no rows."""
-
-    observed: float | None  # the share of all pairs that are misordered, or the difference
-    values: tuple[float, ...]  # the distinct block losses
-    # For each partition kept, how many blocks had each value. The first half are the partitions
-    # with the lowest losses, and the second half those with the highest.
-    counts: tuple[tuple[int, ...], ...]
-    n_made: int
-    lowest: float  # the least that a loss can be: 0, or -1 for a difference
 
 
 class _Class:
@@ -66,8 +53,8 @@ def summarise(
     *,
     positive_groups: ArrayLike | None = None,
     negative_groups: ArrayLike | None = None,
-) -> Partitions:
-    """Partition the rows. Ties count a half, and scores may be infinite but not NaN.
+) -> dict[str, Any]:
+    """The fields of `Ranking` evidence. Ties count a half. Scores may be infinite, but not NaN.
 
     With the incumbent's scores on the same rows, the loss is this model's minus the incumbent's.
     With a group code for each row, a pair is a random row from a random group of each class.
@@ -79,7 +66,7 @@ def summarise(
         models.append((incumbent_positive, incumbent_negative))
     lowest, n_positive = 1.0 - len(models), np.size(positive_scores)
     if not n_positive or not np.size(negative_scores):
-        return Partitions(None, (), (), 0, lowest)
+        return {"n_deals": 0, "lower": lowest}
     ranks = np.array([_ranks(*model) for model in models], dtype=np.int64)
     flipped = ranks.max(axis=1, keepdims=True) - ranks
     positive, negative = np.s_[:, :n_positive], np.s_[:, n_positive:]
@@ -100,31 +87,13 @@ def summarise(
     orders = [np.argsort(np.round(margin + side * mean, 12), kind="stable") for side in (1, -1)]
     kept = counts[np.concatenate([order[:n_kept] for order in orders])]
     used = kept.any(axis=0)
-    rows = tuple(tuple(row) for row in kept[:, used].tolist())
-    observed = float(_block_losses(high, low, 1, rng)[0])
-    return Partitions(observed, tuple(grid[used].tolist()), rows, n_made, lowest)
-
-
-def bound(
-    made: Partitions, log_delta: float, *, lower: bool = False, chernoff: bool = False
-) -> float:
-    """An upper bound on the true loss, or with `lower` a lower bound.
-
-    With `chernoff`, each partition is bounded by Chernoff's inequality instead of Gaffke's.
-    """
-    sign, least, most = (-1, -1.0, -made.lowest) if lower else (1, made.lowest, 1.0)
-    n_kept = len(made.counts) // 2
-    if not n_kept:
-        return sign * most + 0.0
-    values = sign * np.array(made.values, dtype=np.float64)
-    ones, log_each = np.ones_like(values), log_delta + math.log(n_kept / made.n_made)
-    kept, largest = made.counts[n_kept:] if lower else made.counts[:n_kept], least
-    for counts in np.array(kept[::-1], dtype=np.float64):  # the likely largest comes first
-        if chernoff:
-            largest = max(largest, _means.chernoff(values, counts, ones, least, most, log_each))
-        elif not _means.gaffke_is_below(values, counts, ones, most, log_each, largest - 1e-9):
-            largest = max(largest, _means.gaffke(values, counts, ones, most, log_each))
-    return sign * largest + 0.0
+    return {
+        "misordered": float(_block_losses(high, low, 1, rng)[0]),
+        "values": grid[used].tolist(),
+        "deal_counts": kept[:, used].tolist(),
+        "n_deals": n_made,
+        "lower": lowest,
+    }
 
 
 def _design(n_rarer: int, n_other: int) -> tuple[int, int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
@@ -91,6 +92,15 @@ def bisect(is_safe: Callable[[Floats], Any], unsafe: Floats, safe: Floats) -> Fl
         accept = is_safe(middle.view(np.float64))
         good, bad = np.where(accept, middle, good), np.where(accept, bad, middle)
     return good.view(np.float64)
+
+
+def first(holds: Callable[[int], bool], most: int, too_few: int = 0) -> int | None:
+    """A whole number at which `holds` turns true, above `too_few`. None if not by `most`."""
+    while not holds(enough := min(2 * too_few + 1, most)):
+        if enough == most:
+            return None
+        too_few = enough
+    return bisect_left(range(enough), True, lo=too_few + 1, key=holds)
 
 
 def _kl_term(a: Floats, b: Floats, gap: Floats) -> Floats:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy  # its slow submodules load on first use
 from numpy.typing import NDArray
 
-from ._numerics import Floats
+from ._numerics import Floats, first
 
 MOST_ROWS = 10_000_000
 _TAIL = 1e-10  # a chance that is too small to change a plan
@@ -35,10 +35,8 @@ class RateTest:
         # A random number of counted rows blurs the curve, so that a few points of it suffice.
         blur = math.sqrt(sizes[0] * (1 - self.share) / self.share)
         knots = np.unique(np.r_[sizes[:: max(1, int(blur / _KNOTS_PER_SD))], sizes[-1]])
-        least = scipy.stats.binom.ppf(_TAIL, knots[0], self.share)
-        counted = np.arange(least, scipy.stats.binom.isf(_TAIL, knots[-1], self.share) + 1).astype(
-            int
-        )
+        least = int(scipy.stats.binom.ppf(_TAIL, knots[0], self.share))
+        counted = np.arange(least, int(scipy.stats.binom.isf(_TAIL, knots[-1], self.share)) + 1)
         given = self._given_counted(counted)
         chances = np.array([scipy.stats.binom.pmf(counted, n, self.share) @ given for n in knots])
         if len(knots) == len(sizes):
@@ -68,23 +66,10 @@ def rows_needed(tests: Sequence[RateTest], power: float) -> int | None:
     def is_enough(n_rows: int) -> bool:
         return sum(test.chance_unproved(np.array([n_rows]))[0] for test in tests) <= 1 - power
 
-    enough = first_size(is_enough)
+    enough = first(is_enough, MOST_ROWS)
     if enough is None:
         return None
     in_doubt = [test for test in tests if test.chance_unproved(np.array([enough]))[0] > _TAIL]
     sizes = enough + np.arange(max((test.longest_relapse for test in in_doubt), default=1))
     chances = sum((test.chance_unproved(sizes) for test in in_doubt), np.zeros(len(sizes)))
     return int(sizes[chances > 1 - power].max(initial=enough - 1)) + 1
-
-
-def first_size(is_enough: Callable[[int], bool], too_few: int = 0) -> int | None:
-    """A size that is enough while the one before is not. None if `MOST_ROWS` are too few."""
-    enough = min(2 * too_few + 1, MOST_ROWS)
-    while not is_enough(enough):
-        if enough == MOST_ROWS:
-            return None
-        too_few, enough = enough, min(2 * enough, MOST_ROWS)
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if is_enough(middle) else (middle, enough)
-    return enough

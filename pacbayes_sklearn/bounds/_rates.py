@@ -1,188 +1,316 @@
-"""The public bounds on rates, and the rows that they need."""
+"""Upper bounds on a function of several rates, from independent binomial counts.
+
+For two rates, a pair is *plausible* unless a test rejects it, and the bound is the largest value
+of the function over the plausible pairs. The main test is Buehler's: outcomes are ranked by an
+approximate limit, and rates are rejected if an outcome ranked this low is too unlikely. About 1%
+of δ goes to tests that confine the search to a box. A weighted sum of more rates gets a pooled
+binomial bound or Chernoff's. The proofs are in ``docs/maths.md``.
+
+Results for two rates lie on a lattice that does not depend on δ, and the ranking uses only
+arithmetic that IEEE 754 rounds in one way. So every machine finds the same bound.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+import scipy  # its slow submodules load on first use
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from . import _numerics as num
-from . import _two_rates
+from ._numerics import Floats
+
+# The ranking is an approximate 95% limit, whatever δ is.
+_Z = 1.645
+# Each side of the box fails with probability δ/2000.
+_LOG_SIDE_SHARE = -math.log(2000)
+# Past these limits the search would be slow, and the bound is the box's corner.
+_LEAST_LOG_DELTA = -30.0
+_MOST_ROWS = 2e7
 
 
-def binary_kl(q: ArrayLike, p: ArrayLike) -> Any:
-    """The divergence kl(q‖p) between Bernoulli laws with means `q` and `p`, in nats.
+@dataclass(frozen=True)
+class _Function:
+    """A function that rises with the first rate, and rises or `falls` with the second."""
 
-    >>> round(binary_kl(0.1, 0.2), 5)
-    0.03669
+    value: Callable[[Floats, Floats], Floats]
+    # An approximate limit, from each observed rate and its distance to its own limit.
+    rank: Callable[[Floats, Floats, Floats, Floats], Floats]
+    falls: bool
+
+
+def _weighted_sum(w1: float, w2: float) -> _Function:
+    """w1·p1 + w2·p2, ranked by Zou and Donner's limit. `w2` may be negative."""
+    v1, v2 = np.array([w1, w2]) / max(w1, abs(w2))
+
+    def rank(p1: Floats, d1: Floats, p2: Floats, d2: Floats) -> Floats:
+        return v1 * p1 + v2 * p2 + np.sqrt(np.square(v1 * d1) + np.square(v2 * d2))
+
+    return _Function(lambda p1, p2: w1 * p1 + w2 * p2, rank, falls=w2 < 0)
+
+
+def _divide(p1: Floats, p2: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.where(p2 > 0, p1 / p2, np.inf)
+
+
+def _ratio_rank(p1: Floats, d1: Floats, p2: Floats, d2: Floats) -> Floats:
+    """The r at which the limit for p1 - r·p2 is 0."""
+    lead = p2 * p2 - d2 * d2
+    return _divide(p1 * p2 + np.sqrt(np.abs(np.square(p1 * d2) + d1 * d1 * lead)), lead)
+
+
+_GAP = _weighted_sum(1.0, -1.0)
+_RATIO = _Function(_divide, _ratio_rank, falls=True)
+
+
+def sum_bound(counts: ArrayLike, sizes: ArrayLike, weights: ArrayLike, log_delta: float) -> float:
+    """An upper bound on w1·p1 + w2·p2. Only the second weight may be negative."""
+    k, n, (w1, w2) = _floats(counts, sizes, weights)
+    n = np.where([w1 == 0, w2 == 0], 0.0, n)  # a rate without weight needs no share of δ
+    if not n.any():
+        return float(w1 + max(w2, 0))
+    bound = _bound(_weighted_sum(w1, w2), np.minimum(k, n), n, log_delta)
+    return float(min(bound, w1 + max(w2, 0)))
+
+
+def ratio_bound(counts: ArrayLike, sizes: ArrayLike, log_delta: float) -> float:
+    """An upper bound on p1/p2. It is infinite where the second count is 0."""
+    k, n = _floats(counts, sizes)
+    return _bound(_RATIO, k, n, log_delta) if k[1] else math.inf
+
+
+def largest_gap_bound(counts: ArrayLike, sizes: ArrayLike, log_delta: float) -> float:
+    """An upper bound on the largest of several rates minus the least. With one rate it is 1."""
+    k, n = _floats(counts, sizes)
+    return min(max(_largest(_GAP, k, n, log_delta), 0.0), 1.0) if k.size > 1 else 1.0
+
+
+def largest_ratio_bound(counts: ArrayLike, sizes: ArrayLike, log_delta: float) -> float:
+    """An upper bound on the largest of several rates over the least. With one it is infinite."""
+    k, n = _floats(counts, sizes)
+    return max(_largest(_RATIO, k, n, log_delta), 1.0) if k.size > 1 and k.all() else math.inf
+
+
+def _floats(*arrays: ArrayLike) -> list[Floats]:
+    return [np.asarray(array, dtype=np.float64) for array in arrays]
+
+
+def _bound(function: _Function, k: Floats, n: Floats, log_delta: float) -> float:
+    log_side = log_delta + _LOG_SIDE_SHARE
+    if not n.all() or log_delta < _LEAST_LOG_DELTA or n.max() > _MOST_ROWS:
+        log_each = log_side if n.all() else log_delta
+        upper = num.upper_limit(k, n, log_each)
+        second = num.lower_limit(k, n, log_each) if function.falls else upper
+        return _past_rounding(function.value(upper[0], second[1]))
+    axes = _Axis(k[0], n[0], log_side), _Axis(k[1], n[1], log_side, function.falls)
+    return _search(function, *axes, log_delta)
+
+
+def _past_rounding(value: Floats) -> float:
+    return float(value + np.abs(value) * num.MARGIN)
+
+
+class _Axis:
+    """One side of the box: a lattice of rates, and the counts that those rates can produce.
+
+    With `falls`, it counts the other rows, so that the function rises along every axis. A larger
+    `stride` merges cells of the lattice, which is quicker and can only raise the bound.
     """
-    return num.unwrap(num.kl(num.rate("q", q), num.rate("p", p)))
+
+    def __init__(
+        self, k: float, n: float, log_side: float, falls: bool = False, stride: int = 1
+    ) -> None:
+        k, side = n - k if falls else k, math.exp(log_side)
+        deviation = math.sqrt(1 / (k + 1) + 1 / (n - k + 1))  # of the observed log odds
+        # 128 points to a standard deviation, and fewer where the counts spread widely.
+        step = deviation / min(max(12_000 * deviation, 16), 128)
+        low, high = (
+            special.logit(special.betaincinv(c, n - c + 1, side) if c else 1e-3 / n)
+            for c in (k, n - k)
+        )
+        log_odds = step * np.arange(math.floor(low / step), math.ceil(-high / step) + 1)
+        # Where no row (or every row) counted, the outermost cell reaches the rate 0 (or 1).
+        log_odds[[0, -1]] = np.where([k == 0, k == n], [-200, 200], log_odds[[0, -1]])
+
+        # By Bernstein's inequality, counts outside this range have probability below 1e-9·δ.
+        ends, nats = special.expit(log_odds[[0, -1]]), 15 - log_side
+        reach = np.sqrt(2 * nats * n * ends * (1 - ends)) + 2 * nats / 3
+        first, last = math.floor(n * ends[0] - reach[0]), math.ceil(n * ends[1] + reach[1])
+        counts = np.arange(max(first, 0), min(last, n) + 1.0)
+
+        starts = log_odds[:-1:stride]
+        self.law = _binomial_laws(counts, n, starts)  # at each cell's start
+        self.cumulative = np.cumsum(self.law, axis=1)
+        self.rates = special.expit((-1 if falls else 1) * np.append(starts[1:], log_odds[-1]))
+        # Each count as the ranking takes it, and the count that was seen.
+        self.outcomes = _rate_and_distance(counts, n, falls)
+        self.seen = self.outcomes[:, int(k - counts[0])]
 
 
-def kl_inverse_upper(q: ArrayLike, c: ArrayLike) -> Any:
-    """The largest p with kl(q‖p) ≤ c, rounded up."""
-    return num.unwrap(num.kl_inverse(num.rate("q", q), num.non_negative("c", c), 1.0))
+def _binomial_laws(counts: Floats, n: float, log_odds: Floats) -> Floats:
+    """A row for each rate: the probabilities of these consecutive counts, scaled to sum to 1."""
+    log_law = np.outer(log_odds, counts - counts[0])
+    log_law[:, 1:] += np.cumsum(np.log((n - counts[:-1]) / counts[1:]))
+    log_law -= log_law.max(axis=1, keepdims=True)
+    law = np.exp(np.maximum(log_law, -100, out=log_law), out=log_law)  # subnormals are slow
+    return np.divide(law, law.sum(axis=1, keepdims=True), out=law)
 
 
-def kl_inverse_lower(q: ArrayLike, c: ArrayLike) -> Any:
-    """The smallest p with kl(q‖p) ≤ c, rounded down."""
-    return num.unwrap(num.kl_inverse(num.rate("q", q), num.non_negative("c", c), 0.0))
+def _rate_and_distance(k: Floats, n: float, falls: bool) -> Floats:
+    """The rate observed with each count, and its distance to Wilson's limit."""
+    reach = _Z * _Z * (0.5 - k / n) + _Z * np.sqrt(k * (n - k) / n + _Z * _Z / 4)
+    return np.array([(n - k if falls else k) / n, np.where(k < n, reach / (n + _Z * _Z), 0.0)])
 
 
-def _counts(n_errors: ArrayLike, n_samples: ArrayLike) -> tuple[num.Floats, num.Floats]:
-    k, n = num.count("n_errors", n_errors, least=0), num.count("n_samples", n_samples)
-    if np.any(k > n):
-        raise ValueError(f"n_errors ({k}) cannot exceed n_samples ({n}).")
-    return k, n
+def _n_ranked_no_higher(function: _Function, first: _Axis, second: _Axis) -> NDArray[np.intp]:
+    """For each first count, how many second counts rank no higher than what was seen."""
+    seen = function.rank(*first.seen, *second.seen)
+    limit = seen + 1e-11 * (1 + abs(seen))  # ties count as no higher
+    n_first, n_second = first.outcomes.shape[1], second.outcomes.shape[1]
+    if n_first * n_second < 30_000:
+        return (function.rank(*first.outcomes[:, :, None], *second.outcomes) <= limit).sum(axis=1)
+    found = np.zeros(n_first, dtype=np.intp)
+    for power in reversed(range(n_second.bit_length())):  # a bisection for each
+        trial = np.minimum(found + 2**power, n_second)
+        rank = function.rank(*first.outcomes, *second.outcomes[:, trial - 1])
+        found = np.where(rank <= limit, trial, found)
+    return found
 
 
-def chernoff_bound(n_errors: ArrayLike, *, n_samples: ArrayLike, delta: ArrayLike) -> Any:
-    """Chernoff's bound for a fixed classifier with `n_errors` on `n_samples` unseen rows."""
-    k, n = _counts(n_errors, n_samples)
-    return kl_inverse_upper(k / n, -num.log_delta(delta) / n)
-
-
-def binomial_bound(n_errors: ArrayLike, *, n_samples: ArrayLike, delta: ArrayLike) -> Any:
-    """The binomial tail (Clopper-Pearson) bound for a fixed classifier on unseen rows.
-
-    It is never larger than :func:`chernoff_bound`.
-
-    >>> round(binomial_bound(31, n_samples=460, delta=0.035), 4)
-    0.0922
-    """
-    return num.unwrap(
-        num.binomial_tail_inverse(*_counts(n_errors, n_samples), num.log_delta(delta))
+def _search(function: _Function, first: _Axis, second: _Axis, log_delta: float) -> float:
+    """The function's largest value over the cells of the box that Buehler's test leaves."""
+    n_lower = _n_ranked_no_higher(function, first, second)
+    some = n_lower > 0
+    chance = first.law[:, some] @ second.cumulative[:, n_lower[some] - 1].T
+    # Taken from δ: the box's two lower sides, and the test in `_ceilings`, which implies its upper
+    # sides. The last factor covers rounding, and the counts that the axes leave out.
+    log_side = log_delta + _LOG_SIDE_SHARE
+    level = (math.exp(log_delta) - math.exp(log_side) * (3 - log_side)) * (1 - 1e-6)
+    n_plausible = np.count_nonzero(chance > level, axis=1)
+    some = n_plausible > 0
+    return _past_rounding(
+        function.value(first.rates[some], second.rates[n_plausible[some] - 1]).max()
     )
 
 
-def two_rate_bound(
-    n_errors: ArrayLike,
-    *,
-    n_samples: ArrayLike,
-    delta: float,
-    function: Literal["sum", "ratio"] = "sum",
-    weights: ArrayLike = (1, 1),
+def _largest(function: _Function, k: Floats, n: Floats, log_delta: float) -> float:
+    """The largest bound over ordered pairs of rates, skipping pairs that cannot give it."""
+    (k, n), copies = np.unique([k, n], axis=1, return_counts=True)
+    log_side = log_delta + _LOG_SIDE_SHARE
+    is_searched = (n > 0) & (n <= _MOST_ROWS) & (log_delta >= _LEAST_LOG_DELTA)
+    is_searched = is_searched & is_searched[:, None]
+    ceilings = np.full(is_searched.shape, np.inf)
+    if not is_searched.all():
+        upper, lower = num.upper_limit(k, n, log_side), num.lower_limit(k, n, log_side)
+        ceilings = function.value(upper[:, None], lower)
+    if is_searched.any():
+        ceilings = np.where(is_searched, _ceilings(function, k, n, log_side), ceilings)
+    alone = np.flatnonzero(copies == 1)
+    ceilings[alone, alone] = -np.inf
+
+    @cache
+    def coarse(i: int, falls: bool) -> _Axis:
+        return _Axis(k[i], n[i], log_side, falls, stride=8)
+
+    best = -math.inf
+    for index in np.argsort(-ceilings, axis=None, kind="stable"):
+        i, j = divmod(int(index), k.size)
+        if ceilings[i, j] <= best:
+            break
+        if (
+            is_searched[i, j]
+            and _search(function, coarse(i, False), coarse(j, True), log_delta) <= best
+        ):
+            continue
+        best = max(best, _bound(function, k[[i, j]], n[[i, j]], log_delta))
+    return best
+
+
+def _ceilings(function: _Function, k: Floats, n: Floats, log_side: float) -> Floats:
+    """A quick, looser bound for every pair: Fisher's test on the product of two binomial tails."""
+    tails = np.exp(log_side * np.linspace(0, 1, 17)[1:, None])
+    upper = np.where(k < n, special.betainccinv(k + 1, n - k, tails), 1.0)
+    lower = np.where(k > 0, special.betaincinv(k, n - k + 1, tails), 0.0)
+    ceilings = np.full((k.size, k.size), -np.inf)
+    for first, second in zip(upper, lower[::-1], strict=True):
+        ceilings = np.maximum(ceilings, function.value(first[:, None] * (1 + 1e-9), second))
+    return ceilings
+
+
+def can_pool(sizes: ArrayLike, weights: ArrayLike) -> bool:
+    """Whether there are over two rates, with rows so alike in weight that pooling is tighter."""
+    n, w = np.abs(_floats(sizes, weights))
+    n, w = n[n * w > 0], w[n * w > 0]
+    return n.size > 2 and bool(np.abs(w / n * n.sum() / w.sum() - 1).max() ** 2 * n.sum() <= 1)
+
+
+def weighted_mean_bound(
+    counts: ArrayLike, sizes: ArrayLike, weights: ArrayLike, log_delta: float, pooled: bool = False
 ) -> float:
-    """An exact upper bound on a weighted sum, or the ratio, of two rates on separate rows.
+    """An upper bound on Σ weights·rates, for weights of at least 0 and independent counts.
 
-    It is much tighter than combining two calls of :func:`binomial_bound`.
-
-    Parameters
-    ----------
-    n_errors : pair of int
-        The events counted in each of two independent samples, such as two subgroups.
-    n_samples : pair of int
-        The rows in each. With 0 rows, that rate may be anything.
-    delta : float in (0, 1)
-        The failure probability.
-    function : {"sum", "ratio"}, default="sum"
-        Bound w₁p₁ + w₂p₂, or w₁p₁/(w₂p₂). For a lower bound on a sum, negate the weights and the
-        result; on a ratio, swap the samples and take the reciprocal.
-    weights : pair of float, default=(1, 1)
-        w₁ and w₂, fixed without looking at the counts. A sum takes any signs.
-
-    Returns
-    -------
-    float
-        The bound. That on a ratio is infinite if the second count is 0.
-
-    Examples
-    --------
-    A model errs on 30% of one subgroup and 20% of another. How much worse can the first be?
-
-    >>> counts = {"n_errors": [45, 70], "n_samples": [150, 350], "delta": 0.05}
-    >>> round(two_rate_bound(**counts, weights=[1, -1]), 3)
-    0.174
-    >>> round(two_rate_bound(**counts, function="ratio"), 2)
-    1.97
+    A class without rows counts at the rate 1.
     """
-    k, n = num.count("n_errors", n_errors, least=0), num.count("n_samples", n_samples, least=0)
-    w = num.checked("weights", weights, "finite numbers", np.isfinite)
-    log_delta = num.single("delta", num.log_delta(delta))
-    if not k.shape == n.shape == w.shape == (2,):
-        raise ValueError(
-            "n_errors, n_samples and weights must each hold two numbers, one for each rate; got "
-            f"shapes {k.shape}, {n.shape} and {w.shape}."
-        )
-    if np.any(k > n):
-        raise ValueError(f"n_errors ({k}) cannot exceed n_samples ({n}).")
-    if function == "ratio":
-        num.checked("weights", w, "positive for a ratio", lambda v: v > 0)
-        return float(w[0] / w[1] * _two_rates.ratio_bound(k, n, log_delta))
-    if function != "sum":
-        raise ValueError(f'function must be "sum" or "ratio"; got {function!r}.')
-    if w[0] >= 0:
-        return _two_rates.sum_bound(k, n, w, log_delta)
-    # w₁p₁ is w₁ + |w₁|(1 - p₁), so the first sample's other rows are counted.
-    return float(w[0] + _two_rates.sum_bound([n[0] - k[0], k[1]], n, [-w[0], w[1]], log_delta))
+    k, n, w = _floats(counts, sizes, weights)
+    used = (n > 0) & (w > 0)
+    total, unknown = w.sum(), w[~used].sum()
+    k, n, w = k[used], n[used], w[used]
+    if k.size <= 2:
+        k, n, w = (np.pad(array, (0, 2 - k.size)) for array in (k, n, w))
+        bound = sum_bound(k, n, w, log_delta)
+    elif pooled:
+        # Hoeffding's comparison with the binomial needs a count at least 1 below the mean.
+        n_errors = n.sum() * num.upper_limit(k.sum(), n.sum(), log_delta)
+        n_errors = min(max(n_errors, k.sum() + 1), n.sum())
+        # The worst place for those errors is on the heaviest rows.
+        order = np.argsort(-w / n)
+        bound = np.interp(n_errors, np.r_[0, n[order].cumsum()], np.r_[0, w[order].cumsum()])
+    else:
+        # The classes' own bounds get more of δ where a few small classes make most of the noise.
+        noise = w / w.max() / np.sqrt(n)
+        share = min(noise @ noise / noise.sum() ** 2, 0.9)
+        caps = num.upper_limit(k, n, log_delta + math.log(share / k.size))
+        bound = w.sum() * _chernoff(k, n, w / w.sum(), caps, log_delta + math.log1p(-share))
+    return float(min((bound + unknown) * (1 + num.MARGIN), total))
 
 
-def monte_carlo_bound(empirical_risk: ArrayLike, *, n_trials: ArrayLike, delta: ArrayLike) -> Any:
-    """Bound the expectation of a mean of `n_trials` independent trials in [0, 1]."""
-    risk = num.rate("empirical_risk", empirical_risk)
-    return kl_inverse_upper(risk, -num.log_delta(delta) / num.count("n_trials", n_trials))
+def _chernoff(k: Floats, n: Floats, w: Floats, caps: Floats, log_delta: float) -> float:
+    """The largest w·p, over rates p below `caps`, that Chernoff's test on w·k/n leaves.
 
-
-def required_sample_size(
-    risk_bound: ArrayLike, *, delta: ArrayLike = 0.05, empirical_risk: ArrayLike = 0.0
-) -> Any:
-    """The number of unseen rows with which :func:`binomial_bound` reaches a target.
-
-    It does not plan a test, since it takes the observed error as known. If `empirical_risk` is
-    the true error, this many rows reach the target only about half the time. For the rows that
-    pass with a chosen probability, use :meth:`pacbayes_sklearn.Requirements.plan`.
-
-    Parameters
-    ----------
-    risk_bound : array-like in (0, 1)
-        The certificate wanted.
-    delta : array-like in (0, 1), default=0.05
-        The failure probability.
-    empirical_risk : array-like, default=0.0
-        The error rate that you expect to observe; the count of errors is rounded up.
-
-    Returns
-    -------
-    int or ndarray of int
-        Rows for the bound alone. Training needs more.
-
-    Examples
-    --------
-    >>> required_sample_size(0.05, delta=0.05)
-    59
+    The value is that of the Lagrangian dual, so it is safe however well the two searches
+    (for the test's tilt, and for the constraint's multiplier) converge.
     """
-    target = num.open_rate("risk_bound", risk_bound)
-    risk = num.rate("empirical_risk", empirical_risk)
-    if np.any(risk >= target):
-        raise ValueError(
-            f"No number of rows certifies {target} at an observed error of {risk}. "
-            "Choose a risk_bound above empirical_risk."
+    seen, per_row = float(w @ (k / n)), w / n
+
+    def solve(log_tilt: float) -> tuple[float, float]:
+        """The bound that one tilt gives, and a number with the sign of its slope in the tilt."""
+        tilt = math.exp(log_tilt)
+        drop = -np.expm1(-np.minimum(tilt * per_row, 30))
+
+        def worst_rates(multiplier: float) -> Floats:
+            return np.clip(1 / drop - multiplier / per_row, 0, caps)
+
+        def slack(multiplier: float) -> float:
+            return tilt * seen + float(n @ np.log1p(-drop * worst_rates(multiplier))) - log_delta
+
+        multiplier, most = 0.0, 2 * np.max(per_row / drop)
+        if slack(0.0) < 0:
+            multiplier = scipy.optimize.brentq(slack, 0, most, xtol=1e-300, rtol=1e-15, disp=False)
+        rates = worst_rates(multiplier)
+        tilted = rates * (1 - drop) / (1 - drop * rates)
+        return float(w @ rates + multiplier * slack(multiplier)), float(seen - w @ tilted)
+
+    log_tilt, most = math.log(1e-3), math.log(30 / per_row.min())
+    if solve(most)[1] <= 0:
+        log_tilt = most
+    elif solve(log_tilt)[1] < 0:
+        log_tilt = scipy.optimize.brentq(
+            lambda x: solve(x)[1], log_tilt, most, xtol=1e-12, disp=False
         )
-    sizes = np.vectorize(_sample_size, otypes=[np.int64])(
-        target, risk, num.open_rate("delta", delta)
-    )
-    return int(sizes) if sizes.ndim == 0 else sizes
-
-
-def _sample_size(target: float, risk: float, delta: float) -> int:
-    def reached(k: int, n: int) -> bool:
-        if n > 2**53:
-            raise ValueError("This target needs more than 2**53 rows. Raise risk_bound.")
-        return n > k and binomial_bound(k, n_samples=n, delta=delta) <= target
-
-    # The bound is a sawtooth in n, so find the fewest errors first, then the fewest rows.
-    errors = _first(lambda k: reached(k, int(k / risk * (1 + num.MARGIN)))) if risk else 0
-    return _first(lambda n: reached(errors, n))
-
-
-def _first(holds: Callable[[int], bool]) -> int:
-    """The smallest positive integer at which a monotone condition holds."""
-    low, high = 0, 1
-    while not holds(high):
-        low, high = high, 2 * high
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if holds(middle) else (middle, high)
-    return high
+    return min(solve(log_tilt)[0], float(w @ caps)) * (1 + 100 * num.MARGIN)

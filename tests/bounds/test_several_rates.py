@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pacbayes_sklearn.bounds import _many_rates, _two_rates, binomial_bound, two_rate_bound
-from pacbayes_sklearn.bounds._many_rates import weighted_mean_bound
-from pacbayes_sklearn.bounds._two_rates import (
+from pacbayes_sklearn.bounds import _rates, binomial_bound, two_rate_bound
+from pacbayes_sklearn.bounds._rates import (
     largest_gap_bound,
     largest_ratio_bound,
     ratio_bound,
     sum_bound,
+    weighted_mean_bound,
 )
 
 LOG_DELTA = math.log(0.05)
@@ -53,7 +53,7 @@ def test_two_rates_fail_almost_delta_of_the_time_and_no_more(name, monkeypatch):
         return scale * function.rank(*first.seen, *second.seen)
 
     assert 0.045 < failure() <= 0.05
-    monkeypatch.setattr(_two_rates, "_search", approximate)
+    monkeypatch.setattr(_rates, "_search", approximate)
     assert failure() > 0.06
 
 
@@ -192,7 +192,7 @@ def test_many_rates_fail_at_most_delta_of_the_time(monkeypatch):
 
     assert failure() <= 0.2
     monkeypatch.setattr(
-        _many_rates,
+        _rates,
         "_chernoff",
         lambda k, n, w, caps, log: binomial_bound(k.sum(), n_samples=n.sum(), delta=math.exp(log)),
     )

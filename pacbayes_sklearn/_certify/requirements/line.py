@@ -15,6 +15,7 @@ from ..._certificate.core import Certificate
 from ..._evidence.holdout import HoldOut
 from ..._evidence.sequential import Sequential
 from ...bounds import _planning, _sequential
+from ...bounds._numerics import first
 from ...metrics._base import Metric
 from ...metrics._derived import innermost
 from ...metrics._scores import Calibration, TopPrecision
@@ -126,7 +127,7 @@ class Line:
         c = self.certificate
         if self.outcome != UNDECIDED or c.leaked_steps or c.empirical_risk is None:
             return None
-        total = _planning.first_size(lambda n: self._is_settled(n / self.n_rows), self.n_rows)
+        total = first(lambda n: self._is_settled(n / self.n_rows), _planning.MOST_ROWS, self.n_rows)
         if total is None:
             return None
         more = total - self.n_rows
