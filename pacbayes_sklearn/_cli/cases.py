@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._certify.observations import Observations, Origin
 from .._certify.subgroups import MAX_SUBGROUPS
+from .._data.spellings import value_of
 from .._evidence.caveats import Caveat
 from ..metrics._base import Metric
 from ..metrics._costs import Cost
 from ..metrics._derived import innermost, with_innermost
 from ..metrics._names import columns_for
-from .labels import Labels, gaps_in
-from .other_columns import caveats_from
-from .sheet import Column, flag, read_columns
+from .files import show
+from .formats import read_batches
+from .labels import Column, Labels, gaps_in
+from .other_columns import caveats_from, refuse_doubtful_label
+from .table import Table, flag
 
 # From each option that names a column to the argument of `Observations` that it fills.
 _ANSWERS = {"label": "y", "prediction": "predicted", "incumbent": "incumbent", "judge": "judge"}
@@ -30,25 +34,36 @@ class Cases:
     """The `columns` of the file that `metrics` need, by the option that names each."""
 
     def __init__(self, args: Namespace, metrics: Sequence[Metric]) -> None:
-        self._args, content = args, args.file.read_bytes()
-        self._sha256 = hashlib.sha256(content).hexdigest()
-        self.columns, self._others = read_columns(
-            args.file, content, _wanted(args, metrics), args.encoding, args.decimal
-        )
+        self._args, wanted = args, _wanted(args, metrics)
+        numeric = {"loss", *_SCORES}
+        if any(metric._about == "quantities" for metric in metrics):
+            numeric |= _ANSWERS.keys()
+        with read_batches(args.file, wanted, args.encoding, args.decimal or ".") as opened:
+            self._sha256, batches = opened
+            self.table = table = Table(batches, wanted)
+        taken = (f"{flag(option)} {name!r}" for option, name in table.names.items())
+        show(f"Read {table.n_rows:,} rows, with {', '.join(taken)}.\n")
+        self.columns: dict[str, Any] = {
+            option: table.numbers(option, args.decimal, option in _ANSWERS)
+            if option in numeric
+            else Column(table, option, args.decimal)
+            for option in wanted
+        }
+        if wanted.get("label", "") is None and "label" not in numeric:
+            refuse_doubtful_label(table, self.columns)
 
     def observe(
         self, metrics: Sequence[Metric], *, pos_label: Any, classes: Any, **task: Any
     ) -> tuple[Observations, list[Metric]]:
         """The observations, and `metrics` with their labels spelt as the file spells them."""
-        columns, decimal = self.columns, self._args.decimal
+        columns = self.columns
         answers = {option: columns[option] for option in _ANSWERS if option in columns}
         read: dict[str, Any] = {"y": None}
         caveats: list[str] = []
         if any(metric._about == "quantities" for metric in metrics):
             for option, column in answers.items():
-                read[_ANSWERS[option]] = column.numbers(decimal, gaps_in([column]))
+                read[_ANSWERS[option]] = column
         elif answers:
-            answers = {option: column.as_labels(decimal) for option, column in answers.items()}
             labels = self._labels(answers, [str(label) for label in classes or ()])
             for option, column in answers.items():
                 read[_ANSWERS[option]] = labels.of(column, blanks_gaps=option == "label")
@@ -57,10 +72,10 @@ class Cases:
             metrics = [_respelt(metric, labels, positive) for metric in metrics]
             caveats = labels.caveats
         elif "loss" in columns:
-            read["y"] = columns["loss"].numbers(decimal)
-        read |= {name: columns[name].numbers(decimal) for name in _SCORES if name in columns}
+            read["y"] = columns["loss"]
+        read |= {name: columns[name] for name in _SCORES if name in columns}
         if "decided" in columns:
-            read["decided"] = columns["decided"].truths()
+            read["decided"] = _truths(columns["decided"])
         if "groups" in columns:
             read["groups"] = self._values(columns["groups"], caveats)
         if by := [option for option in columns if flag(option) == "--by"]:
@@ -69,14 +84,13 @@ class Cases:
         record = {
             "estimator": "another system, known by a file of its answers",
             "data_sha256": self._sha256,
-            "columns": {option: column.name for option, column in columns.items()},
+            "columns": self.table.names,
         }
         origin = Origin(record=record, assumptions=(_ONE_MODEL,), caveats=_abridged(caveats))
-        names = {_ANSWERS.get(key, key): f"column {own.name!r}" for key, own in columns.items()}
+        names = {_ANSWERS.get(key, key): f"column {own!r}" for key, own in self.table.names.items()}
         observations = Observations(metrics, origin=origin, names=names, **read, **task)
         self._require_labels(observations, metrics)
-        outcomes = [columns[key] for key in ("label", "prediction", "loss") if key in columns]
-        observations.caveats += caveats_from(self._others, outcomes, observations.sample)
+        observations.caveats += caveats_from(self.table, columns, observations.sample)
         return observations, list(metrics)
 
     def _labels(self, answers: dict[str, Column], declared: list[str]) -> Labels:
@@ -89,7 +103,7 @@ class Cases:
             )
         if "judge" in answers and "label" in answers and not declared:
             true = answers["label"]
-            if word := next((cell for cell in true.cells if cell and cell in gaps), None):
+            if word := next((cell for cell in true.values if cell and cell in gaps), None):
                 raise ValueError(
                     f"{true.where(word)}, which may be a class or a gap. Leave unlabelled rows "
                     "empty, or list every class in classes=."
@@ -123,13 +137,20 @@ class Cases:
             needed = observations.task.resolve(metric)._settled(sample)._needs_labels(sample)
             if (lacking := needed & ~sample.labelled).any():
                 column, first = self.columns["label"], lacking.argmax()
-                cell = column.cells[first]
+                name = self.table.names["label"]
+                cell = [*column.values, ""][column.array[first]] if sample.classes else ""
                 raise ValueError(
-                    f"Column {column.name!r} has no label in {lacking.sum():,} row(s) that "
-                    f"{metric.key!r} needs, first in {column.place(first)}. Fill them in, and "
+                    f"Column {name!r} has no label in {lacking.sum():,} row(s) that "
+                    f"{metric.key!r} needs, first in {self.table.place(first)}. Fill them in, and "
                     "delete any notes or totals. Leaving out hard cases would flatter the model."
                     + (f" If {cell!r} is a class, list all the classes in classes=." * bool(cell))
                 )
+
+
+def _truths(column: Column) -> Any:
+    if odd := [cell for cell in column.values if value_of(cell) not in ("0", "1")]:
+        raise ValueError(f"{column.where(odd[0])}. Write true or false, or 1 or 0.")
+    return np.array([value_of(cell) == "1" for cell in column.values])[column.array]
 
 
 def _wanted(args: Namespace, metrics: Sequence[Metric]) -> dict[str, str | None]:

@@ -7,12 +7,12 @@ import re
 from argparse import Namespace
 
 from .._certify.certify import Terms, certify
+from .._data.cells import as_number
 from ..metrics._base import Metric
 from ..metrics._costs import Cost, Loss
 from ..metrics._parsing import parse_metric
 from .cases import Cases
-from .files import write
-from .sheet import Column, number
+from .files import show, write
 from .verify import describe
 
 
@@ -27,7 +27,7 @@ def run(args: Namespace) -> int:
     metrics = _metrics(args)
     cases = Cases(args, metrics)
     if args.loss:
-        metrics.append(_loss(cases.columns["loss"], args.decimal, *args.loss_range))
+        metrics.append(_loss(cases, *args.loss_range))
     prevalence = args.prevalence and (
         args.prevalence if args.prevalence[1:] else args.prevalence[0]
     )
@@ -35,8 +35,8 @@ def run(args: Namespace) -> int:
     observations, metrics = cases.observe(metrics, prevalence=prevalence, **task)
     table = certify(observations, metrics, Terms.of(args.delta, args.candidates, args.mean_bound))
     certified = table if len(table) > 1 else next(iter(table.values()))
-    print(describe(certified), end="\n\n")
-    write(certified.to_json(), args.output, args.file)
+    show(describe(certified) + "\n")
+    write(certified.to_json(), args.output)
     return 0
 
 
@@ -67,7 +67,10 @@ def _metrics(args: Namespace) -> list[Metric]:
 
 
 def _cost(outcomes: list[list[str]]) -> Cost:
-    costs = {(true, predicted): number(cost) for true, predicted, cost in outcomes}
+    costs = {
+        (true, predicted): as_number(cost) or 0.0 if as_number(cost) is not None else math.nan
+        for true, predicted, cost in outcomes
+    }
     amounts = costs.values()
     if len(costs) < len(outcomes) or not all(map(math.isfinite, amounts)) or not any(amounts):
         raise ValueError(
@@ -77,11 +80,14 @@ def _cost(outcomes: list[list[str]]) -> Cost:
     return Cost(costs)
 
 
-def _loss(column: Column, decimal: str, lower: float, upper: float) -> Loss:
-    losses = column.numbers(decimal)
+def _loss(cases: Cases, lower: float, upper: float) -> Loss:
+    losses = cases.columns["loss"]
     if (outside := (losses < lower) | (losses > upper)).any():
+        cell = float(losses[outside][0])
         raise ValueError(
-            f"{column.where(column.cells[outside.argmax()])}, outside --loss-range {lower:g} "
+            f"{cases.table.holds('loss', cell, outside)}, outside --loss-range {lower:g} "
             f"{upper:g}. Give limits that hold for any row, not only these, or cap the losses."
         )
-    return _ColumnLoss(lambda rows, _: losses[rows], lower=lower, upper=upper, name=column.name)
+    return _ColumnLoss(
+        lambda rows, _: losses[rows], lower=lower, upper=upper, name=cases.table.names["loss"]
+    )

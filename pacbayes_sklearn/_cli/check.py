@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from .._certify.requirements.requirements import Requirements
 from .cases import Cases
-from .files import write
+from .files import show, write
 
 _EXIT_STATUS = {"pass": 0, "fail": 3, "undecided": 4}  # every command gives 1 and 2 for errors
 
@@ -14,6 +14,6 @@ _EXIT_STATUS = {"pass": 0, "fail": 3, "undecided": 4}  # every command gives 1 a
 def run(args: Namespace) -> int:
     needs = Requirements.from_toml(args.requirements)
     verdict = needs._decide(*Cases(args, needs.metrics).observe(needs.metrics, **needs._task))
-    print(verdict.summary(), end="\n\n")
-    write(verdict.to_json(), args.output, args.file, args.requirements)
+    show(verdict.summary() + "\n")
+    write(verdict.to_json(), args.output)
     return _EXIT_STATUS[verdict.outcome]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from .._certificate import one_or_many
 from .._certificate.core import Certificate
@@ -17,6 +18,7 @@ from .._certify.requirements.verdict import FORMAT, Verdict
 from .._files import write_whole
 
 _ONNX_START = b"\x08"  # the tag of its first field, which no text starts with
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,12 @@ def _is_verdict(content: bytes) -> bool:
     return False
 
 
-def write(text: str, path: Path | None, *sources: Path) -> None:
-    if path is None:
-        print("Pass -o FILE to keep it as JSON.")
-        return
-    for source in sources:
-        if path.exists() and path.samefile(source):
-            raise ValueError(f"The output would overwrite {source}. Name another file with -o.")
-    write_whole(path, f"{text}\n".encode(errors="backslashreplace"))
-    print(f"Wrote {path}")
+def show(text: str, stream: TextIO | None = None) -> None:
+    """Print text that may come from a file, with its control characters spelt out."""
+    print(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), file=stream, flush=True)
+
+
+def write(text: str, path: Path | None) -> None:
+    if path is not None:
+        write_whole(path, f"{text}\n".encode(errors="backslashreplace"))
+    show(f"Wrote {path}" if path else "Pass -o FILE to keep it as JSON.")

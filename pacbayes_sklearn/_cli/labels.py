@@ -7,13 +7,24 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
 from .._certify.columns import _is_gap_word
 from .._data.cells import meaning
 from .._data.spellings import Names, value_of
 from .._data.validation import MAX_CLASSES
-from .sheet import Column
+from .table import Table
 
 _FRACTION = re.compile(r"[+-]?\d*([.,]\d+|([.,]\d*)?e-\d+)%?", re.IGNORECASE)
+
+
+class Column:
+    def __init__(self, table: Table, option: str, decimal: str | None) -> None:
+        self._table, self._option, self.name = table, option, table.names[option]
+        self.values, self.array = table.codes(option, decimal)
+
+    def where(self, cell: str) -> str:
+        return self._table.holds(self._option, cell, self.array == self.values.index(cell))
 
 
 def _as_read(cell: str) -> str:
@@ -23,7 +34,7 @@ def _as_read(cell: str) -> str:
 
 def gaps_in(columns: Iterable[Column]) -> set[str]:
     """The cells that stand for no value: the empty one, and words such as NA."""
-    return {cell for column in columns for cell in set(column.cells) if _is_gap_word(cell)}
+    return {cell for column in columns for cell in (*column.values, "") if _is_gap_word(cell)}
 
 
 class Labels:
@@ -62,15 +73,16 @@ class Labels:
         self.names = sorted(self._names.values())
 
     def _distinct(self, column: Column) -> list[str]:
-        return [cell for cell in dict.fromkeys(column.cells) if cell not in self._gaps]
+        return [cell for cell in column.values if cell not in self._gaps]
 
     def _key(self, cell: str) -> str:
         return cell if self._exact else value_of(_as_read(cell)).casefold()
 
-    def of(self, column: Column, blanks_gaps: bool = False) -> list[str | None]:
+    def of(self, column: Column, blanks_gaps: bool = False) -> Any:
         """Each cell's label. A gap stays as it was written, or becomes None."""
         names = {cell: self._names[self._key(cell)] for cell in self._distinct(column)}
-        return [names.get(cell, None if blanks_gaps else cell) for cell in column.cells]
+        cells = [names.get(cell, None if blanks_gaps else cell) for cell in (*column.values, "")]
+        return np.array(cells, dtype=object)[column.array]
 
     def named(self, label: Any, by: str) -> str:
         """The label that an option or a metric refers to."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,9 +16,10 @@ from typing import Any
 
 from .._version import __version__
 from ..metrics._names import NAMES
+from .files import show
 
 _CERTIFICATE_FILE = "the JSON of a certificate, a table or a verdict, or a file from to_onnx"
-_CASES_FILE = "a CSV or Parquet file with a row for each case"
+_CASES_FILE = "CSV, JSON Lines, Parquet or .xlsx with a row for each case; - is standard input"
 _KEYWORD = re.compile(
     r"\b(by|groups|judge|classes|pos_label|prevalence|y_range)(?:=| (?=must|is the))"
 )
@@ -37,7 +40,7 @@ class _Once(argparse.Action):
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m pacbayes_sklearn",
+        prog="pacbayes-sklearn",
         description="Issue, verify or explain a model's certificate, or check its requirements.",
         epilog="The exit status is 0 on success, 1 on failure, and 2 for a wrong option.",
     )
@@ -97,8 +100,8 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--groups", help="rows with one value here count once, as a patient's do")
 
     add = partial(parser.add_argument_group("reading the file").add_argument)
-    add("--encoding", default="utf-8", help="such as utf-16 or cp1252 (utf-8)")
-    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="in numbers (.)")
+    add("--encoding", help="such as cp1252 (default: UTF-8 or UTF-16)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="in numbers (.)")
     add(
         "--spellings",
         choices=["same", "distinct"],
@@ -178,8 +181,32 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels that a console cannot show
+    older_output = None
     try:
+        older_output = _older_output(args)
         return import_module(f".{args.command}", __package__).run(args)
+    except KeyboardInterrupt:
+        status, problem = 130, "It was interrupted."
     except (ValueError, OverflowError, OSError, ImportError) as error:
-        print(f"{args.command} failed: {_in_own_words(str(error), args)}", file=sys.stderr)
-        return 1
+        status, problem = 1, _in_own_words(str(error), args)
+    except Exception as error:
+        status, problem = 1, f"{type(error).__name__}: {error}"
+    show(f"{args.command} failed: {problem}", sys.stderr)
+    if older_output and args.output.exists() and os.path.samestat(older_output, args.output.stat()):
+        show(f"An older {args.output} is still there. It is not from this run.", sys.stderr)
+    return status
+
+
+def _older_output(args: argparse.Namespace) -> os.stat_result | None:
+    """The file that the output will replace, which must not be an input."""
+    if args.command == "report":
+        args.output = args.output or args.file.with_suffix(".html")
+    if not getattr(args, "output", None) or not args.output.is_file():
+        return None
+    older = args.output.stat()
+    for source in args.file, getattr(args, "requirements", args.file):
+        for file in [source, *source.rglob("*.parquet")] if str(source) != "-" else [0]:
+            with suppress(OSError):  # the reader reports an input that is missing
+                if os.path.samestat(older, os.stat(file)):
+                    raise ValueError(f"The output would overwrite {source}. Name another with -o.")
+    return older

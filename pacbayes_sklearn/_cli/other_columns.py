@@ -1,82 +1,95 @@
-"""What a file's other columns reveal: cases that are in it twice, and change over time."""
+"""What a file's other columns reveal: repeated cases, change over time, and the true labels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from .._certify.observations import errors_of, one_of_each_group
+from .._data.cells import as_number
+from .._data.spellings import value_of
 from .._evidence.caveats import Caveat
-from .._guards.drift import drift_caveats
+from .._guards.drift import drift_in_column
+from .._guards.repeats import repeated_ids
 from ..metrics._sample import Array, Sample
-from .sheet import Column, number
+from .table import Table, bare
 
-_FEW, _MANY_REPEATS = 5, 0.1  # of the rows
-_MOST_ROWS_A_CASE = 20  # on average, for a column to name cases and not kinds of case
+_MOST_DATED_ROWS = 50_000  # beyond this, evenly spaced rows are tested for drift
 
 
-def caveats_from(
-    others: Iterable[Column], answers: Sequence[Column], sample: Sample
-) -> list[Caveat]:
-    """At most one caveat of each kind. `answers` are the labels, predictions and losses."""
+def caveats_from(table: Table, columns: dict[str, Any], sample: Sample) -> list[Caveat]:
+    """At most one caveat of each kind."""
     rows = np.flatnonzero(one_of_each_group(sample))
-    answer_codes = _codes(zip(*(column.cells for column in answers), strict=True))
-    outcomes = _outcomes(sample, rows)
+    dated, outcomes = _outcomes(sample, rows)
     repeats: list[Caveat] = []
     drift: list[Caveat] = []
-    for column in others:
-        if answers and not repeats:
-            repeats = _repeated_cases(column, answer_codes, rows)
-        if not drift:
-            table = np.array([cell or None for cell in column.cells], dtype=object)[:, None]
-            drift = [
-                Caveat("drift", caveat.text.replace("column 0", f"column {column.name!r}"))
-                for caveat in drift_caveats(table, outcomes)
-            ]
+    for i, parts in table.hashes.items():
+        hashes = np.concatenate(parts)[rows]
+        if not repeats and not np.diff(np.sort(hashes)).all():
+            codes = np.where(hashes == 0, -1, np.unique(hashes, return_inverse=True)[1])
+            is_text = any(as_number(cell) is None for cell in table.samples[i])
+            repeats = repeated_ids(table.header[i], codes, _answer_codes(columns, rows), is_text)
+    for i, parts in table.dates.items():
+        dates = pa.chunked_array(parts)
+        values, codes = np.unique([dates[int(row)].as_py() for row in dated], return_inverse=True)
+        drift = drift or drift_in_column(table.header[i], values.tolist(), codes, outcomes)
     return [*repeats, *drift]
 
 
-def _outcomes(sample: Sample, rows: Array) -> dict[str, tuple[Array, Array]]:
+def _outcomes(sample: Sample, rows: Array) -> tuple[Array, dict[str, tuple[Array, Array]]]:
     if sample.labelled is not None:
         if sample.judge is None:  # the labelled rows are no random sample
-            return {}
+            return rows[:0], {}
         rows = rows[sample.labelled[rows]]
+    rows = rows[:: 1 + len(rows) // _MOST_DATED_ROWS]
+    index = np.arange(len(rows))
     if sample.predicted is None:
-        return {"outcomes": (rows, sample.y[rows])}
+        return rows, {"outcomes": (index, sample.y[rows])}
     errors = errors_of(sample.y[rows], sample.predicted[rows], bool(sample.classes))
-    return {"labels": (rows, sample.y[rows]), "errors": (rows, errors)}
+    return rows, {"labels": (index, sample.y[rows]), "errors": (index, errors)}
 
 
-def _codes(values: Iterable[Any]) -> Array:
-    index: dict[Any, int] = {}
-    return np.array([index.setdefault(value, len(index)) for value in values], dtype=np.int64)
+def _answer_codes(columns: dict[str, Any], rows: Array) -> Array:
+    """A code for each combination of a label, a prediction and a loss."""
+    codes = np.zeros(len(rows), dtype=np.int64)
+    for option in columns.keys() & {"label", "prediction", "loss"}:
+        own = np.unique(
+            getattr(columns[option], "array", columns[option])[rows], return_inverse=True
+        )[1]
+        codes = np.unique(codes * (own.max() + 1) + own, return_inverse=True)[1]
+    return codes
 
 
-def _repeated_cases(column: Column, answers: Array, rows: Array) -> list[Caveat]:
-    """Rows that share a value here are one case if their answers agree far beyond chance.
+def refuse_doubtful_label(table: Table, columns: dict[str, Any]) -> None:
+    """Ask for --label if the column found by its name may hold the model's own answers.
 
-    Equal rows alone prove nothing, since a file with few columns has many.
+    That takes a sign that it does, and an unused column that could hold the true labels instead.
     """
-    cases, answers = _codes(column.cells)[rows], answers[rows]
-    n_rows, n_cases = len(rows), len(np.unique(cases))
-    if n_rows - n_cases < max(_FEW, _MANY_REPEATS * n_rows):
-        return []
-    if n_cases < max(_MOST_ROWS_A_CASE, n_rows / _MOST_ROWS_A_CASE):
-        return []
-    if all(0 <= number(cell.replace(",", ".")) <= 1 for cell in set(column.cells)):
-        return []  # a rounded score settles the answers too
-
-    def n_disagreements(answers: Array) -> int:
-        return len(np.unique(cases * (answers.max() + 1) + answers)) - n_cases
-
-    by_chance = n_disagreements(np.random.default_rng(0).permutation(answers))
-    if by_chance < _FEW or n_disagreements(answers) > by_chance / 20:
-        return []
-    caveat = (
-        f"{n_rows - n_cases:,} of the {n_rows:,} rows look like copies: they repeat an earlier "
-        f"row's value in column {column.name!r}, and its answers. If they are the same cases, the "
-        "certificate claims too much. Delete the copies, or pass that column as --groups."
-    )
-    return [Caveat("repeated_cases", caveat)]
+    label, predicted, scores = columns["label"], columns.get("prediction"), columns.get("scores")
+    classes = {value_of(value).casefold() for value in label.values}
+    rivals = {
+        table.header[i]: {value_of(cell).casefold() for cell in set(cells) if cell}
+        for i, cells in table.samples.items()
+        if table.header[i] not in table.names.values()
+    }
+    if not rivals:
+        return
+    if scores is not None and len(classes) == 2:
+        first, second = (scores[label.array == code] for code in (0, 1))
+        is_their_copy = first.max() <= second.min() or second.max() <= first.min()
+    else:
+        is_their_copy = False
+    if predicted is not None:
+        is_suspect = np.array_equal(label.array, predicted.array)
+    else:  # PyCaret and Hugging Face pipelines write their answers under this name
+        is_suspect = bare(label.name) in ("label", "labels")
+    for name, values in rivals.items():
+        if (is_suspect and values == classes and len(values) > 1) or (
+            is_their_copy and len(values) == 2
+        ):
+            raise ValueError(
+                f"Column {label.name!r} may hold the model's own answers, and column {name!r} the "
+                "true labels. Name the column of true labels with --label."
+            )

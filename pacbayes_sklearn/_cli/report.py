@@ -15,7 +15,7 @@ def run(args: Namespace) -> int:
         page = verdict_page(file.verdict, file)
     else:
         page = certificate_page(file.certified, file)
-    write(page, args.output or args.file.with_suffix(".html"), args.file)
+    write(page, args.output)
     if any(c.leaked_steps for c in file.certificates):
         print("The certificate is NOT GUARANTEED, and the page says so.")
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from .._certificate import one_or_many
-from .files import VerifiedFile
+from .files import VerifiedFile, show
 
 
 def describe(certified: one_or_many.Certified) -> str:
@@ -20,9 +20,9 @@ def describe(certified: one_or_many.Certified) -> str:
 def run(args: Namespace) -> int:
     file = VerifiedFile.read(args.file)
     if file.certified is not None:
-        print(describe(file.certified), end="\n\n")
+        show(describe(file.certified) + "\n")
     if file.verdict is not None:
-        print(file.verdict.summary(), end="\n\n")
+        show(file.verdict.summary() + "\n")
     if steps := dict.fromkeys(step for c in file.certificates for step in c.leaked_steps):
         raise ValueError(
             f"NOT GUARANTEED. The figures add up, but {', '.join(map(repr, steps))} saw the rows "

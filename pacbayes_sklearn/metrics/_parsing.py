@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
+from collections import Counter
 from typing import Any
 
 from .._evidence.frozen import freeze
@@ -57,6 +58,12 @@ def _metric(node: ast.expr) -> Metric:
 
 
 def _constant(node: ast.expr) -> Any:
+    if isinstance(node, ast.Dict):
+        outcomes = [_constant(key) for key in node.keys if key is not None]
+        if twice := [outcome for outcome, n in Counter(outcomes).items() if n > 1]:
+            raise ValueError(
+                f"The outcome {twice[0]!r} is priced twice in {ast.unparse(node):.200}. Keep one."
+            )
     try:
         return ast.literal_eval(node)
     except ValueError:

@@ -130,7 +130,7 @@ def test_an_unknown_answer_gets_the_worst_cost(unknown):
 def test_repeated_cases():
     thrice = pd.concat([pd.DataFrame({"case": range(N), **ANSWERS})] * 3).assign(line=range(3 * N))
     (caveat,) = certify(thrice)[0].caveats
-    assert "800 of the 1,200 rows look like copies" in caveat and "'case'" in caveat
+    assert "800 of the 1,200 rows repeat" in caveat and "'case'" in caveat
     assert not certify(thrice, "--groups case")[0].caveats
 
 
@@ -240,3 +240,26 @@ def test_an_empty_row_of_one_column_may_be_a_case(gap, tmp_path, capsys):
     (tmp_path / "cases.csv").write_text("loss\n" + f"0\n{gap}\n" * 50)
     assert main(command) == 1
     assert "Line 3 is empty" in capsys.readouterr().err
+
+
+CONFIDENCE = np.maximum(SCORE, 1 - SCORE)
+
+
+@pytest.mark.parametrize(
+    ("columns", "metric"),
+    [
+        ({"Churn": np.where(Y, "Yes", "No"), "Label": PREDICTED, "Score": SCORE}, "roc_auc"),
+        ({"Churn": Y, "y": PREDICTED, "proba": SCORE.round(1)}, "brier"),
+        ({"Churn": Y, "label": PREDICTED, "score": CONFIDENCE}, "roc_auc"),
+        ({"Churn": Y, "label": PREDICTED, "pred": PREDICTED}, "error"),
+    ],
+)
+def test_the_models_own_answers_are_not_taken_for_labels(columns, metric, cli):
+    status, output = cli("certify", pd.DataFrame(columns).to_csv(), f"--metric {metric}")
+    assert status == 1 and "column 'Churn' the true labels" in output
+
+
+def test_a_label_that_is_named_or_has_no_rival_is_taken():
+    assert certify({"Churn": Y, "label": PREDICTED, "pred": PREDICTED}, "--label label")
+    assert certify({"is_member": OLD, **ANSWERS})
+    assert certify({"sex": SEX, "label": Y, "score": SCORE}, "--metric roc_auc")

@@ -50,19 +50,6 @@ def certified(metrics, classes=(0, 1), **options):
 TENTH = certified("error")["error"]
 
 
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command on a file with this content. Gives the exit status and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, content, options=""):
-        (tmp_path / "in").write_bytes(content.encode() if isinstance(content, str) else content)
-        status = main([command, "in", *options.split()])
-        return status, " ".join("".join(capsys.readouterr()).split())
-
-    return run
-
-
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
@@ -227,7 +214,7 @@ ONE_IN_TEN = {
     "007 and 7": TIDY.replace("yes", "007").replace("no", "7"),
     "1.10 and 1.1": TIDY.replace("yes", "1.10").replace("no", "1.1"),
     "notes of two lines": "note," + TIDY.replace("\n", '\n"a, b\nc, d",', 10),
-    "a huge cell": TIDY.replace("prediction\nyes,yes", "prediction,text\nyes,yes," + "x" * 200_000),
+    "a huge cell": TIDY.replace("\n", ",text\n").replace("text\nno", "x" * 200_000 + "\nno"),
     "long numbers": TIDY.replace("yes", str(2**60)).replace("no", str(2**60 + 1)),
 }
 
@@ -288,24 +275,23 @@ def test_options(content, options, expected, cli):
         ("y,pred\n1.5,2\n", "--metric absolute_error", "needs --y-range"),
         ("y,pred\n1.5,2 kg\n", "--metric error_quantile", "'2 kg' in line 2"),
         ("y,pred,decided\n1,1,maybe\n", "--metric coverage", "Write true or false"),
-        (TIDY + "yes,no,maybe\n", "", "Line 12 has 3 cells"),
+        (TIDY + "yes,no,maybe\n", "", "Line 12 has too few or too many cells"),
         (TIDY + '"yes,no\nno,no\n', "", "Line 12 is not valid CSV"),
         (TIDY + TIDY, "", "Line 12 repeats the header"),
         (TIDY + "prediction,label\nno,yes\n", "", "Line 12 repeats the header"),
         (TIDY + "\ufeff" + TIDY.upper(), "", "Line 12 repeats the header"),
-        ('a,y,pred\n"Great,1,1\nmeh,0,1\nis 6",1,1\nok,0,0\n', "", "mark in line 2 opens"),
-        ('y;pred;note\n0;0;\n1;1;"\n0;1;"\n', "", "mark in line 3 opens"),
+        ('a,y,pred\n"Great,1,1\nmeh,0,1\nis 6",1,1\nok,0,0\n', "", "Line 2 has a quotation mark"),
+        ('y;pred;note\n0;0;\n1;1;"\n0;1;"\n', "", "Line 3 has a quotation mark"),
         (TIDY + "#REF!,#REF!\n", "", "'#REF!' in line 12"),
         (TIDY + "\\N,\\N\n", "", "stands for no value"),
         ("|y|pred|\n|---|---|\n|1|1|\n", "", "'---' in line 2"),
-        (TIDY.encode("utf-16-le"), "", "--encoding utf-16-le"),
         ("no,yes\n" + TIDY, "", "above the header"),
         (TIDY + "Yes,yes\n", "", "--spellings"),
         (TIDY + "yes,0.73\n", "", "looks like a score"),
         ("label,prediction\n007,7\n10,10\n", "", "holds '007'"),
         ("label,prediction\nyes,1\nno,0\n", "", "no prediction is among the true labels"),
-        (TIDY.encode("utf-16"), "", "--encoding utf-16"),
-        (b"PK\x03\x04", "", "workbook"),
+        ((TIDY + "é,é").encode("cp1252"), "", "--encoding cp1252"),
+        (b"PK\x03\x04", "", "damaged"),
         (b"PAR1 cut short", "", "damaged"),
         (pd.DataFrame({"y": [1, 0], "pred": [1, np.nan]}).to_parquet(), "", "first in row 2"),
         (TIDY, "--metric recall", "needs --pos-label"),
@@ -314,7 +300,7 @@ def test_options(content, options, expected, cli):
         (TIDY, "--cost yes no much", "finite number"),
         (TIDY, "--delta 95", "--delta"),
         ("miss\n1\n5\n", "--loss miss", "--loss-range"),
-        ("miss\n1\n5\n", "--loss miss --loss-range 0 4", "'5' in line 3, outside"),
+        ("miss\n1\n5\n", "--loss miss --loss-range 0 4", "5.0 in line 3, outside"),
         ("id;miss\n1;0,5\n", "--loss miss --loss-range 0 4", "--decimal"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
@@ -335,11 +321,6 @@ def test_an_option_given_twice_is_not_dropped(option, first, second, cli, capsys
     assert f"{option} is given twice" in capsys.readouterr().err
 
 
-def test_parquet_names_its_extra(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "pacbayes_sklearn[parquet]" in cli("certify", b"PAR1")[1]
-
-
 def test_the_certificate_records_its_file(cli, tmp_path):
     cli("certify", "y,pred\n1,1\n", "-o out.json")
     record = json.loads((tmp_path / "out.json").read_text())["record"]
@@ -355,7 +336,7 @@ def test_the_manuals_commands(tmp_path, monkeypatch, capsys):
     (tmp_path / "needs.toml").write_text(re.search(r"```toml\n([^`]*)", page)[1])
     assert len(commands) == 4
     for line, shown in commands:
-        assert main(line.split()) == (4 if shown.startswith("UNDECIDED") else 0)
+        assert main(line.split()) == (4 if "UNDECIDED" in shown else 0)
         assert doctest.OutputChecker().check_output(
             shown, capsys.readouterr().out, doctest.ELLIPSIS
         )

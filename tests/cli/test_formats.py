@@ -1,0 +1,192 @@
+"""Every kind of file gives the same cases, or an error that names the line."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import random
+import sys
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from pacbayes_sklearn._cli import delimited
+from pacbayes_sklearn._cli.main import main
+from pacbayes_sklearn._cli.table import Table
+
+CASES = pd.DataFrame({"label": ["a", "b"] * 5, "prediction": ["a", "b"] * 4 + ["a", "a"]})
+TEXT = CASES.to_csv(index=False)
+ROWS = [list(CASES), *CASES.to_numpy().tolist()]
+ONE_IN_TEN = "10.00% on 10 rows"
+
+
+def zipped(**files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+KINDS = {
+    "gzip": gzip.compress(TEXT.encode()),
+    "bzip2": bz2.compress(TEXT.encode()),
+    "xz": lzma.compress(TEXT.encode()),
+    "zstd": pa.compress(TEXT.encode(), "zstd", asbytes=True),
+    "zip": zipped(cases=TEXT),
+    "UTF-16": TEXT.encode("utf-16"),
+    "UTF-16 without a mark": TEXT.encode("utf-16-le"),
+    "JSON Lines": CASES.assign(more=[[1], "x"] * 5).to_json(orient="records", lines=True) + "\n",
+    "Parquet": CASES.assign(more=[[1]] * 10, raw=b"\xff").to_parquet(row_group_size=3),
+    "workbook": workbook(notes=[["Hello"]], cases=[["A; title"], [], *([None, *r] for r in ROWS)]),
+    "rows end in a separator": TEXT.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "the header ends in one": TEXT.replace("\n", ",\n", 1),
+    "a letter": CASES.assign(note="Dear Sir,\n1, 2, 3\nb, as I said, is fine").to_csv(index=False),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kinds_of_file(kind, cli):
+    status, output = cli("certify", KINDS[kind])
+    assert status == 0 and ONE_IN_TEN in output
+    assert "Read 10 rows, with --label 'label', --prediction 'prediction'." in output
+
+
+@pytest.mark.parametrize("kind", ["gzip", "Parquet", "UTF-16"])
+def test_standard_input(kind, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(KINDS[kind])))
+    assert main(["certify", "-"]) == 0
+    assert ONE_IN_TEN in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_folder_of_parquet_files(cli, tmp_path):
+    CASES.to_parquet(tmp_path / "in", partition_cols=["label"])
+    (tmp_path / "in" / "_SUCCESS").touch()
+    assert ONE_IN_TEN in cli("certify", None)[1]
+    (tmp_path / "in" / "label=c").mkdir()
+    pd.DataFrame({"prediction": ["a", None]}).to_parquet(tmp_path / "in/label=c/0.parquet")
+    assert "first in row 2 of label=c/0.parquet" in cli("certify", None)[1]
+    (tmp_path / "in" / "more.csv").write_text(TEXT)
+    assert "more.csv is not Parquet" in cli("certify", None)[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("label,prediction,old\n" + "a,a,b\n" * 3 + "a,b\n", "Line 5 has too few"),
+        ("label,prediction,old\na,b\n" + "a,a,b\n" * 3, "Line 2 has too few"),
+        ("label,prediction\n1,a,a\n2,b,b\n", "Line 2 has too few or too many"),
+        ('label,prediction,note\na,a,\nb,b,"open\nc,d,\n', "Line 3 is not valid CSV"),
+        ('label,prediction,note\na,a,"one\ntwo"\n\nb,,\n', "first in line 5"),
+        ("id,label,prediction\n1,a,a\n2,,\n", "first in line 3"),
+        ('{"label": 1, "prediction": 1}\n\n{"label": 0}\n', "first in line 3"),
+        ('{"label": 1, "prediction": 1}\n{"label": 0,\n', "Line 2 is not one JSON object"),
+        (CASES.to_json(orient="records"), "JSON Lines has a whole object on each line"),
+        (CASES.assign(prediction=[[1]] * 10).to_parquet(), "'prediction' holds lists"),
+        (workbook(may=ROWS, june=ROWS), "['may', 'june'] all have these columns"),
+        (workbook(cases=[*ROWS, ["#REF!", "#REF!"]]), "'#REF!' in row 12"),
+        (zipped(may=TEXT, june=TEXT), "holds 2 files"),
+        (KINDS["gzip"][:-12], "damaged"),
+    ],
+    ids=lambda value: value[:25] if isinstance(value, str) else "bytes",
+)
+def test_no_case_is_dropped_or_shifted(content, cause, cli):
+    status, output = cli("certify", content)
+    assert status == 1 and cause in output
+
+
+AMOUNTS = [["actual", "predicted"], [1.125, 1.375], [250, 260]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("actual;predicted\n250;260\n1.200;1.900\n", "", "'1.200' in line 3, whose point"),
+        ("actual,predicted\n250,260\n1.200,1.900\n", "", "'1.200' in line 3, whose point"),
+        ("actual;predicted\n1.200;1.900\n", "", "'1.200' in line 2, whose point"),
+        ("actual;predicted\n1.200;1,5\n", "--decimal ,", "'1.200' in line 2, which is not"),
+        ('actual,predicted\n"1,200",3\n', "", "'1,200' in line 2, which is not"),
+        ("actual;predicted\n250;260\n1.200;1.900\n", "--decimal .", "5.35 on 2 rows"),
+        ("actual;predicted\n+2.5;25e-1\n1.200;1.900\n0;.7\n3;3\n", "", "0.35 on 4 rows"),
+        ("actual,predicted\n1.200,1.900\n2.000,2.000\n", "", "0.35 on 2 rows"),
+        (workbook(cases=AMOUNTS), "", "5.125 on 2 rows"),
+        (workbook(cases=AMOUNTS), "--decimal ,", "5.125 on 2 rows"),
+        (pd.DataFrame(AMOUNTS[1:], columns=AMOUNTS[0]).to_parquet(), "", "5.125 on 2 rows"),
+        ('{"y": 1.125, "pred": 1.375}\n{"y": 250, "pred": 260}', "", "5.125 on 2 rows"),
+    ],
+    ids=lambda value: value[:35] if isinstance(value, str) else "bytes",
+)
+def test_numerals(content, options, expected, cli):
+    output = cli("certify", content, f"--metric absolute_error --y-range -5 5000 {options}")[1]
+    assert expected in output
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_what_csv_writer_wrote_is_read_back_with_its_lines(seed, monkeypatch):
+    """Small blocks often end inside a quoted cell."""
+    monkeypatch.setattr(delimited, "BATCH_SIZE", 300)
+    draw, text, labels, lines = random.Random(seed), io.StringIO(), [], []
+    writer = csv.writer(text, delimiter=",;\t|"[seed % 4], quoting=seed % 2, lineterminator="\n")
+    writer.writerow(["before", "label", "prediction", "after"])
+    for _ in range(400):
+        if draw.random() < 0.1:
+            writer.writerow(draw.choice([[], [""] * 4]))
+        before, after = ("".join(draw.choices('z1 ",;\t|\né', k=draw.randrange(9))) for _ in "ab")
+        labels.append(draw.choice(["a", 'b"', "c,;|d"]))
+        lines.append(f"line {text.getvalue().count(chr(10)) + 1}")
+        writer.writerow([before, labels[-1], "a", after])
+    wanted = {"label": None, "prediction": None}
+    table = Table(delimited.csv_batches(io.StringIO(text.getvalue()), wanted, "."), wanted)
+    values, codes = table.codes("label", None)
+    assert np.array(values)[codes].tolist() == labels
+    assert [table.place(row) for row in range(table.n_rows)] == lines
+
+
+def test_a_workbook_names_its_extra(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    assert "pacbayes_sklearn[xlsx]" in cli("certify", KINDS["workbook"])[1]
+
+
+def test_an_older_output_is_pointed_out(cli, tmp_path):
+    assert "older" not in cli("certify", "", "-o out.json")[1]
+    cli("certify", TEXT, "-o out.json")
+    before = (tmp_path / "out.json").read_text()
+    assert "An older out.json is still there" in cli("certify", "", "-o out.json")[1]
+    assert (tmp_path / "out.json").read_text() == before
+
+
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (MemoryError, 1)])
+def test_no_traceback(error, status, cli, monkeypatch):
+    def stop(*arguments):
+        raise error
+
+    monkeypatch.setattr(delimited, "_split", stop)
+    assert cli("certify", TEXT)[0] == status
+
+
+def test_control_characters_do_not_reach_the_terminal(cli, tmp_path):
+    (tmp_path / "needs.toml").write_text('purpose = "\\u001b[2JPASS"\n[at_most]\nerror = 0.01')
+    checked = cli("check needs.toml", TEXT, "-o out.json")[1]
+    for output in checked, cli("verify", (tmp_path / "out.json").read_bytes())[1]:
+        assert "[2JPASS" in output and "\x1b" not in output
+
+
+@pytest.mark.parametrize("outcome", ["(1, 0)", "(1.0, False)", "('1', '0')"])
+def test_an_outcome_that_is_priced_twice(outcome, cli, tmp_path):
+    (tmp_path / "needs.toml").write_text(f'[at_most]\n"cost({{(1, 0): 500, {outcome}: 1}})" = 9')
+    status, output = cli("check needs.toml", "y,pred\n1,0\n0,0\n")
+    assert status == 1 and ("twice" in output or "two ways" in output)
