@@ -206,9 +206,15 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
             )
         labels = schema.classes if self.classes is None else np.asarray(list(self.classes))
         learner.update(module_params=self._constructor_params(), output_labels=(*labels.tolist(),))
-        return ModuleLearner(module=self.module, layout=schema.layout, **learner), ModuleCertifier(
-            certifier
-        )
+        learner.update(layout=schema.layout, device_is_auto=self.device == "auto")
+        return ModuleLearner(module=self.module, **learner), ModuleCertifier(certifier)
+
+    def __getstate__(self) -> Any:
+        """The module is stored on the CPU, so that the file loads on any machine."""
+        given = runtime.on_cpu({"module": self.module, **self._module_params()})
+        stored = object.__new__(type(self))
+        vars(stored).update(vars(self), **given)
+        return super(SelfCertifiedClassifier, stored).__getstate__()
 
     def _constructor_params(self) -> dict[str, Any]:
         return {k.removeprefix(_PREFIX): v for k, v in self._module_params().items()}

@@ -28,7 +28,7 @@ from .pacbayes.stochastic import RealDraws, StochasticNetwork
 from .train import devices
 from .train.adapter import Scorer
 from .train.mlp_shortcuts import RoughPass, is_plain_mlp, sparse_logits
-from .train.runtime import CPU, full_precision_for, plain_torch, rows_per_chunk
+from .train.runtime import CPU, full_precision_for, in_halves, plain_torch, rows_per_chunk
 
 _FEW_ROWS = 256  # too few to repay setting up a float32 pass
 _SPARSE_ROWS = 1024
@@ -119,7 +119,11 @@ class NetworkPredictor:
             def work(n_rows: int = n_rows, block: Any = block) -> int:
                 return 0 if sparse.issparse(block) else n_rows * self._work_per_row(_width(block))
 
-            yield block, devices.for_prediction(device, work)
+            chosen = devices.for_prediction(device, work)
+            if device == "auto" and chosen != CPU:
+                trial = functools.partial(list, self._logits([(block[:2], chosen)]))
+                chosen = chosen if devices.can_run(trial) else CPU
+            yield block, chosen
 
     def _prepared(self, device: torch.device, prepare: Callable[[], Any]) -> Any:
         """`prepare()`, remembered for as long as every stored weight keeps its value."""
@@ -189,7 +193,7 @@ class FixedNetwork(NetworkPredictor):
             network: Any = on(device)
             run = network.deciding_scores if blend and for_labels else network
             for x in _chunks(block, self.network, device):
-                yield finite(run(x.to(device, self.dtype, copy=True)))
+                yield finite(in_halves(run, x.to(device, self.dtype, copy=True)))
 
     def _is_mostly_zeros(self, block: Any) -> bool:
         return (
@@ -287,4 +291,4 @@ class SampledNetwork(NetworkPredictor):
                     yield finite(self._of_blend(blend, x, for_labels))
                     continue
                 keys = row_keys(x, self.seed, device)
-                yield finite(scorer(device)(x.to(device, self.dtype, copy=True), keys))
+                yield finite(in_halves(scorer(device), x.to(device, self.dtype, copy=True), keys))

@@ -4,6 +4,7 @@ import contextlib
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -24,10 +25,14 @@ from pacbayes_sklearn import (
 )
 from pacbayes_sklearn._fit.protocol import Schema
 from pacbayes_sklearn._nn import replay
-from pacbayes_sklearn._nn.train import devices
+from pacbayes_sklearn._nn.train import adapter, devices, runtime
+from pacbayes_sklearn.preprocessing import PretrainedEncoder
 
 X, y = blobs(120)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+either_gpu = pytest.mark.parametrize(
+    "gpu", [pretend_gpu, pytest.param(contextlib.nullcontext, marks=needs_gpu)]
+)
 
 
 class Recurrent(nn.Module):
@@ -89,9 +94,7 @@ def fit(name, device="cuda"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize(
-    "gpu", [pretend_gpu, pytest.param(contextlib.nullcontext, marks=needs_gpu)]
-)
+@either_gpu
 def test_on_a_gpu(gpu, name):
     with gpu():
         model = fit(name)
@@ -189,6 +192,117 @@ def test_auto_predicts_on_a_gpu_only_if_the_work_repays_it(started, work, expect
     with pretend_gpu():
         assert devices.for_prediction("auto", lambda: work).type == expected
         assert devices.for_prediction("cuda:1", lambda: work) == torch.device("cuda")
+
+
+class WithAPlainTensor(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+        self.offset = torch.ones(4)  # which `to` does not move
+
+    def forward(self, x):
+        return super().forward(x + self.offset)
+
+
+@either_gpu
+@pytest.mark.parametrize("predictor", ["draw", "stochastic"])
+def test_auto_falls_back_to_the_cpu(gpu, predictor, monkeypatch):
+    model = own(WithAPlainTensor).set_params(predictor=predictor)
+    on_cpu = clone(model).set_params(device="cpu").fit(X, y)
+    module = WithAPlainTensor()
+    vectors = PretrainedEncoder(module, device="cpu").transform(X)
+    for name in "_FIT_STEP_BY_STEP", "_PREDICT_COLD", "_PREDICT_WARM":
+        monkeypatch.setattr(devices, name, 0)
+    with gpu():
+        assert_same_fit(model.fit(X, y), on_cpu, X)
+        assert np.array_equal(PretrainedEncoder(module).transform(X), vectors)
+        assert own(convolutional).fit(X, y).certificate_.record["device"] == "cuda"
+    assert model.certificate_.record["device"] == "cpu"
+
+
+@either_gpu
+def test_a_module_that_came_on_a_gpu_is_stored_on_the_cpu(gpu):
+    with gpu():
+        module = WithAPlainTensor().to(torch.device("cuda"))
+        module.offset = module.offset.to(torch.device("cuda"))
+        model = own(module).set_params(preprocessor=None, device="cpu").fit(X, y)
+        encoded = small("erm", preprocessor=PretrainedEncoder(module, device="cpu")).fit(X, y)
+        for stored in model, encoded, clone(model):
+            assert {tensor.device.type for tensor in tensors_in(stored)} == {"cpu"}
+        assert model.module is module and module.weight.device.type == "cuda"
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+class Attention(nn.Module):
+    def __init__(self, fused):
+        super().__init__()
+        self.words, self.last, self.fused = nn.Embedding(5000, 8), nn.Linear(8, 2), fused
+        self.layer = nn.TransformerEncoderLayer(8, 4, 8, batch_first=True)
+
+    def forward(self, x):
+        x = self.words(x)
+        if not self.fused:
+            return self.last(self.layer(x)[:, 0])
+        heads = x.unflatten(2, (4, 2)).transpose(1, 2)
+        mixed = nn.functional.scaled_dot_product_attention(heads, key=heads, value=heads)
+        return self.last(mixed[:, :, 0].flatten(1))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_chunks_follow_the_attention_matrix(fused):
+    scorer = adapter.adapt(Attention(fused), (512,), None, [0, 1])
+    matrix = 4 * 512 * 512
+    assert scorer.numbers_per_row == matrix
+    assert 1 < runtime.rows_per_chunk(scorer, 512, torch.device("cuda")) < 2**28 / (8 * matrix) + 1
+
+
+class ShortOfMemory(nn.Linear):
+    def forward(self, x):
+        if len(x) > 20 and x.dtype == torch.float64:
+            raise torch.OutOfMemoryError
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("predictor", ["draw", "stochastic"])
+def test_chunks_are_halved_when_memory_runs_out(predictor):
+    short, ample = (
+        own(partial(kind, 4, 2)).set_params(predictor=predictor, n_mc_draws=2).fit(X, y)
+        for kind in (ShortOfMemory, nn.Linear)
+    )
+    assert short.predict_proba(X) == pytest.approx(ample.predict_proba(X))
+
+
+@pytest.mark.parametrize("name", ["draw", "convolutional"])
+def test_adam_on_the_cpu_does_not_start_cuda(name, monkeypatch):
+    stream = mock.Mock(side_effect=RuntimeError("this starts CUDA"))
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", stream)
+    assert fit(name, "cpu").certificate_.verify() and not stream.called
+
+
+@pytest.mark.parametrize("products", ["highest", "high", "medium"])
+def test_both_interfaces_to_precision_agree(products, monkeypatch):
+    backends = torch.backends
+    switches = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
+
+    def settings():
+        older = backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32
+        return *older, torch.get_float32_matmul_precision(), [s.fp32_precision for s in switches]
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    at_first = settings()
+    torch.set_float32_matmul_precision(products)
+    try:
+        before = settings()
+        with runtime.full_precision_for(torch.float32):
+            with backends.cudnn.flags(enabled=False), runtime.full_precision_for(torch.float32):
+                pass
+            *older, newer = settings()
+            assert older == [False, False, "highest"] and set(newer) <= {"none", "ieee"}
+        assert settings() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for switch, value in zip(switches[2:], at_first[-1][2:], strict=True):
+            switch.fp32_precision = value
 
 
 @pytest.mark.slow

@@ -36,6 +36,7 @@ class FrozenNetwork:
     """A torch module as it is. It gets images as channels × height × width, from 0 to 1."""
 
     prompt: str | None = None
+    runs_on_gpu: bool | None = None  # until it has been tried
     format_3_scaling: Scaling | None = None  # set if the encoder was stored in that format
 
     def __init__(self, module: Any, name: str, revision: str | None = None) -> None:
@@ -259,7 +260,7 @@ def _pooled(output: Any) -> Tensor:
 
 def load(model: Any, revision: str | None, *, format_3: bool = False) -> FrozenNetwork:
     if isinstance(model, nn.Module):
-        return _from_module(copy.deepcopy(model))
+        return _from_module(copy.deepcopy(runtime.on_cpu(model)))
     name = os.fspath(model)
     files = sorted(Path(name).rglob("*")) if os.path.isdir(name) else []
     versions = tuple((file.resolve(), file.stat().st_ctime_ns) for file in files if file.is_file())

@@ -25,7 +25,7 @@ from ..._portable import Portable, unpacked
 from ..._progress import progress_bar
 from ..._sklearn_private import Interval, StrOptions
 from .. import recipes  # noqa: F401 (lets skops store a module)
-from ..train import devices
+from ..train import devices, runtime
 from .networks import FrozenNetwork, ImageNetwork, TextNetwork, load, weights_digest
 
 _LEAST_REMEMBERED = 2**15  # rows
@@ -266,6 +266,10 @@ class PretrainedEncoder(Portable, FrozenEncoder):
     def _run(self, network: FrozenNetwork, rows: Sequence[Any], n_rows: int, example: Any) -> Any:
         """The vectors of one batch, in a job of `n_rows`."""
         device = devices.for_prediction(self.device, lambda: _work(network, n_rows))
+        if self.device == "auto" and device != runtime.CPU:
+            if network.runs_on_gpu is None:
+                network.runs_on_gpu = devices.can_run(lambda: network.vectors(rows[:1], device))
+            device = device if network.runs_on_gpu else runtime.CPU
         try:
             return network.vectors(rows, device)
         except RuntimeError as error:
@@ -288,8 +292,8 @@ class PretrainedEncoder(Portable, FrozenEncoder):
     def __getstate__(self) -> Any:
         """A module is stored as it was at fit. Vectors, and a named model's weights, are not."""
         bare = self.__deepcopy__(None)
-        if self._in_use and isinstance(self.model, nn.Module):
-            bare.model = self._in_use.network.whole.cpu()
+        if isinstance(self.model, nn.Module):
+            bare.model = runtime.on_cpu(self._in_use.network.whole if self._in_use else self.model)
         del bare._shared, bare._in_use
         return super(PretrainedEncoder, bare).__getstate__()
 

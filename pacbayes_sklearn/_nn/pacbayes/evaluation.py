@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from torch import Tensor
 
 from ..._progress import progress_bar
 from ..predictors import finite, precision
-from ..train.runtime import DeviceRows, full_precision_for, generator, rows_per_chunk
+from ..train.runtime import DeviceRows, full_precision_for, generator, in_halves, rows_per_chunk
 from .distributions import DISTRIBUTIONS
 from .stochastic import RealDraws, StochasticNetwork, fresh_noise
 
@@ -102,12 +103,14 @@ def _row_trials(
 ) -> Trials:
     """Passes over the rows, each under weights of its own."""
     dtype, moments = networks[0].centre.dtype, [network.moments() for network in networks]
-    step = rows_per_chunk(networks[0].network, rows.width, rows.device)
+    step, noise = rows_per_chunk(networks[0].network, rows.width, rows.device), fresh_noise(source)
     for start in range(0, total, step):
         positions = torch.arange(start, min(start + step, total), device=rows.device) % len(index)
         x, y = rows.batch(index[positions])
         logits = [
-            network.run_per_row(x.to(dtype, copy=True), fresh_noise(source), own)
+            in_halves(
+                partial(network.run_per_row, noise=noise, moments=own), x.to(dtype, copy=True)
+            )
             for network, own in zip(networks, moments, strict=True)
         ]
         yield positions, y, torch.stack(logits)

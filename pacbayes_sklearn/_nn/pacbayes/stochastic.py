@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from ..replay import per_step
-from ..train.runtime import rows_per_chunk
+from ..train.runtime import leaves, rows_per_chunk
 from .distributions import DISTRIBUTIONS, Gaussian
 
 
@@ -257,13 +257,3 @@ class PerRowNoise(TorchFunctionMode):
         if bias_variance is None and variance.requires_grad:
             variance = variance + 1e-30  # the gradient of √ is infinite at 0
         return torch.addcmul(mean, variance.sqrt_(), self.noise(mean))
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import FunctionType
@@ -12,11 +13,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
 from ..._guards.batches import depends_on_batch
 from .containers import Layout
-from .runtime import copy_sharing_weights
+from .runtime import copy_sharing_weights, leaves, on_cpu
 
 _CURE = "In evaluation mode, forward must be a fixed function of each row and the weights."
 
@@ -26,6 +29,7 @@ class Scorer(nn.Module):
 
     layout: Layout | None = None  # if the module takes several tensors
     n_frozen_layers = 0  # at the start of a `Sequential`
+    numbers_per_row = 0  # in the largest tensor that it computes
 
     def __init__(self, module: nn.Module, layout: Layout | None) -> None:
         super().__init__()
@@ -57,7 +61,7 @@ class Scorer(nn.Module):
 
 def _copy(module: nn.Module) -> nn.Module:
     try:
-        return copy.deepcopy(module)
+        return copy.deepcopy(on_cpu(module))
     except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(
             "The module cannot be copied. Run lazy layers once first, and take weight_norm from "
@@ -100,7 +104,7 @@ def instantiate(module: Any, params: dict[str, Any]) -> nn.Module:
             "The module has no trainable parameter. Set requires_grad=True on some, or certify a "
             "fixed classifier with certify_classifier."
         )
-    return result.to("cpu", torch.float32).eval()
+    return on_cpu(result).float().eval()
 
 
 @torch.no_grad()
@@ -149,7 +153,34 @@ def adapt(
             scorer.precision = torch.float32
     except (RuntimeError, TypeError, ValueError):
         scorer.precision = torch.float32
+    two_rows = x[:2]
+    with _Sizes() as of_three:
+        scorer(x)
+    with _Sizes() as of_two:
+        scorer(two_rows)
+    scorer.numbers_per_row = max(x[0].numel(), *map(operator.sub, of_three.sizes, of_two.sizes))
     return scorer
+
+
+class _Sizes(TorchFunctionMode):
+    """Notes the size of the largest tensor that each torch call makes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: list[int] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        sizes = [item.numel() for item in leaves(result) if isinstance(item, Tensor)]
+        # These two hold a matrix of queries × keys for each head, and do not return it.
+        if func is F.scaled_dot_product_attention:
+            query, key, *_ = *args, *(kwargs or {}).values()
+            sizes.append(query[..., 0].numel() * key.shape[-2])
+        elif func is F.multi_head_attention_forward:
+            query, key, _, _, n_heads, *_ = args
+            sizes.append(n_heads * query[..., 0].numel() * len(key))
+        self.sizes.append(max(sizes, default=0))
+        return result
 
 
 def check_gradients(scorer: Scorer, x: Tensor) -> None:

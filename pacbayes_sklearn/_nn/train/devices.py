@@ -6,6 +6,7 @@ takes about three seconds, so "auto" keeps to the CPU for work that it finishes 
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 
 import torch
@@ -55,6 +56,19 @@ def for_prediction(name: str | torch.device, work: Callable[[], float]) -> torch
     if device.type == "cpu" or not _n_gpus():
         return CPU
     return device if (device.index or 0) < _n_gpus() else torch.device("cuda")
+
+
+def can_run(trial: Callable[[], object]) -> bool:
+    """Whether a trial on the GPU works, so that "auto" may use it.
+
+    A module fails there if it has, or makes, a tensor that ``Module.to`` does not move.
+    """
+    try:
+        trial()
+    except Exception as error:  # a fault that has another cause shows again on the CPU
+        logging.getLogger("pacbayes_sklearn").info("Using the CPU. On the GPU: %s", error)
+        return False
+    return True
 
 
 def work_per_row(network: nn.Module, width: int) -> int:

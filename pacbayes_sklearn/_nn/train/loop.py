@@ -30,11 +30,11 @@ from torch import Tensor, nn
 
 from ..._progress import progress_bar
 from .. import replay
-from ..pacbayes.stochastic import StochasticNetwork, leaves
+from ..pacbayes.stochastic import StochasticNetwork
 from .adapter import Scorer
 from .fine_tuning import layers_with_fixed_statistics
 from .objectives import CrossEntropy, Objective
-from .runtime import DeviceRows, cudnn, generator
+from .runtime import DeviceRows, cudnn, generator, tensors_in
 from .schedule import Schedule, TrainingSettings, UpdateRule
 
 _RISING_SHARE = 0.05  # share of the steps over which Adam's rate rises
@@ -236,9 +236,8 @@ class _Engine(ClassifierMixin, NeuralNet):
 
     def _state(self) -> list[Tensor]:
         """Every tensor that the layers or the optimiser hold."""
-        held = leaves([vars(owner) for owner in (*self.module_.modules(), self.optimizer_)])
-        tensors = {id(item): item for item in held if isinstance(item, Tensor)}
-        return [tensor for tensor in tensors.values() if tensor.layout == torch.strided]
+        tensors = tensors_in([self.module_, vars(self.optimizer_)])
+        return [tensor for tensor in tensors if tensor.layout == torch.strided]
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         return self.module_(x)

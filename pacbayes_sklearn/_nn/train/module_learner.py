@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from ..._certify import context
 from ..._data.split import Seeds
 from ..._fit.protocol import FitResult, Trained, TrainingRows
 from ..pacbayes.certifier import PACBayesCertifier
-from . import adapter, fine_tuning, runtime
+from . import adapter, devices, fine_tuning, runtime
 from .containers import Layout
 from .learner import LearnedNetwork, NetworkLearner
 from .schedule import Schedule, UpdateRule
@@ -27,18 +28,25 @@ class ModuleLearner(NetworkLearner):
     module_params: Mapping[str, Any]
     layout: Layout | None
     output_labels: tuple[Any, ...]  # the class that each of the module's outputs stands for
+    device_is_auto: bool
 
     @runtime.plain_torch(grad=True)
     def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
         shape, trained = rows.inputs.shape[1:], {}
-        tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
         with runtime.borrowed_generator(seeds("module"), self.device):
             module = adapter.instantiate(self.module, dict(self.module_params))
             network = adapter.adapt(module, shape, self.layout, self.output_labels)
             noise = torch.rand((6, *shape), dtype=torch.float32) * 2
             adapter.audit(network, noise)  # before training, so that a refusal comes quickly
             adapter.check_gradients(network, noise)
+            if (
+                self.device_is_auto
+                and self.device != runtime.CPU
+                and not self._runs(network, noise)
+            ):
+                return replace(self, device=runtime.CPU).learn(rows, seeds)
             network.to(self.device)
+            tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
             network.n_frozen_layers = fine_tuning.count_frozen_layers(network)
             if self.settings and self.settings.epochs != 0:
                 every = tensors.index(np.arange(len(rows)))
@@ -50,6 +58,14 @@ class ModuleLearner(NetworkLearner):
             adapter.freeze_normalisation(network)
         assumptions = context.PRETRAINED, context.PURE_MODULE
         return self.learned(network, rows, tensors, assumptions, **trained)
+
+    def _runs(self, network: adapter.Scorer, x: torch.Tensor) -> bool:
+        def trial() -> None:
+            moved = copy.deepcopy(network).to(self.device)
+            for is_training in False, True:
+                moved.train(is_training)(x.to(self.device))
+
+        return devices.can_run(trial)
 
 
 def _schedule(network: adapter.Scorer, solver: str, n_rows: int) -> Schedule:

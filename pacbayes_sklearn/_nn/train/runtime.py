@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+_T = TypeVar("_T")
 
 CPU = torch.device("cpu")
 _SMALL_NETWORK = 300_000  # weights
@@ -35,55 +37,68 @@ def plain_torch(*, grad: bool) -> Iterator[None]:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         if grad:
-            stack.enter_context(_full_precision("cpu"))
+            stack.enter_context(_ON_CPU)
         yield
 
 
-class _Precision:
-    """Holds one of torch's process-wide switches at full float32, while any thread needs it."""
+class _FullPrecision:
+    """Holds some of torch's process-wide switches at full float32, while any thread needs them.
 
-    def __init__(self, switch: Any) -> None:
-        self.switch, self.n_users, self.before = switch, 0, "none"
+    CUDA's switches also have an older interface, which `cudnn.flags` reads. torch raises an error
+    if the two disagree, so both are set.
+    """
+
+    def __init__(self, switches: list[Any], *, has_older_interface: bool) -> None:
+        self.switches, self.has_older_interface = switches, has_older_interface
+        self.n_users, self.undo = 0, ExitStack()
 
     def __enter__(self) -> None:
         with _SETTINGS:
-            if not self.n_users:
-                self.before = self.switch.fp32_precision
-                if self.before not in FULL_PRECISION:
-                    self.switch.fp32_precision = "ieee"
             self.n_users += 1
+            if all(switch.fp32_precision in FULL_PRECISION for switch in self.switches):
+                return
+            for switch in self.switches:
+                self.undo.callback(_restore, switch, switch.fp32_precision)
+            if self.has_older_interface:
+                with suppress(RuntimeError):  # the caller has mixed the interfaces already
+                    self.undo.callback(setattr, _CUDNN, "allow_tf32", _CUDNN.allow_tf32)
+                    _CUDNN.allow_tf32 = False
+                with suppress(RuntimeError):
+                    before = torch.get_float32_matmul_precision()
+                    self.undo.callback(torch.set_float32_matmul_precision, before)
+                    torch.set_float32_matmul_precision("highest")
+            for switch in self.switches:
+                switch.fp32_precision = "ieee"
 
     def __exit__(self, *_: object) -> None:
         with _SETTINGS:
             self.n_users -= 1
-            if not self.n_users and self.before not in FULL_PRECISION:
-                self.switch.fp32_precision = "none"  # in case it inherited torch's global one
-                if self.switch.fp32_precision != self.before:
-                    self.switch.fp32_precision = self.before
+            if not self.n_users:
+                self.undo.close()
 
 
-_BACKENDS: Any = torch.backends
-_PRECISIONS = {
-    "cpu": [_Precision(getattr(_BACKENDS.mkldnn, name)) for name in ("matmul", "conv", "rnn")],
-    "cuda": [*map(_Precision, (_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn))],
-}
+def _restore(switch: Any, value: str) -> None:
+    switch.fp32_precision = "none"  # in case it inherited its value from a more general switch
+    if switch.fp32_precision != value:
+        switch.fp32_precision = value
+
+
+_CUDNN: Any = torch.backends.cudnn
+_MKLDNN: Any = torch.backends.mkldnn
+_ON_CPU = _FullPrecision([_MKLDNN.matmul, _MKLDNN.conv, _MKLDNN.rnn], has_older_interface=False)
+_ON_CUDA = _FullPrecision(  # the older switch for products acts on the CPU's too
+    [torch.backends.cuda.matmul, _CUDNN.conv, _CUDNN.rnn, _MKLDNN.matmul], has_older_interface=True
+)
 
 
 @contextmanager
-def _full_precision(*kinds: str) -> Iterator[None]:
-    """Keep float32 from being multiplied as TF32 or bfloat16 on these kinds of device."""
-    with ExitStack() as stack:
-        for kind in kinds:
-            for switch in _PRECISIONS[kind]:
-                stack.enter_context(switch)
-        yield
-
-
-def full_precision_for(dtype: torch.dtype) -> AbstractContextManager[None]:
-    """For scores that are certified. No switch acts on float64."""
+def full_precision_for(dtype: torch.dtype) -> Iterator[None]:
+    """Keep certified float32 scores from being multiplied as TF32 or bfloat16."""
     if dtype == torch.float64:
-        return nullcontext()
-    return _full_precision("cpu", "cuda") if torch.cuda.is_available() else _full_precision("cpu")
+        yield
+        return
+    with _ON_CPU, _ON_CUDA if torch.cuda.is_available() else nullcontext():
+        yield
 
 
 @contextmanager
@@ -185,6 +200,48 @@ def rows_per_chunk(network: nn.Module, width: int, device: torch.device) -> int:
     widest = max([width, *(len(w) for w in weights if w.ndim == 2)])
     if any(w.ndim > 2 for w in weights):  # a convolution's maps outgrow its input
         widest = max(widest, 4 * width)
+    widest = getattr(network, "numbers_per_row", 0) or widest  # measured, for a user's module
     if device.type == "cuda":
         return max(1, 2**24 // widest)
     return max(1, 2**17 // widest, min(256, 2**21 // widest))
+
+
+def in_halves(run: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+    """`run(*rows)`, on ever fewer rows at a time for as long as the GPU's memory runs out."""
+    try:
+        return run(*rows)
+    except torch.OutOfMemoryError:
+        if len(rows[0]) == 1:
+            raise
+    halves = zip(*(tensor.tensor_split(2) for tensor in rows), strict=True)
+    return torch.cat([in_halves(run, *half) for half in halves])
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Whatever is inside nested lists, tuples and dicts."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors among its `leaves`, and those that any module among them has as attributes."""
+    modules = (item for item in leaves(value) if isinstance(item, nn.Module))
+    attributes = [vars(layer) for module in modules for layer in module.modules()]
+    found = {id(item): item for item in leaves([value, attributes]) if isinstance(item, Tensor)}
+    return list(found.values())
+
+
+def on_cpu(value: _T) -> _T:
+    """`value`, or a copy on the CPU if any of its tensors is on another device."""
+    copies: dict[int, Tensor] = {}
+    for tensor in tensors_in(value):
+        if tensor.device.type not in ("cpu", "meta"):
+            copies[id(tensor)] = moved = tensor.detach().cpu()
+            if isinstance(tensor, nn.Parameter):
+                copies[id(tensor)] = nn.Parameter(moved, tensor.requires_grad)
+    return copy.deepcopy(value, copies) if copies else value

@@ -50,9 +50,13 @@ class UpdateRule:
         # Fused kernels need weights in the usual memory order, which channels_last is not.
         options["fused"] = all(w.is_contiguous() for w in module.parameters())
         groups = self.groups(module, schedule)
-        if schedule.solver == "adam":
-            return self.adam(groups, betas=(schedule.momentum, 0.99), **options)
-        return torch.optim.SGD(groups, momentum=schedule.momentum, **options)
+        if schedule.solver == "sgd":
+            return torch.optim.SGD(groups, momentum=schedule.momentum, **options)
+        adam = self.adam(groups, betas=(schedule.momentum, 0.99), **options)
+        if groups[0]["params"][0].device.type == "cpu":
+            # In torch 2.13 this check on every step asks for CUDA's stream, which starts CUDA.
+            vars(adam)["_accelerator_graph_capture_health_check"] = lambda: None
+        return adam
 
 
 @dataclass(frozen=True, kw_only=True)
