@@ -37,6 +37,16 @@ def fractions(hashes: Hashes) -> NDArray[np.float64]:
     return (hashes >> np.uint64(11)) / 2.0**53
 
 
+def arcsinh(x: NDArray[np.floating]) -> NDArray[np.floating]:
+    """`np.arcsinh` up to a tiny absolute error, and several times quicker on most processors."""
+    size = np.abs(x)
+    result = np.square(np.minimum(size, 1e9))  # beyond which adding 1 changes nothing
+    result += 1
+    np.maximum(np.sqrt(result, out=result), size, out=result)
+    result += size
+    return np.copysign(np.log(result, out=result), x, out=result)
+
+
 def text_hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="backslashreplace"))
 
@@ -52,14 +62,19 @@ def _canonical(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
 
 def hash_rows(block: Any, dtype: Any = np.float32) -> Hashes:
     """A 64-bit multilinear hash of each row's values. Dense and sparse rows hash alike."""
+    if not sparse.issparse(block):
+        return _hash_words(_canonical(block, dtype))
     words = np.dtype(dtype).itemsize // 4
     factors = salts(block.shape[1] * words)
-    if not sparse.issparse(block):
-        return _canonical(block, dtype).view(np.uint32).astype(np.uint64) @ factors
     bits = _canonical(block.data, dtype).view(np.uint32).reshape(-1, words)
     terms = (bits * factors.reshape(-1, words)[block.indices]).sum(axis=1, dtype=np.uint64)
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
     return np.diff(totals[block.indptr])
+
+
+def _hash_words(canonical: NDArray[np.floating]) -> Hashes:
+    words = canonical.view(np.uint32)
+    return np.einsum("ij,j->i", words, salts(words.shape[1]))
 
 
 def _stand_in(cell: Cell) -> float:
@@ -104,7 +119,7 @@ def identify(X: Any, y: NDArray[Any]) -> Identity:
         for rows in tables.chunks(*numbers.shape):
             block = _canonical(numbers[rows], "<f8")
             digest.update(block.data)
-            exact[rows], rounded[rows] = hash_rows(block, np.float64), hash_rows(block)
+            exact[rows], rounded[rows] = _hash_words(block), hash_rows(block)
     labels, codes = np.unique(y, return_inverse=True)
     digest.update(
         repr([float(v) if isinstance(v, Real) else str(v) for v in labels.tolist()]).encode()

@@ -21,7 +21,7 @@ from scipy import sparse, special, stats
 
 from .._data import tables
 from .._data.cells import Cell, meaning
-from .._data.identity import Hashes, fractions, salts, scramble, text_hash
+from .._data.identity import Hashes, arcsinh, fractions, salts, scramble, text_hash
 
 # How rarely honest new rows may be mistaken for training rows.
 FALSE_ALARM = 1e-4
@@ -126,7 +126,7 @@ class Positions:
                 fold @ sparse.csr_array((values, j, numbers.indptr), numbers.shape).T
             ).T.toarray()
         points = np.empty((len(numbers), size))
-        for rows in tables.chunks(*numbers.shape):
+        for rows in tables.chunks(len(numbers), 4 * width):
             placed = _place(numbers[rows], centre, spread)
             points[rows] = (fold @ (placed if words is None else placed + words[rows]).T).T
         return points
@@ -137,7 +137,7 @@ def _place(values: NDArray[Any], centre: NDArray[Any], spread: NDArray[Any]) -> 
 
     def tamed(x: Any) -> NDArray[Any]:
         with np.errstate(over="ignore"):
-            return np.arcsinh(np.clip((x - centre) / spread, -_LIMIT, _LIMIT).astype(np.float32))
+            return arcsinh(np.clip((x - centre) / spread, -_LIMIT, _LIMIT).astype(np.float32))
 
     return np.where(np.isnan(values), _MISSING_VALUE, tamed(values) - tamed(0))
 
@@ -255,7 +255,7 @@ _MIN_CLASS = 30  # rows, for a class's own rate of matches to count
 @dataclass(frozen=True)
 class NearCopies:
     positions: Positions
-    moments: Moments
+    moments: Moments | None  # None if only a sample of the rows is remembered
     halvings: tuple[int, ...]  # of each view's grid
     bits: NDArray[np.uint8]
     n_rows: int
@@ -264,7 +264,7 @@ class NearCopies:
 
     @classmethod
     def of(cls, X: Any, codes: NDArray[np.int64]) -> NearCopies:
-        limit = _row_limit(X)
+        limit, n_rows = _row_limit(X), len(codes)
         X, codes = tables.thin(X, limit), tables.thin(codes, limit)
         positions = Positions.of(X)
         points = positions(X)
@@ -273,9 +273,9 @@ class NearCopies:
         for view, cells in enumerate(_views(points)):
             halvings.append(_coarsest(cells, _ALONE[view]))
             hashes = _hash(cells, halvings[-1], view)
-            _, cell, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-            bits[_probes(hashes[sizes[cell] == 1], len(bits))] = True
-            paired.append(sizes[cell] == 2)  # either row, if it were new, would match the other
+            sizes = _cell_sizes(hashes)
+            bits[_probes(hashes[sizes == 1], len(bits))] = True
+            paired.append(sizes == 2)  # either row, if it were new, would match the other
         # A Bloom filter also reports some matches at random.
         mistaken = fractions(salts(len(paired) * len(codes))) < bits.mean() ** _PROBES
         matches = _matches(np.array(paired) | mistaken.reshape(len(paired), -1))
@@ -284,17 +284,15 @@ class NearCopies:
         by_class = np.array([np.bincount(codes, kind)[large] / sizes[large] for kind in matches])
         rates = matches.mean(axis=1)
         highest = np.column_stack([rates, by_class]).max(axis=1)
-        packed = np.packbits(bits)
-        return cls(
-            positions, Moments.of(points), tuple(halvings), packed, len(codes), rates, highest
-        )
+        packed, moments = np.packbits(bits), Moments.of(points) if n_rows <= limit else None
+        return cls(positions, moments, tuple(halvings), packed, len(codes), rates, highest)
 
     def among(self, X: Any) -> Overlap | None:
         """The near copies among new rows, if there are more than chance explains."""
         n_new = X.shape[0]
         X = tables.thin(X, 2 * _row_limit(X))
         points, bits = self.positions(X), np.unpackbits(self.bits).view(bool)
-        if self.moments.too_alike(points):
+        if self.moments and self.moments.too_alike(points):
             return Overlap(n_new, 0, True)
         hashes = np.array([_hash(c, self.halvings[v], v) for v, c in enumerate(_views(points))])
         hits = np.array([bits[_probes(view, len(bits))].all(axis=0) for view in hashes])
@@ -319,7 +317,9 @@ class NearCopies:
 
 def _row_limit(X: Any) -> int:
     cells = X.nnz if sparse.issparse(X) else np.prod(X.shape)
-    return min(_MAX_ROWS, max(1024, int(X.shape[0] * _MAX_CELLS // max(cells, 1))))
+    # A share of exactly a third could miss every row of a slice such as X[1::3].
+    most = min(_MAX_ROWS, max(_MAX_ROWS // 2, int(0.37 * X.shape[0])))
+    return min(most, max(1024, int(X.shape[0] * _MAX_CELLS // max(cells, 1))))
 
 
 def _views(points: NDArray[np.float64]) -> Iterator[NDArray[np.uint32]]:
@@ -332,7 +332,8 @@ def _views(points: NDArray[np.float64]) -> Iterator[NDArray[np.uint32]]:
     shifts = (salts(len(chosen) * size) >> np.uint64(32)).astype(np.uint32).reshape(len(chosen), -1)
     for coordinates, shift in zip(chosen, shifts, strict=True):
         coordinates = coordinates if len(coordinates) else every
-        yield cells[coordinates] + shift[coordinates, None]
+        view = cells[coordinates]
+        yield np.add(view, shift[coordinates, None], out=view)
 
 
 def _hash(cells: NDArray[np.uint32], halvings: int, view: int) -> Hashes:
@@ -340,11 +341,23 @@ def _hash(cells: NDArray[np.uint32], halvings: int, view: int) -> Hashes:
     return np.einsum("i,ij->j", factors[1:], cells >> np.uint32(halvings)) + factors[0]
 
 
+def _cell_sizes(hashes: Hashes) -> NDArray[np.intp]:
+    """How many rows have each row's hash. A sort with the row in the low bits beats an argsort."""
+    low_bits = np.uint64(_MAX_ROWS - 1)
+    keys = np.sort(hashes & ~low_bits | np.arange(len(hashes), dtype=np.uint64))
+    cell = np.cumsum(np.concatenate([[False], (keys[1:] ^ keys[:-1]) > low_bits]))
+    sizes = np.empty(len(keys), dtype=np.intp)
+    sizes[(keys & low_bits).astype(np.intp)] = np.bincount(cell)[cell]
+    return sizes
+
+
 def _coarsest(cells: NDArray[np.uint32], share: float) -> int:
     """How often the cells can be doubled in width while `share` of the lone rows stay alone."""
+    factors = salts(len(cells)).astype(np.uint32)  # a short hash is quicker, and will do to count
 
     def alone(halvings: int) -> int:
-        differs = np.r_[True, np.diff(np.sort(_hash(cells, halvings, 0))) != 0, True]
+        hashes = np.sort(np.einsum("i,ij->j", factors, cells >> np.uint32(halvings)))
+        differs = np.concatenate([[True], hashes[1:] != hashes[:-1], [True]])
         return int(np.count_nonzero(differs[1:] & differs[:-1]))
 
     needed = share * alone(0)

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from .._data import tables
 from .._data.cells import Cell, as_category, as_quantity, is_time
-from .._data.identity import Hashes, fractions, hash_rows, salts, scramble, text_hash
+from .._data.identity import Hashes, arcsinh, fractions, hash_rows, salts, scramble, text_hash
 from .._data.split import Indices
 
 _PRECISION = 2.5e-9  # five times the error of ten digits, in units of a column's scale
@@ -138,19 +138,21 @@ class SameTable:
             return hashes + hash_rows(sparse.hstack([numbers, target], "csr"), np.float64), angles
         units = {j: _unit(numbers[:, [j]], largest) for j, largest in self.times.items()}
         weights = _FREQUENCY * (0.5 + fractions(salts(len(self.scale) * _WAVES)) / 2)
-        for rows in tables.chunks(*numbers.shape):
+        is_fractional = np.isin(np.arange(numbers.shape[1] + 1), self.fractional)
+        for rows in tables.chunks(numbers.shape[0], 8 * numbers.shape[1]):  # it makes many copies
             block = numbers[rows].toarray() if sparse.issparse(numbers) else numbers[rows]
             block = np.hstack([block, target[rows]], dtype=np.float64, casting="unsafe")
             for j, unit in units.items():
                 block[:, j] = np.round(block[:, j] / unit, 3)
-            values = block[:, self.fractional]
-            finite = np.isfinite(values)
-            block[:, self.fractional] = np.where(finite, 0, values)
-            hashes[rows] += hash_rows(block, np.float64)
+            hashes[rows] += hash_rows(
+                np.where(np.isfinite(block) & is_fractional, 0, block), np.float64
+            )
+            values = block.take(self.fractional, axis=1)
+            is_exact = ~np.isfinite(values)
             with np.errstate(over="ignore", invalid="ignore"):
                 values[:, self.single] = values[:, self.single].astype(np.float32)
-                tamed = np.arcsinh(np.clip((values - self.centre) / self.scale, -1e300, 1e300))
-            tamed = np.where(finite, tamed, 0)
+                tamed = arcsinh(np.clip((values - self.centre) / self.scale, -1e300, 1e300))
+            tamed[is_exact] = 0
             angles[rows] = np.einsum("ij,kj->ik", tamed, weights.reshape(_WAVES, -1))
         return hashes, angles
 

@@ -27,6 +27,7 @@ from pacbayes_sklearn import (
     VacuousCertificateWarning,
     certify_classifier,
 )
+from pacbayes_sklearn._data.identity import arcsinh
 from pacbayes_sklearn._data.tables import take
 from pacbayes_sklearn._guards.overlap import NearCopies
 
@@ -309,3 +310,18 @@ def test_groups_are_known_by_their_hashes_alone(names, respelt):
 def test_no_cell_that_names_one_row_is_stored():
     X = mixed().assign(name=[f"Person{i}x" for i in range(N)])
     assert b"Person" not in pickle.dumps(fit(X, flips())._fitted_.profile)
+
+
+@pytest.mark.slow
+def test_a_few_near_copies_from_a_long_table():
+    X, new = np.split(np.random.default_rng(0).normal(size=(100_200, 8)), [100_000])
+    memory = NearCopies.of(X, flips(0, len(X)))
+    assert memory.among(new.round(2)) is None
+    for rows in X[1::3][:40], X[-40:]:
+        assert memory.among(rows.round(2)).excessive
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-15), (np.float32, 3e-7)])
+def test_the_quick_arcsinh(dtype, error):
+    x = np.r_[0, np.geomspace(1e-20, 1e30, 300), -np.geomspace(1e-20, 1e30, 300)].astype(dtype)
+    assert arcsinh(x) == pytest.approx(np.arcsinh(x), abs=error, rel=error)
