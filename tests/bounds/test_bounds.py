@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 
 import mpmath as mp
 import numpy as np
@@ -186,3 +188,11 @@ def test_required_sample_size_matches_a_scan(target, percent):
 def test_rule_of_59():
     assert bounds.required_sample_size(0.05, delta=0.05) == 59
     assert bounds.required_sample_size([0.05, 0.01]).tolist() == [59, 299]
+
+
+@pytest.mark.slow
+def test_importing_the_package_leaves_the_slow_parts_of_scipy_unloaded():
+    code = "import sys, pacbayes_sklearn; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "pacbayes_sklearn.bounds" in loaded
+    assert not {"scipy.stats", "scipy.optimize", "scipy.linalg"} & set(loaded)

@@ -291,3 +291,18 @@ def test_the_weighted_bound_is_the_quantile_that_defines_it():
     highs, lows = (draws @ np.r_[losses, end] / draws.sum(axis=1) for end in (1, 0))
     assert np.mean(highs > evidence.bound_at(math.log(0.1))) == pytest.approx(0.1, abs=0.005)
     assert np.mean(lows < evidence.floor_at(math.log(0.1))) == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.mark.slow
+def test_the_weighted_bound_holds_where_a_rare_heavy_row_fails():
+    """The planted bug takes the largest weight that was seen for the largest possible."""
+    rng, failures = np.random.default_rng(0), np.zeros(2)
+    truth = 0.03 / (0.03 + 0.97 * 0.05)
+    for _ in range(150):
+        is_heavy = rng.random(40) < 0.03
+        losses, weights = 1.0 * is_heavy, np.where(is_heavy, 1, 0.05)
+        both = (
+            BoundedMean.of(losses, w, 0, 1, **GAFFKE) for w in (weights, weights / max(weights))
+        )
+        failures += [evidence.bound_at(math.log(0.1)) < truth for evidence in both]
+    assert failures[0] <= stats.binom.isf(1e-3, 150, 0.1) < failures[1]
