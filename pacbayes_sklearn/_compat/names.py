@@ -56,7 +56,6 @@ MOVED = {
     "_monitor.betting": "_certify.betting",
     "_monitor.monitor": "_certify.monitor",
     "_nn.adapter": "_nn.train.adapter",
-    "_nn.distributions": "_nn.pacbayes.distributions",
     "_nn.keyed_noise": "_nn.pacbayes.keyed_noise",
     "_nn.mlp": "_nn.train.mlp",
     "_nn.mlp_shortcuts": "_nn.train.mlp_shortcuts",

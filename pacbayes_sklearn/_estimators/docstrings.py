@@ -23,7 +23,8 @@ effort : {"auto", "fast", "thorough"}, default="auto"
     "auto" trains a blend of perceptrons, step functions and kernels as one network, which keeps
     up to 1,000 training rows as the kernels' centres. "thorough" is a larger blend. "fast" is a
     single network with two layers of 100. So is "auto" on sparse, very wide or resampled rows.
-    Setting a network's layers, solver, rate, epochs or the like also gives a single network.
+    Setting a network's layers, solver, momentum, rate, epochs or the like also gives a single
+    network. The certificate's summary names the model that was trained.
 label_smoothing : float or "auto", default="auto"
     The share of each training label that is spread over all classes, which keeps
     `predict_proba` away from 0 and 1. "auto" is 0.1 for a single network with "adam", and 0 with
@@ -45,7 +46,7 @@ prior_learning_rate_init : float or "auto", default="auto"
     "certification": """
 objective : {"bound", "quad", "classic", "lambda", "bbb"} or callable, default="bound"
     What the posterior minimises. It cannot affect validity. "bound" is the certificate's own
-    formula, and stays by a learnt prior unless moving away tightens the certificate. A
+    formula; the posterior then stays on a learnt prior unless moving tightens the certificate. A
     function ``objective(risk, kl, n_samples)`` gets two scalar tensors and returns one.
 bound : {"auto", "binomial", "catoni", "kl", "classic", "quad", "lambda"}, default="auto"
     "auto" is "binomial" for one draw. For the stochastic predictor it is "catoni" with a
@@ -53,7 +54,7 @@ bound : {"auto", "binomial", "catoni", "kl", "classic", "quad", "lambda"}, defau
     predictor; they are never tighter. Classes and subgroups of that predictor always get "kl".
 predictor : {"draw", "stochastic"}, default="draw"
     What `predict` does: run one network drawn from the posterior, or a separate draw for
-    each row, keyed by the row's values.
+    each row. That draw is seeded by the row's values, so a row always gets the same answer.
 min_probability : float, default=1e-4
     The floor on probabilities that bounds the loss of the published objectives. "bound"
     trains on a smoothed error instead, which needs none.
@@ -63,13 +64,13 @@ weight_distribution : {"gaussian", "laplace"}, default="gaussian"
     The family of the prior and the posterior. Laplace weights make a stochastic predictor
     much slower, since every row needs a real draw.
 kl_weight : float, default=1.0
-    Multiplies KL in training only; the certificate pays it in full. Under ``objective="bound"``, a
-    weight below 1 rises to 1 by halfway through training.
+    Multiplies the KL during training only; the certificate counts the whole KL. Under
+    ``objective="bound"``, a weight below 1 rises to 1 by halfway through training.
 mc_delta : float or "auto", default="auto"
     The part of `delta` spent on Monte Carlo for a stochastic predictor. "auto" is 2%.
 n_mc_draws : int or "auto", default="auto"
-    Passes over the bound rows, each row with weights of its own. Where that has no
-    shortcut (Laplace weights, convolutions), the number of whole draws.
+    The number of Monte Carlo passes over the certification rows, in which each row gets weights of
+    its own. With Laplace weights or convolutions, it is the number of whole networks drawn.
 """,
     "holdout": """
 holdout_fraction : float or "auto", default="auto"
@@ -90,8 +91,8 @@ classes : list or dict, default=None
 preprocessor : "auto", transformer or None, default="auto"
     Cloned, and fitted on the training rows. It may be or hold an imbalanced-learn sampler.
     "auto" passes X on as it came if it is numeric, or if the estimator picks or encodes columns
-    itself. Otherwise it encodes free text, categories and dates, and scales numbers. It fills gaps
-    for an estimator that cannot take them.
+    itself. Otherwise it encodes free text, categories and dates, and scales numbers. It fills in
+    missing values for an estimator that cannot take them.
 random_state : int, RandomState, Generator or None, default=None
     Seeds the split, and each part of the estimator that has no seed of its own. Seeds that you
     compare are candidates.
@@ -100,8 +101,9 @@ verbose : int, default=0
 """,
     "network": """
 preprocessor : "auto", transformer or None, default="auto"
-    Cloned, and fitted without the bound rows. It may be or hold an imbalanced-learn sampler.
-    "auto" takes numbers, text, categories, dates and gaps; None takes finite numbers as is.
+    Cloned, and fitted without the certification rows. It may be or hold an imbalanced-learn
+    sampler. "auto" takes numbers, text, categories, dates and missing values. None takes finite
+    numbers as they are.
 class_weight : "balanced", dict or None, default=None
     What an error on each class costs. The default networks multiply their calibrated
     probabilities by these; one that you describe yourself only weights its training loss. The
@@ -120,7 +122,8 @@ max_iter : int or "auto", default="auto"
 callbacks : list of skorch callbacks, default=None
     Copies of them run in every phase of training. There is no validation loss to monitor.
 device : str or torch.device, default="auto"
-    "auto" is CUDA if present and if the work repays starting it, else the CPU.
+    "auto" is CUDA if there is a GPU, the job is large enough and the network runs there. Otherwise
+    it is the CPU.
 random_state : int, RandomState, Generator or None, default=None
     Seeds the split, the weights and every draw. Seeds that you compare are candidates.
 verbose : int, default=0

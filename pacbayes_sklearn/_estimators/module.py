@@ -199,7 +199,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         learner, certifier = networks.self_certified(self, schema)
         if odd := [name for name in self._module_params() if not name.startswith(_PREFIX)]:
             raise _unknown(odd[0])
-        if isinstance(self.preprocessor, str):  # the module fixes the width, so add no flags
+        if isinstance(self.preprocessor, str):  # the module fixes the width, so add no columns
             as_is = schema.layout or not learner["training_share"] or self._expects_raw_numbers()
             learner["preprocessor"] = (
                 None if as_is and schema.is_numeric else TableEncoder(flag_missing=False)
@@ -220,7 +220,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         return {k.removeprefix(_PREFIX): v for k, v in self._module_params().items()}
 
     def _instance(self) -> nn.Module:
-        """A copy of the module, to look at."""
+        """A copy of the module, only to be inspected."""
         with runtime.plain_torch(grad=True), runtime.borrowed_generator(0, runtime.CPU):
             return adapter.instantiate(self.module, self._constructor_params())
 

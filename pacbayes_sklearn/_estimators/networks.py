@@ -24,9 +24,9 @@ from .._nn.blend.costs import CostedMLPLearner
 from .._nn.blend.learner import EFFORTS, BlendLearner
 from .._nn.blend.trees import TreeBlendLearner
 from .._nn.pacbayes import defaults
-from .._nn.pacbayes.certifier import PACBayesCertifier
-from .._nn.pacbayes.distributions import DISTRIBUTIONS
+from .._nn.pacbayes.certifiers import PACBayesCertifier
 from .._nn.pacbayes.sampled_answers import Sampler
+from .._nn.pacbayes.stochastic import DISTRIBUTIONS
 from .._nn.predictors import FixedNetwork, SampledNetwork
 from .._nn.train import devices, runtime
 from .._nn.train.adapter import Scorer

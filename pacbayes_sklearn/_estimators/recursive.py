@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from .._fit import shares
 from .._fit.protocol import Certifier, Learner, Schema
-from .._nn.pacbayes.recursive import RecursiveCertifier
+from .._nn.pacbayes.certifiers import RecursiveCertifier
 from .._nn.train.mlp_learner import MLPLearner
 from .._sklearn_private import Interval
 from . import networks

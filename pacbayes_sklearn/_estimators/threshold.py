@@ -24,7 +24,7 @@ from .wrapping import PLANNING_SHARE, inherit_input_tags, learner_for, require_s
 
 @documented
 class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
-    """Picks the threshold that guarantees a target, and certifies the other side of it.
+    """Picks the threshold that guarantees a target, and certifies a second metric at it.
 
     The estimator is trained on some rows, and the threshold is set on the others. If they are too
     few for the target, `fit` warns, and the certificate claims only what was reached.
@@ -36,7 +36,7 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
         ``decision_function``. It is cloned. A ``FrozenEstimator`` is not trained again, so all
         rows set the threshold (four fifths, for precision); it must have seen none of them.
     metric : {"recall", "specificity", "precision"}, default="recall"
-        What to guarantee. The other side is specificity for recall, and recall otherwise.
+        What to guarantee. The second metric is specificity for recall, and recall otherwise.
     target : float, default=0.9
         The least value that `metric` may have.
     pos_label : label, default=None
@@ -53,7 +53,7 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
         its probability, or its ``decision_function`` where that probability is within 1e-5 of 0
         or 1 or does not exist. An infinite threshold accepts nothing.
     certificates_ : CertificateTable
-        The certificates on `metric` and on the other side, which hold together.
+        The certificates on `metric` and on the second metric, which hold together.
     certificate_ : Certificate
         The first of those.
     risk_certificate_ : float

@@ -57,7 +57,7 @@ class _PACBayes(Evidence):
 
 @dataclass(frozen=True, kw_only=True)
 class Draw(_PACBayes):
-    """One network from the posterior made `n_errors`. Its density ratio stands in for KL."""
+    """One network from the posterior made `n_errors`. Its log density ratio replaces the KL."""
 
     proves = (("draw", "kl"), ("draw", "catoni"))
 
@@ -77,7 +77,10 @@ class Draw(_PACBayes):
 
 @dataclass(frozen=True, kw_only=True)
 class Stochastic(_PACBayes):
-    """The mean network made `n_errors`. The two rates at which draws differ were sampled."""
+    """The network with the posterior's mean weights made `n_errors`.
+
+    Monte Carlo estimated how often a draw errs where that network is right, and the reverse.
+    """
 
     proves = tuple(("stochastic", method) for method in ("kl", "catoni", *RELAXATIONS))
 
@@ -95,7 +98,7 @@ class Stochastic(_PACBayes):
         return clip(risk + self.flips_to_wrong - self.flips_to_right)
 
     def observed_at_most(self, delta: float) -> float:
-        """A bound on the posterior's error on the bound rows, which `observed` estimates."""
+        """A bound on the posterior's error on these rows, which `observed` only estimates."""
         n_trials = float(num.count("n_trials", self.n_trials, least=0))
         slack = math.log(2 / delta) / n_trials if n_trials else math.inf
         return clip(

@@ -33,7 +33,10 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True)
 class Recursive(Evidence):
-    """Each stage bounds what its posterior errs beyond half of the one before. `kl` is the sum."""
+    """Each stage bounds its posterior's error minus half the error of the stage before it.
+
+    `kl` is the sum over the stages.
+    """
 
     proves = (("stochastic", "recursive"),)
 

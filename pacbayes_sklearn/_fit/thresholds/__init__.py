@@ -1,1 +1,1 @@
-"""Choosing a threshold on the bound rows, with a guarantee. See ``docs/maths.md``."""
+"""Choosing a threshold on the certification rows, with a guarantee. See ``docs/maths.md``."""

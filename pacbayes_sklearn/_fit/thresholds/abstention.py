@@ -88,7 +88,8 @@ class ClassErrorsCertifier:
     def certify(self, trained: Trained) -> FitResult:
         (scores, codes, units), classes = on_bound_rows(trained), trained.table.classes.tolist()
         inner, n_rows = trained.learned.predictor, len(trained.table.y)
-        # A row of class c is decided wrongly only if its safety falls below c's threshold.
+        # `safety` is a score of each row, such that a row of class c can be decided wrongly only
+        # if that score is below c's threshold.
         if len(classes) == 2:
             safety = scores[np.arange(len(codes)), codes]
         else:

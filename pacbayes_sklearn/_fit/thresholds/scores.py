@@ -1,4 +1,4 @@
-"""A classifier's scores: on the bound rows, and out of fold on the training rows."""
+"""A classifier's scores on the certification rows, and cross-validated on the training rows."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from ...bounds._numerics import Floats
 from ..protocol import Learned, Learner, OuterLearner, Trained, TrainingRows
 from .units import Groups, Rows
 
-TARGET_SHARE = 0.8  # of delta. The rest certifies the other side of the threshold
+TARGET_SHARE = 0.8  # of delta, for the target. The rest certifies the second metric
 _FOLDS = 3
-_ENOUGH_SCORES = 5000  # out of fold, to plan the thresholds
+_ENOUGH_SCORES = 5000  # cross-validated scores, from which the thresholds to test are chosen
 
 
 def scores_by_margin(predictor: Any) -> bool:
@@ -43,7 +43,7 @@ def _refusing_nan(scores: Floats) -> Floats:
 
 
 def on_bound_rows(trained: Trained) -> tuple[Floats, NDArray[np.int64], Rows]:
-    """The bound rows' scores and label codes, and the independent units that they form."""
+    """The certification rows' scores and label codes, and the independent units that they form."""
     rows, learned = trained.split.bound_rows, trained.learned
     scores = scores_of(learned.predictor, trained.blocks(rows), learned.device)
     units, groups = Rows(len(rows)), trained.groups_of(rows)

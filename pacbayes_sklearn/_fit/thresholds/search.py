@@ -6,9 +6,9 @@ import bisect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._certificate.sentences import percent
 from ..._evidence.base import Evidence
@@ -30,9 +30,9 @@ def _not_reached(why: str) -> Caveat:
 def just_below(scores: Floats, by_margin: bool) -> Floats:
     """Thresholds that accept these scores, and their ties, in whatever batch they come.
 
-    In float32, a margin varies with its batch in about the sixth digit. A probability, which may
-    be given negated, varies as its logit does, and is rounded once more. Beyond 1, it has
-    been replaced by a margin.
+    Each lies below its score by what rounding could change. In float32, a margin varies with its
+    batch in about the sixth digit. A probability, which may be given negated, varies as its logit
+    does, and is rounded once more. A "probability" beyond 1 is a margin: see `class_scores`.
     """
     scores = np.minimum(scores, np.finfo(np.float64).max)  # a threshold of +∞ accepts nothing
     size = np.abs(np.nan_to_num(scores, neginf=0))
@@ -48,7 +48,7 @@ class ClassThreshold:
     """The highest threshold that is sure to reject few enough rows of one class."""
 
     value: float
-    row: int | None  # the bound row whose score set it, if the class has any
+    row: int | None  # the certification row whose score set it, if the class has any
     evidence: Callable[[Mask], Evidence]  # from the rows that the final rule fails
     share: float = 1.0  # of the delta that it was given
     shortfall: tuple[int, float, float] | None = None  # the rows, limit and level that fell short
@@ -61,7 +61,7 @@ class ClassThreshold:
         reachable = binomial_bound(0, n_samples=n, delta=level) if n else 1.0
         needed = required_sample_size(limit, delta=level)
         caveat = _not_reached(
-            f"The {n:,} bound {what} can certify that at most {percent(reachable)} of "
+            f"The {n:,} certification {what} can show only that at most {percent(reachable)} of "
             f"such rows are missed, and the certificate claims only that. {limit:.2%} needs "
             f"at least {needed:,} of them: a table of about {n_rows * needed // max(n, 1):,} rows."
         )
@@ -126,7 +126,7 @@ class ThresholdSequence:
     def plan(
         cls, scores: Floats, wrong: Mask, n_bound: int, limit: float, by_margin: bool
     ) -> ThresholdSequence:
-        """Lay it out from out-of-fold scores on the training rows.
+        """Choose the thresholds from training rows, each scored by a model that never saw it.
 
         The strictest thresholds accept too few rows to pass, so half of delta enters where a
         pass looks likeliest, and a quarter on either side in case that is misjudged.
@@ -162,8 +162,9 @@ class ThresholdSequence:
     ) -> tuple[float, float]:
         """The laxest threshold whose accepted rows pass as wrong at most `limit` of the time.
 
-        Delta is carried on past each threshold that passes, and lost at one that fails. If none
-        passes, the threshold is infinite and accepts nothing. The delta of its test comes second.
+        This is fixed-sequence testing: a threshold that passes hands its delta on to the next,
+        and one that fails loses it. If none passes, the threshold is infinite and accepts nothing.
+        The second result is the delta at which the chosen threshold was tested.
         """
         chosen, share = (math.inf, budget), 0.0
         for threshold, entering in zip(self.thresholds, self.shares, strict=True):
@@ -182,7 +183,7 @@ class ThresholdSequence:
         accepted, errors = _count_accepted(scores[rows], wrong[rows], self.thresholds)
         accepted, errors = accepted[accepted > 0], errors[accepted > 0]
         if not len(accepted):
-            return _not_reached("No bound row lies above any threshold. Collect more rows.")
+            return _not_reached("No certification row reaches any threshold. Collect more rows.")
         bounds = binomial_bound(errors, n_samples=accepted, delta=budget / 4)
         best = int(np.argmin(bounds))
         n, rate = int(accepted[best]), errors[best] / accepted[best]
@@ -193,12 +194,14 @@ class ThresholdSequence:
             cure = f"The target needs a better model and, even with no errors, {size}."
         return _not_reached(
             f"No threshold passed, so none is certified and no row is accepted. The "
-            f"best accepts {n:,} bound rows, of which {rate:.2%} are wrong; that could support a "
-            f"target of about {percent(bounds[best])} wrong, not {limit:.2%}. {cure}"
+            f"best accepts {n:,} certification rows, of which {rate:.2%} are wrong; that could "
+            f"support a target of about {percent(bounds[best])} wrong, not {limit:.2%}. {cure}"
         )
 
 
-def _count_accepted(scores: Floats, wrong: Mask, thresholds: Floats) -> tuple[Any, Any]:
+def _count_accepted(
+    scores: Floats, wrong: Mask, thresholds: Floats
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """At each threshold, the rows accepted and the wrong ones among them."""
     every, bad = (len(s) - np.searchsorted(np.sort(s), thresholds) for s in (scores, scores[wrong]))
     return every, bad

@@ -83,7 +83,7 @@ class FrozenNetwork:
         return [self.key(row).rpartition("/")[0] for row in rows]
 
     def probes(self, like: Any) -> list[Any]:
-        """Two made-up rows that can share a batch. The first is the fainter."""
+        """Two made-up rows that can share a batch. The first has the smaller values."""
         random = np.random.default_rng(0)
         if isinstance(like, Picture):
             shape = like.pixels().shape
@@ -259,6 +259,7 @@ def _pooled(output: Any) -> Tensor:
 
 
 def load(model: Any, revision: str | None, *, format_3: bool = False) -> FrozenNetwork:
+    """From a Hugging Face name, a folder or a module."""
     if isinstance(model, nn.Module):
         return _from_module(copy.deepcopy(runtime.on_cpu(model)))
     name = os.fspath(model)

@@ -1,4 +1,4 @@
-"""`PretrainedEncoder`: batches, the memory of vectors, and the check on the weights."""
+"""`PretrainedEncoder`: batches, the cache of vectors, and the check that it is unchanged."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _ROWS_RUN_ALONE = 4  # from the first batches, to see that their batch made no d
 
 @dataclass
 class _Loaded:
-    """A network and its latest vectors. An encoder's copies share it, and none stores it."""
+    """A network and a cache of its vectors. An encoder's copies share it. It is never pickled."""
 
     network: FrozenNetwork
     vectors: OrderedDict[str, NDArray[np.float32]] = field(default_factory=OrderedDict)
@@ -51,7 +51,7 @@ class _Loaded:
 class PretrainedEncoder(Portable, FrozenEncoder):
     """A frozen pretrained network as a preprocessor: texts or images in, vectors out.
 
-    It learns nothing. It and its clones share a memory of recent vectors, so a fit, a search
+    It learns nothing. It and its clones share a cache of recent vectors, so a fit, a search
     and their certificates encode each row once. Rows are never padded, and a row's vector
     varies with its batch only by float32 rounding.
 
@@ -103,12 +103,12 @@ class PretrainedEncoder(Portable, FrozenEncoder):
 
     def __init__(
         self,
-        model: Any,
+        model: str | os.PathLike[str] | nn.Module,
         *,
         revision: str | None = None,
         prompt: str | None = None,
         batch_size: int = 32,
-        device: Any = "auto",
+        device: str | torch.device = "auto",
         verbose: int | str = "auto",
     ) -> None:
         self.model = model
@@ -140,7 +140,7 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         Parameters
         ----------
         X : sequence, array or one-column DataFrame
-            Texts, where a gap is the empty text; or image paths, PIL images or arrays.
+            Texts, where a missing value is the empty text; or image paths, PIL images or arrays.
 
         Returns
         -------

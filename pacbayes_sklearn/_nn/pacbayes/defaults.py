@@ -1,6 +1,7 @@
 """The "auto" rules for priors, posteriors and Monte Carlo.
 
-None reads a bound row, and none can affect validity. ``docs/defaults.md`` says what each is for.
+None of them reads a certification row, and none can affect a certificate's validity.
+``docs/defaults.md`` says what each is for.
 """
 
 from __future__ import annotations
@@ -14,12 +15,12 @@ from torch import nn
 from ...bounds import kl_inverse_upper
 from ..train.schedule import Schedule
 
-LOGIT_NOISE = 0.02  # that a learnt prior's spread adds to its scores
-WIDE_NOISE = 0.3  # with more, the noise costs errors that training the posterior can win back
-RANDOM_SCALE = 1.5  # a random prior's spread, over the size of its weights
+LOGIT_NOISE = 0.02  # the noise that a learnt prior's spread should add to its logits
+WIDE_NOISE = 0.3  # more noise than this causes errors, which training the posterior can correct
+RANDOM_SCALE = 1.5  # a random prior's spread, divided by the typical size of its weights
 RANDOM_KL_PER_ROW = 0.05  # a guess at a random prior's KL, which only tunes Catoni's β
 
-MC_SHARE = 0.02  # of delta
+MC_SHARE = 0.02  # the share of delta that Monte Carlo gets
 MC_SLACK = 0.008  # the share of a certificate that sampling error is planned to add
 PILOT_TRIALS, PILOT_DRAWS = 5_000, 300
 STAGE_PASSES = 50
@@ -30,7 +31,10 @@ def n_stages(n_units: int) -> int:
 
 
 def posterior_schedule(n_rows: int, scale: float, solver: str, *, from_scratch: bool) -> Schedule:
-    """Rates follow the prior's `scale`; for "sgd" its square, as KL's gradient grows with 1/σ²."""
+    """The rate is proportional to the prior's `scale`.
+
+    For "sgd" it is proportional to its square, because the gradient of the KL grows with 1/σ².
+    """
     if from_scratch:
         steps, batch, rate = min(100 + n_rows / 5, max(1500, n_rows / 50)), 250, 0.1
     else:
@@ -46,12 +50,12 @@ def weight_size(network: nn.Module) -> float:
 
 
 def error_estimate(n_errors: int, n_rows: int) -> float:
-    """The error of a half-trained network on a few rows, pulled towards a typical one."""
+    """The error of a half-trained network on a few rows, shrunk towards a typical error."""
     return min((n_errors + 0.4) / (n_rows + 3), 0.5)
 
 
 def level_spacing(prior: str, objective: object, is_wide: bool = False) -> float:
-    """The gap between the binomial bound's levels: about the log density ratio expected."""
+    """The spacing of the levels of Occam's hammer: about the expected log density ratio."""
     if prior == "random":
         return 2.0
     return 0.02 if objective == "bound" and not is_wide else 0.3

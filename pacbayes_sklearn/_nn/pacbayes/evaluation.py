@@ -1,7 +1,8 @@
-"""Monte Carlo on the bound rows, in chunks of bounded memory.
+"""Monte Carlo on the certification rows, in chunks of bounded memory.
 
-A trial is one row under weights of its own or, where that has no shortcut, a few rows
-sampled uniformly under one real draw. Either way, trials are independent and lie in [0, 1].
+Where `PerRowNoise` applies, a trial is one row under weights of its own. Otherwise it is a few
+rows, sampled uniformly, under one draw of all the weights. Either way, the trials are independent
+and their values lie in [0, 1].
 """
 
 from __future__ import annotations
@@ -19,13 +20,12 @@ from torch import Tensor
 from ..._progress import progress_bar
 from ..predictors import finite, precision
 from ..train.runtime import DeviceRows, full_precision_for, generator, in_halves, rows_per_chunk
-from .distributions import DISTRIBUTIONS
-from .stochastic import RealDraws, StochasticNetwork, fresh_noise
+from .stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork, fresh_noise
 
 ROWS_PER_DRAW = 8
 
-# From each network's mistakes (networks × rows) and the rows' positions among the bound
-# rows, whether each event happened (events × rows).
+# From each network's mistakes (networks × rows) and the rows' positions among the
+# certification rows, whether each event happened (events × rows).
 Events = Callable[[Tensor, Tensor], Sequence[Tensor]]
 # Batches of trials: the rows' positions, their labels, and each network's logits. Under real
 # draws, the axis of rows is two: draws × rows.
@@ -150,7 +150,7 @@ def _draw_trials(
 
 
 def flips(mean_is_wrong: Tensor) -> Events:
-    """A draw errs where the mean network is right; a draw is right where it errs."""
+    """Two events: a draw errs where the mean network is right, and the reverse."""
 
     def events(wrong: Tensor, positions: Tensor) -> Sequence[Tensor]:
         reference = mean_is_wrong[positions]
@@ -164,7 +164,7 @@ def errors(wrong: Tensor, positions: Tensor) -> Sequence[Tensor]:
 
 
 def excess(wrong: Tensor, positions: Tensor) -> Sequence[Tensor]:
-    """ℓ(new) - ½·ℓ(old) is at least 0, at least ½, and 1."""
+    """Three events: the excess loss ℓ(new) - ½·ℓ(old) is at least 0, at least ½, and 1."""
     new, old = wrong
     return new | ~old, new, new & ~old
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._data.identity import hash_rows
-from .distributions import Gaussian
+from .stochastic import Gaussian
 
 
 def _signed(word: int) -> int:

@@ -1,4 +1,4 @@
-"""What a stochastic predictor's own bound rows can certify: its error on rows picked by label."""
+"""A stochastic predictor's error within a class or a subgroup, from its own certification rows."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _TRIALS = 200_000
 
 @dataclass(frozen=True)
 class Sampler:
-    """Makes evidence by Monte Carlo. X holds the bound rows; `groups` is for the whole table."""
+    """Makes evidence by Monte Carlo. X holds the certification rows; `groups` covers all rows."""
 
     model: Any
     X: Any
@@ -41,9 +41,9 @@ class Sampler:
         )
         if len(picked) != 1 and not is_error:
             raise ValueError(
-                f"A stochastic predictor's own bound rows certify only its errors within classes "
-                f"and subgroups, not {metric.key!r}. Pass new rows, or fit SelfCertifiedMLP"
-                'Classifier with predictor="draw".'
+                "The rows that a stochastic predictor was fitted on can certify only its errors "
+                f"within classes and subgroups, not {metric.key!r}. Pass new rows, or fit "
+                'SelfCertifiedMLPClassifier with predictor="draw".'
             )
         if len(rows) < self.X.shape[0]:
             self._refuse_if_predicted(rows)
@@ -72,12 +72,13 @@ class Sampler:
         return self.model.predict(self.X)
 
     def _refuse_if_predicted(self, rows: Sample) -> None:
-        """Such a subgroup shares the noise of `predict`, while the evidence draws its own."""
+        """A subgroup that follows `predict` depends on its noise, but Monte Carlo draws afresh."""
         outside = np.delete(self._predicted, rows.position)
         if min(len(rows), len(outside)) > 4 and not np.isin(rows.predicted, outside).any():
             raise ValueError(
-                "by= follows this stochastic predictor's own predictions, so its bound rows cannot "
-                'certify those subgroups. Pass new rows, or fit it with predictor="draw".'
+                "by= follows this stochastic predictor's own predictions, so the rows that it was "
+                "fitted on cannot certify those subgroups. Pass new rows, or fit it with "
+                'predictor="draw".'
             )
 
     def _sample(self, rows: NDArray[np.intp], y: NDArray[Any]) -> Stochastic:

@@ -17,7 +17,6 @@ from torch.overrides import TorchFunctionMode
 
 from ..replay import per_step
 from ..train.runtime import leaves, rows_per_chunk
-from .distributions import DISTRIBUTIONS, Gaussian
 
 
 def _scale(rho: Tensor) -> Tensor:
@@ -257,3 +256,56 @@ class PerRowNoise(TorchFunctionMode):
         if bias_variance is None and variance.requires_grad:
             variance = variance + 1e-30  # the gradient of √ is infinite at 0
         return torch.addcmul(mean, variance.sqrt_(), self.noise(mean))
+
+
+class Gaussian:
+    """A distribution of weights W = μ + σ·V, described by its standard variable V.
+
+    `kl` takes t = ln(σ/σ0) and u = (μ - μ0)/σ0, which keeps it accurate near 0.
+    """
+
+    @staticmethod
+    def sample(shape: tuple[int, ...], dtype: torch.dtype, source: torch.Generator) -> Tensor:
+        return torch.randn(shape, generator=source, dtype=dtype, device=source.device)
+
+    @staticmethod
+    def from_uniform(u: Tensor) -> Tensor:
+        """Map u, uniform on (-1, 1), to V."""
+        return u.erfinv().mul_(math.sqrt(2))
+
+    @staticmethod
+    def energy(v: Tensor) -> Tensor:
+        """Minus the log density, up to a constant."""
+        return v * v / 2
+
+    @staticmethod
+    def kl(t: Tensor, u: Tensor) -> Tensor:
+        return (torch.expm1(2 * t) + u * u) / 2 - t
+
+
+class Laplace:
+    """The same for Laplace weights."""
+
+    @staticmethod
+    def sample(shape: tuple[int, ...], dtype: torch.dtype, source: torch.Generator) -> Tensor:
+        edge = torch.finfo(dtype).eps / 2  # centres the grid, and keeps it off ±1
+        u = torch.rand(shape, generator=source, dtype=dtype, device=source.device)
+        return Laplace.from_uniform((2 * u - 1 + edge).clamp(max=1 - edge))
+
+    @staticmethod
+    def from_uniform(u: Tensor) -> Tensor:
+        return -u.sign() * torch.log1p(-u.abs())
+
+    @staticmethod
+    def energy(v: Tensor) -> Tensor:
+        return v.abs()
+
+    @staticmethod
+    def kl(t: Tensor, u: Tensor) -> Tensor:
+        return u.abs() - t + torch.expm1(t - u.abs() * torch.exp(-t))
+
+
+DISTRIBUTIONS: dict[str, type[Gaussian] | type[Laplace]] = {
+    "gaussian": Gaussian,
+    "laplace": Laplace,
+}

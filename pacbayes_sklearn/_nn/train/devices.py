@@ -1,7 +1,7 @@
 """Choosing between the CPU and a GPU.
 
 Work is counted in multiplications for one pass over the rows. A process's first use of CUDA
-takes about three seconds, so "auto" keeps to the CPU for work that it finishes sooner.
+takes about three seconds, so "auto" stays on the CPU for any job that the CPU finishes sooner.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from torch import nn
 
 from .runtime import CPU
 
-_FIT_REPLAYED = 5e8
+# The least work for which "auto" uses a GPU.
+_FIT_REPLAYED = 5e8  # when the training step can be a CUDA graph
 _FIT_STEP_BY_STEP = 2e10  # launching each kernel from Python outlasts a small step on the CPU
 _PREDICT_COLD, _PREDICT_WARM = 3e10, 1e8  # before and after CUDA has started
 
@@ -34,7 +35,7 @@ def _n_gpus() -> int:
 
 
 def for_fit(name: str | torch.device, work: Callable[[], float], *, replayed: bool) -> torch.device:
-    """Whether CUDA has started plays no part, so a seed gives one model on one machine."""
+    """The choice ignores whether CUDA has started, so a seed always gives the same model here."""
     if name == "auto":
         least = _FIT_REPLAYED if replayed else _FIT_STEP_BY_STEP
         return torch.device("cuda") if _n_gpus() and work() >= least else CPU
@@ -72,6 +73,6 @@ def can_run(trial: Callable[[], object]) -> bool:
 
 
 def work_per_row(network: nn.Module, width: int) -> int:
-    """Roughly: a convolution's weights are used at one place for every 16 inputs."""
+    """A rough count, which takes a convolution to be applied once for every 16 inputs."""
     tensors = (*network.parameters(), *network.buffers())
     return sum(t.numel() * (max(1, width // 16) if t.ndim > 2 else 1) for t in tensors)

@@ -49,7 +49,7 @@ def is_pretrained(network: nn.Module) -> bool:
 def with_only_its_head_free(network: nn.Module, n_classes: int) -> nn.Module:
     """A copy, frozen but for its last dense layer with an output for each class, if it has one.
 
-    A posterior that moves millions of good weights never repays its KL.
+    Making millions of good weights random adds more KL than it could save in errors.
     """
     network = copy.deepcopy(network)
     dense = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]

@@ -18,7 +18,7 @@ from ..pacbayes import defaults
 from ..predictors import FixedNetwork
 from . import runtime
 from .adapter import Scorer
-from .loop import Phase, Validation, train_network
+from .loop import History, Phase, Validation, train_network
 from .objectives import CrossEntropy
 from .schedule import Schedule, TrainingSettings, UpdateRule
 
@@ -36,7 +36,7 @@ class LearnedNetwork(Learned):
     error_estimate: float = 0.25  # from the training rows, if it was asked for
 
 
-def history_attributes(history: Any) -> dict[str, Any]:
+def history_attributes(history: History) -> dict[str, Any]:
     curve = [epoch["train_loss"] for epoch in history]
     return {"history_": history, "loss_curve_": curve, "n_iter_": len(history)}
 

@@ -56,7 +56,7 @@ class Phase:
 
 @dataclass
 class Validation:
-    """Rows kept out of the first half of training, to estimate the error without bound rows."""
+    """Training rows that are withheld for the first half of the epochs, to estimate the error."""
 
     n_rows: int
     n_errors: int = field(default=0, init=False)
@@ -112,8 +112,8 @@ def _check_callback(name: str, callback: Any) -> None:
     ):
         raise ValueError(
             f"Callback {name} loads weights from a file. Another fit may have written it after "
-            "seeing this fit's bound rows, which would void the certificate. Remove it, or use "
-            "EarlyStopping(load_best=True), which keeps its weights in memory."
+            "seeing this fit's certification rows, which would void the certificate. Remove it, "
+            "or use EarlyStopping(load_best=True), which keeps its weights in memory."
         )
     if str(getattr(callback, "monitor", "")).startswith("valid_"):
         raise ValueError(
@@ -169,7 +169,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         return self._batches if training else super().get_iterator(dataset)
 
     def load_params(self, *args: Any, **kwargs: Any) -> None:
-        raise ValueError("A callback may not load weights: they may have seen the bound rows.")
+        raise ValueError("A callback may not load weights, which may have seen all the rows.")
 
     @property
     def classes_(self) -> Any:
@@ -227,7 +227,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         return measures
 
     def _graphs(self) -> replay.CudaGraphs | None:
-        """None if a step needs the host, or runs a user's Python that is not known to repeat."""
+        """None if a step needs the CPU, or runs a user's code that may differ between steps."""
         fused = all(group.get("fused", True) for group in self.optimizer_.param_groups)
         allowed = all(m.allows_graphs for m in self.module_.modules() if isinstance(m, Scorer))
         if self._phase.settings.callbacks or self._phase.rows.is_sparse or not (fused and allowed):
@@ -235,7 +235,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         return replay.graphs_on(self._phase.index.device)
 
     def _state(self) -> list[Tensor]:
-        """Every tensor that the layers or the optimiser hold."""
+        """Every dense tensor that the layers or the optimiser hold."""
         tensors = tensors_in([self.module_, vars(self.optimizer_)])
         return [tensor for tensor in tensors if tensor.layout == torch.strided]
 

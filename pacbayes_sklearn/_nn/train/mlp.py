@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..pacbayes.distributions import Gaussian
+from ..pacbayes.stochastic import Gaussian
 from ..replay import per_step
 from .runtime import CPU, generator
 

@@ -28,7 +28,7 @@ class FirstLayerRule(UpdateRule):
     """Muon and a group lasso on the first layer, where the columns come in."""
 
     lasso: float
-    muon_rate: float = 4.0  # over Adam's
+    muon_rate: float = 4.0  # as a multiple of Adam's rate
 
     def groups(self, module: Any, schedule: Schedule) -> list[dict[str, Any]]:
         (first, *others), times = module.parameters(), self.muon_rate
@@ -71,14 +71,14 @@ class MLPLearner(NetworkLearner):
             _start_well(network, rows, seeds, self.settings, schedule.smoothing)
             with runtime.threads_for(network):
                 network = nn.Sequential(_input_layer(rows, tensors, seeds), *network)
-            # A word is too rare to outweigh the lasso, which would switch every one off.
+            # Each word occurs in so few rows that the lasso would switch all of them off.
             rule = FirstLayerRule(lasso=0 if sparse.issparse(rows.inputs) else 0.5 / n)
         trained = self.train(network, rows, tensors, seeds, schedule, rule)
         return self.learned(network, rows, tensors, **trained)
 
 
 def input_noise(explained: torch.Tensor, n_rows: int) -> torch.Tensor:
-    """More noise for more columns and fewer rows, and less on columns that tell the class."""
+    """More noise for more columns and fewer rows, and less on columns that predict the class."""
     return min(1.2, 0.26 * (len(explained) / 30 * 250 / n_rows) ** 0.45) * (1 - explained) ** 0.75
 
 
@@ -91,8 +91,8 @@ def _input_layer(rows: TrainingRows, tensors: runtime.DeviceRows, seeds: Seeds) 
     noise = input_noise(explained, n)
     relevance /= relevance.square().mean().sqrt()
     if sparse.issparse(rows.inputs) or not rows.encoded or rows.vectors_from is not None:
-        # Only the encoder's dense columns are known to have unit scale. Rows far shorter than
-        # theirs, such as vectors of unit length, would be drowned by the first layer's biases.
+        # Only the encoder's dense columns are known to have unit scale. Rows with a much smaller
+        # norm, such as embeddings, are scaled up, or the first layer's biases would dominate them.
         enough = min(_ROW_LENGTH, math.sqrt(tensors.width) / 2)
         gain = max(1.0, enough / (float(deviation.norm()) or enough))
         relevance, noise = gain * relevance, gain * noise * deviation
@@ -112,7 +112,7 @@ def _start_well(
     A network that starts elsewhere can switch off all its units on the way there, and then
     never predicts a rare class.
     """
-    if len(network) > 1:  # spread the units' kinks out, so that some fall in the tails
+    if len(network) > 1:  # spread the biases out, so that some units respond to extreme inputs
         bias, source = network.get_parameter("0.bias"), runtime.generator(seeds("biases"))
         bias.copy_(torch.empty_like(bias, device=runtime.CPU).uniform_(-1, 1, generator=source))
     weights = class_weights(settings.class_weight, rows.classes, rows.codes)
@@ -121,5 +121,5 @@ def _start_well(
     scores = np.log((1 - smoothing) * mass / (mass.sum() or 1) + smoothing / n_classes)
     last = network[-1]
     assert isinstance(last, nn.Linear)
-    last.weight.mul_(0.2)  # little to unlearn
+    last.weight.mul_(0.2)  # so that the biases decide the first predictions
     last.bias.copy_(torch.from_numpy(scores - scores.mean()))

@@ -13,7 +13,7 @@ import torch
 from ..._certify import context
 from ..._data.split import Seeds
 from ..._fit.protocol import FitResult, Trained, TrainingRows
-from ..pacbayes.certifier import PACBayesCertifier
+from ..pacbayes.certifiers import PACBayesCertifier
 from . import adapter, devices, fine_tuning, runtime
 from .containers import Layout
 from .learner import LearnedNetwork, NetworkLearner

@@ -14,6 +14,8 @@ from torch.nn import functional as F
 from ...bounds import kl_inverse_upper
 from ..replay import per_step
 
+ObjectiveFunction = Callable[[Tensor, Tensor, int], Tensor]  # of the risk, the KL and n
+
 
 class CrossEntropy(nn.Module):
     """Cross-entropy, weighted by class. With a `floor` on probabilities it lies in [0, 1]."""
@@ -43,8 +45,9 @@ class CrossEntropy(nn.Module):
 class SmoothError(CrossEntropy):
     """A smooth stand-in for the 0-1 error, which a certificate counts.
 
-    It ignores the size of the logits, as the error does, so no KL is spent on growing them.
-    It saturates slowly, so a class that starts out all wrong still has a gradient.
+    Like the error, it does not change when all logits are scaled, so training does not add KL
+    merely to make them larger. It saturates slowly, so a class whose rows are all wrong at first
+    still has a gradient.
     """
 
     def per_row(self, logits: Tensor, y: Tensor) -> Tensor:
@@ -54,13 +57,13 @@ class SmoothError(CrossEntropy):
 
 @dataclass
 class Objective:
-    """A bound, with the surrogate loss in place of the error.
+    """The formula of a bound, with a differentiable loss in place of the error.
 
     "lambda" and "kl" are minima over a free parameter (λ, or Catoni's β), which `refresh`
     sets to its best value between epochs. At that β the gradient is the implicit one of kl⁺.
     """
 
-    name: Any  # or the user's function
+    name: str | ObjectiveFunction
     n_samples: int
     delta: float
     kl_weight: float

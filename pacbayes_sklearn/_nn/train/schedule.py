@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
+
+Auto = Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -66,19 +68,20 @@ class TrainingSettings:
     name: str  # of the phase, in progress bars and errors
     rate_name: str  # of the parameter that sets `rate`
     solver: str
-    rate: Any
-    epochs: Any
-    momentum: Any
-    batch_size: Any
+    rate: float | Auto
+    epochs: int | Auto
+    momentum: float | Auto
+    batch_size: int | Auto
     class_weight: Any
     callbacks: tuple[Any, ...]
     verbose: int
-    weight_decay: Any = "auto"
-    smoothing: Any = "auto"
+    weight_decay: float | Auto = "auto"
+    smoothing: float | Auto = "auto"
 
     def applied_to(self, schedule: Schedule, n_rows: int) -> Schedule:
         steps = schedule.epochs * math.ceil(n_rows / schedule.batch_size)
-        # If only one of batch size and epochs is set, the other tries to keep the steps.
+        # If the user sets only the batch size or only the epochs, the other is adjusted to keep
+        # the number of steps.
         if self.batch_size != "auto":
             passes = math.ceil(steps / math.ceil(n_rows / self.batch_size))
             schedule = replace(schedule, batch_size=int(self.batch_size), epochs=passes)
