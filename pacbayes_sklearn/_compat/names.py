@@ -30,6 +30,7 @@ MOVED = {
     "_core.stock": "_estimators.fitting.sklearn_learner",
     "_core.unseen": "_certify.functions",
     "_data.moments": "_guards.moments",
+    "_data.native_categories": "_data.encoder",
     "_data.near_copies": "_guards.near_copies",
     "_data.positions": "_guards.positions",
     "_data.profile": "_guards.changed_columns",

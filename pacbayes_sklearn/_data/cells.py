@@ -12,6 +12,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 Cell = float | str | None
 
@@ -34,7 +35,7 @@ EPOCH_UNITS = (1e3, 1e6, 1e9)  # in a second
 _SWAP = str.maketrans(",.", ".,")
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """True for None, NaN, NaT and pandas' NA."""
     return value is None or type(value).__name__ == "NAType" or np.any(value != value) == np.True_
 
@@ -112,7 +113,7 @@ def as_seconds(text: str) -> float | None:
 
 
 def as_quantity(cell: Cell, decimal: str = ".") -> float | None:
-    """`as_number`, where a time may be expected, so that "09:30" is a number too."""
+    """Like `as_number`, but a time such as "09:30" also counts as a number, of seconds."""
     number = as_number(cell, decimal)
     return as_seconds(str(cell)) if number is None else number
 
@@ -134,21 +135,21 @@ def needs_parsing(cell: Cell) -> bool:
     return (number := as_number(cell)) is not None and not math.isnan(number)
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     """Whether a value, as it came in the table, is a number or a boolean of ordinary size."""
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()
     return isinstance(value, int | float) and abs(value) < 2**63
 
 
-def is_date(value: Any) -> bool:
+def is_date(value: object) -> bool:
     """Whether a value, as it came in the table, is a date or is spelt as an ISO date."""
     if isinstance(value, str):
         return _ISO_DATE.match(value.strip()) is not None
     return isinstance(value, dt.date | np.datetime64) or type(value).__name__ == "Period"
 
 
-def utc_offset(date: Any) -> float | None:
+def utc_offset(date: object) -> float | None:
     """The seconds by which a date's time zone is ahead of UTC, if it has one."""
     try:
         offset = dt.datetime.fromisoformat(str(date).strip()).utcoffset()
@@ -157,13 +158,13 @@ def utc_offset(date: Any) -> float | None:
     return None if offset is None else offset.total_seconds()
 
 
-def is_time(value: Any) -> bool:
+def is_time(value: object) -> bool:
     """Whether a value is a date, a time of day or a duration."""
     return is_date(value) or isinstance(value, dt.time | dt.timedelta | np.timedelta64)
 
 
-def epoch_seconds(dates: Any) -> Any:
-    """Dates after 1978 in seconds, from counts of seconds, milli-, micro- or nanoseconds."""
+def epoch_seconds(dates: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Convert timestamps after 1978 to seconds, from seconds, milli-, micro- or nanoseconds."""
     unit = np.ones_like(dates)
     for finer in EPOCH_UNITS:
         unit[dates > _LAST_SECOND * finer / 1000] = finer

@@ -1,4 +1,4 @@
-"""Narrowing a wide sparse table, so that a network's size follows its entries and not its width."""
+"""Merge the columns of a wide sparse table, so that a network for it stays small."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 _WIDE = 2**12  # columns
-_MOST_KEPT, _MOST_SHARED = 2**14, 2**12  # outputs for one column, and for several
+_MOST_KEPT, _MOST_SHARED = 2**14, 2**12  # outputs for single columns, and for merged ones
 
 
 @dataclass(frozen=True)
 class ColumnMerge:
-    """Column `columns[i]`, times `gains[i]`, is added to output `outputs[i]`. Others go."""
+    """Add column `columns[i]`, times `gains[i]`, to output `outputs[i]`, and drop the others."""
 
     columns: NDArray[np.int32]  # sorted
     outputs: NDArray[np.int32]
@@ -24,11 +24,11 @@ class ColumnMerge:
 
     @classmethod
     def learn(cls, rows: Any, n_fixed: int = 0) -> ColumnMerge | None:
-        """From the training rows; None if they need no narrowing. `n_fixed` columns stay first.
+        """Plan the merge from the training rows, keeping the first `n_fixed` columns as they are.
 
-        A column that is zero in all of them could only keep its random weights, so it goes.
-        Columns found in one row alone get gradients that differ by a factor, so that row's share
-        one output at no loss. Past a limit, the rarest of the other columns are treated alike.
+        A column that is always zero could learn nothing, so it is dropped. The columns that occur
+        only in one and the same row get proportional gradients, so they share an output at no
+        loss. If too many others remain, the rarest are merged too. None if the table is narrow.
         """
         if not sparse.issparse(rows) or rows.shape[1] <= _WIDE:
             return None
@@ -60,7 +60,7 @@ class ColumnMerge:
         gains = source.choice(np.array([-1, 1], dtype=np.float32), n_columns)
         return cls(np.arange(n_columns, dtype=np.int32), outputs, gains, _MOST_SHARED)
 
-    def __call__(self, rows: Any) -> Any:
+    def __call__(self, rows: Any) -> sparse.csr_matrix:
         rows = sparse.csr_matrix(rows)
         wanted = rows.indices.astype(self.columns.dtype, copy=False)
         at = np.searchsorted(self.columns, wanted).clip(max=len(self.columns) - 1)

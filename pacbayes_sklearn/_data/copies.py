@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, SupportsIndex
 
 from sklearn import base
 from sklearn.frozen import FrozenEstimator
 
 
-def has_parameters(value: Any) -> bool:
+def has_parameters(value: object) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
-def comes_from(value: Any, library: str) -> bool:
+def comes_from(value: object, library: str) -> bool:
     """Whether `value` is of a class of this library, or of a subclass of one."""
     return any(kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
 
@@ -32,7 +32,7 @@ def parts(value: Any, inside_frozen: bool = False) -> Iterator[Any]:
 
 
 def clone(value: Any) -> Any:
-    """As scikit-learn's, which refuses a CatBoost model that has a list or dict as a parameter."""
+    """scikit-learn's `clone`, which also accepts a CatBoost model with a list as a parameter."""
     if not _holds_catboost(value):
         return base.clone(value, safe=False)
     if isinstance(value, dict):
@@ -44,7 +44,7 @@ def clone(value: Any) -> Any:
     return _clone_around_catboost(value)
 
 
-def _holds_catboost(value: Any) -> bool:
+def _holds_catboost(value: object) -> bool:
     return any(comes_from(part, "catboost") for part in parts(value))
 
 
@@ -58,8 +58,8 @@ def _clone_around_catboost(estimator: Any) -> Any:
     return result
 
 
-def _keep_frozen(value: Any) -> None:
-    """A FrozenEstimator hands ``__deepcopy__`` to its model, so the copy would not be frozen."""
+def _keep_frozen(value: object) -> None:
+    """Stop a FrozenEstimator from using its model's ``__deepcopy__``, which would unfreeze it."""
     for part in parts(value, inside_frozen=True):
         if isinstance(part, FrozenEstimator) and getattr(part, "__deepcopy__", None):
             vars(part)["__deepcopy__"] = None
@@ -71,7 +71,7 @@ class CopiedWhole:
     def __sklearn_clone__(self) -> Any:
         return _clone_around_catboost(self)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         _keep_frozen(self)
         return super().__reduce_ex__(protocol)
 

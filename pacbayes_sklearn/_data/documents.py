@@ -1,20 +1,22 @@
-"""X as one column whose rows are documents: texts, paths or images."""
+"""Rows that are texts, paths or images, the encoders that read them, and described classes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from . import tables
 from .cells import as_category, is_missing
-from .free_text import TextVectors
+from .free_text import TextVectors, is_free_text
 from .pictures import IMAGE_HINT, is_image
 
 UNSEEN_BY_ENCODER = "The pretrained encoder's weights were obtained without any of these rows."
@@ -25,7 +27,7 @@ class FrozenEncoder(TransformerMixin, BaseEstimator):
     """What a fit needs to know of `PretrainedEncoder`, without importing torch."""
 
     def read(self, X: Any) -> Any:
-        """X checked, in the form in which it is split and remembered."""
+        """Check X, and return it in the form that `fit` splits and hashes."""
         raise NotImplementedError
 
     def record(self) -> dict[str, Any]:
@@ -45,23 +47,23 @@ def as_documents(X: Any) -> NDArray[np.object_] | None:
         return None
     if getattr(getattr(X, "dtype", None), "kind", "O") in "biufc":
         return None
-    first = next(filter(_is_present, X), "")  # a batch may hold only gaps
+    first = next(filter(_is_present, X), "")  # a batch may hold only missing values
     if len(X) and (isinstance(first, str | bytes | os.PathLike) or is_image(first)):
         return np.fromiter(X.tolist() if isinstance(X, np.ndarray) else X, dtype=object)
     return None
 
 
-def _is_present(row: Any) -> bool:
+def _is_present(row: object) -> bool:
     return hasattr(row, "__len__") or is_image(row) or not is_missing(row)
 
 
 def as_texts(column: tables.Column) -> list[str]:
-    """A column's cells as text, with "" for a gap."""
+    """A column's cells as text, with "" for a missing value."""
     return tables.CellColumn.of(column).map(as_category, object).tolist()
 
 
 def refuse_images(documents: NDArray[np.object_]) -> None:
-    """Read as text, file names would give their labels away, and certify nothing about images."""
+    """Image paths must not be read as text: a model would learn the label from the file name."""
     rows = list(filter(_is_present, tables.thin(documents, 100)))
     images = list(filter(is_image, rows))
     if len(images) > 0.8 * len(rows):
@@ -72,7 +74,7 @@ def refuse_images(documents: NDArray[np.object_]) -> None:
 
 
 def first_step(step: Any) -> Any:
-    """The part of an estimator or transformer that is handed X as it came; fitted, if it is."""
+    """The part of an estimator that receives the raw X: the fitted copy, if there is one."""
     if isinstance(step, Pipeline):
         return first_step(step.steps[0][1])
     if isinstance(step, FrozenEstimator):
@@ -86,7 +88,7 @@ def first_step(step: Any) -> Any:
 
 
 def frozen_encoders(value: Any) -> Iterator[FrozenEncoder]:
-    """Those among an estimator's parameters and fitted parts, at any depth."""
+    """The pretrained encoders among an estimator's parameters and fitted parts, at any depth."""
     waiting, visited = [value], set()
     for value in waiting:
         if isinstance(value, FrozenEncoder):
@@ -103,3 +105,54 @@ def encoder_records(value: Any) -> list[dict[str, Any]]:
     encoders = list(frozen_encoders(value))
     encoders = [encoder for encoder in encoders if hasattr(encoder, "fingerprint_")] or encoders
     return list({(found := encoder.record())["sha256"]: found for encoder in encoders}.values())
+
+
+def read_descriptions(declared: object, classes: NDArray[Any]) -> tuple[str, ...]:
+    """The description of each of `classes`, if ``classes=`` maps labels to descriptions."""
+    if not isinstance(declared, Mapping):
+        return ()
+    for label, description in declared.items():
+        if not (isinstance(description, str) and description.strip()):
+            raise ValueError(
+                f"classes gives {description!r:.60} for {label!r}. Give each class a description "
+                "in words, or pass a plain list of the labels."
+            )
+    return tuple(declared[label] for label in classes.tolist())
+
+
+def with_descriptions(
+    X: Any, y: NDArray[Any], groups: Any, classes: NDArray[Any], descriptions: tuple[str, ...]
+) -> tuple[Any, NDArray[Any], Any]:
+    """Add one training row for each class, as a group of its own.
+
+    Its text columns hold the description. Its other cells are copied from a row of that class.
+    """
+    columns = _text_columns(X)
+    if not columns:
+        raise ValueError(
+            "classes holds descriptions, which are added to the training rows as texts, but X has "
+            "no column of free text. Pass list(classes) to declare the labels alone."
+        )
+    examples = np.array([np.argmax(y == label) for label in classes])
+    rows = np.r_[np.arange(len(y)), examples]
+    X = tables.take(X, rows)
+    if isinstance(X, np.ndarray):
+        X = X.astype(object)
+        X.reshape(len(X), -1)[len(y) :, columns] = np.array(descriptions, dtype=object)[:, None]
+    else:
+        frame = nw.maybe_reset_index(nw.from_native(X))
+        added = list(range(len(y), len(rows)))
+        texts = (frame[:, j].scatter(added, list(descriptions)) for j in columns)
+        X = frame.with_columns(*texts).to_native()
+    if groups is not None:
+        groups = np.r_[np.unique(groups, return_inverse=True)[1], np.arange(len(y), len(rows))]
+    return X, np.concatenate([y, classes]), groups
+
+
+def _text_columns(X: Any) -> list[int]:
+    if len(X.shape) > 2 or sparse.issparse(X):
+        return []
+    if X.shape[1:] in ((), (1,)):
+        (example,) = tables.examples(X)
+        return [0] if isinstance(example, str | bytes) and not is_image(example) else []
+    return [j for j, column in enumerate(tables.columns(X)) if is_free_text(column)]

@@ -1,12 +1,13 @@
-"""``preprocessor="auto"``: from a table as it comes to well-scaled numbers."""
+"""``preprocessor="auto"``: turn a raw table into what a model can learn from."""
 
 from __future__ import annotations
 
 import math
+import re
 import warnings
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any, ClassVar, TypeGuard
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from .._sklearn_private import HasMethods, StrOptions
 from ..exceptions import CertificateWarning
 from . import tables
 from .cells import (
+    Cell,
     as_category,
     as_number,
     as_quantity,
@@ -33,23 +35,23 @@ from .cells import (
 )
 from .documents import as_documents, as_texts, refuse_images
 from .free_text import TextVectors, is_free_text, side_by_side
-from .levels import MAX_CATEGORIES, Levels
-from .one_hot import FLAG_SIZE, OneHotRows
+from .levels import FLAG_SIZE, MAX_CATEGORIES, Levels, OneHotRows
 from .scaling import Squasher
 from .validation import check_table
 
 _NUMERIC_SHARE = 0.8  # of a text column's cells that must parse for it to be read as numbers
 _MAX_FIT_ROWS = 100_000
-_RECENT = 4.7e8  # 1985, in seconds. The unit of a count from 1970 shows only well after it.
+_RECENT = 4.7e8  # 1985, in seconds. After it, a timestamp's size shows what unit it is in.
+_REFUSED_IN_NAMES = re.compile(r'[][<{}":,\x00-\x1f]|^$')  # by LightGBM or XGBoost
 
 
 class TableEncoder(Portable, TransformerMixin, BaseEstimator):
-    """What ``preprocessor="auto"`` is: scale numbers, fill gaps, and encode categories and text.
+    """Scale numbers, fill in missing values, and encode categories and text.
 
-    Everything is decided from the values in the rows given to `fit`. A categorical dtype's
-    list of levels is ignored, since other rows helped to make it. A list of strings is free
-    text. So is a column, unless its dtype is categorical, if its cells average 2.5 words and
-    most are distinct, or average 4 words and over 64 are distinct.
+    This is what ``preprocessor="auto"`` uses. It decides everything from the rows given to
+    `fit`, and ignores a categorical dtype's list of levels, since other rows helped to make it.
+    A list of strings is free text. So is a column whose dtype is not categorical, if its cells
+    average 2.5 words and most are distinct, or average 4 words and over 64 are distinct.
 
     Parameters
     ----------
@@ -57,41 +59,35 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         For each column of free text. "auto" is TF-IDF of words, pairs of words and parts of
         words, which makes the output sparse. "dense" keeps 128 principal directions of that.
         A transformer, such as `PretrainedEncoder`, is cloned and given a list of strings, with
-        "" for a gap. None reads free text as categories.
+        "" for a missing one. None reads free text as categories.
     flag_missing : bool, default=True
-        Add an indicator for each numeric column with gaps. Without them, a numeric table
-        keeps its width.
+        Add an indicator for each numeric column that has missing values. Without these, a
+        numeric table keeps its width.
     learn : bool, default=True
-        If False, learn nothing from the rows: squash each number as it stands.
+        If False, learn nothing from the rows: only apply asinh to each number.
 
     Attributes
     ----------
     decimal_marks_ : list
-        For each column, its decimal mark if it is read as numbers, and None for categories.
+        For each column, its decimal mark if it is read as numbers, and None otherwise.
     times_ : dict
         The columns of dates, times and durations, which are read as seconds. True marks recent
         dates, which may also come as milli-, micro- or nanoseconds since 1970.
     scaler_ : Squasher or None
         Gives the first outputs, one for each numeric column.
     flagged_ : ndarray
-        Which of the numeric columns get an indicator of gaps. These outputs come next.
+        Which of the numeric columns get an indicator of missing values. These outputs come next.
     levels_ : dict
         From each categorical column's position to its `Levels`. These outputs come next.
     free_text_ : dict
         From each free-text column's position to its fitted encoder. These outputs come last,
         scaled to a mean length of 4.
     vectors_from_ : int or None
-        The first of those outputs. It is 0 too if X held embeddings, as rows of length 1 show.
-    text_ : dict or None
-        The columns that came as text. Each maps to a cell that had to be parsed, as a date or a
-        number with separators is, or else to "". None if the first release fitted it.
+        The index of the first of those outputs, or 0 if the rows of X were embeddings.
+    text_ : dict
+        The columns that came as text. Each maps to an example of a cell that had to be parsed,
+        such as a date or a number with separators, or to "" if none did.
     """
-
-    # For encoders that were stored before these existed.
-    text: Any = "auto"
-    text_: dict[int, str] | None = None
-    free_text_: Mapping[int, TextVectors] = MappingProxyType({})
-    vectors_from_: int | None = None
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "text": [StrOptions({"auto", "dense"}), None, HasMethods(["fit_transform", "transform"])],
@@ -106,7 +102,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         self.flag_missing = flag_missing
         self.learn = learn
 
-    def fit(self, X: Any, y: Any = None) -> TableEncoder:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Decide what each column is, and learn its encoding. Only a `text` encoder gets y."""
         self._validate_params()
         X, is_documents = _checked(X), as_documents(X) is not None
@@ -116,8 +112,8 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         self.decimal_marks_: list[str | None] = ["."] * width
         self.times_: dict[int, bool] = {}
         self.levels_: dict[int, Levels] = {}
-        self.text_ = {}
-        self.free_text_ = free_text = {}
+        self.text_: dict[int, str] = {}
+        self.free_text_: dict[int, TextVectors] = {}
         X = tables.thin(X, _MAX_FIT_ROWS)
         y = None if y is None else tables.thin(np.asarray(y), _MAX_FIT_ROWS)
         if tables.as_numeric(X) is None:
@@ -125,13 +121,12 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
             for j, column in enumerate(tables.columns(X)):
                 if self.text is not None and (is_documents or is_free_text(column)):
                     self.decimal_marks_[j], self.text_[j] = None, ""
-                    free_text[j] = TextVectors.learn(self.text, as_texts(column), y)
+                    self.free_text_[j] = TextVectors.learn(self.text, as_texts(column), y)
                     continue
                 self.decimal_marks_[j] = mark = self._decide(column, tables.column_name(X, j))
-                if _is_text(column):
-                    self.text_[j] = (
-                        str(next(filter(needs_parsing, column.cells), "")) if mark else ""
-                    )
+                cells = column.cells if isinstance(column, tables.CellColumn) else ()
+                if texts := [cell for cell in cells if isinstance(cell, str)]:
+                    self.text_[j] = next(filter(needs_parsing, texts), "") if mark else ""
                 if mark is None:
                     self.levels_[j] = Levels.of(tables.CellColumn.of(column))
                 elif is_time(examples[j]):
@@ -145,7 +140,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
             if self.flag_missing and self.learn and not sparse.issparse(numbers):
                 self.flagged_ = np.flatnonzero(np.isnan(numbers).any(axis=0))
         self.vectors_from_ = 0 if self.scaler_ and self.scaler_.is_uniform_ else None
-        if free_text:
+        if self.free_text_:
             n_levels = sum(levels.width for levels in self.levels_.values())
             self.vectors_from_ = numbers.shape[1] + len(self.flagged_) + n_levels
         return self
@@ -162,10 +157,9 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """A name for each output, such as "age", "age_missing", "region_North" or "notes_0"."""
         check_is_fitted(self)
-        names = (
-            getattr(self, "feature_names_in_", None) if input_features is None else input_features
-        )
-        names = [f"x{j}" for j in range(len(self.decimal_marks_))] if names is None else list(names)
+        unnamed = [f"x{j}" for j in range(len(self.decimal_marks_))]
+        own = getattr(self, "feature_names_in_", unnamed)
+        names = list(own if input_features is None else input_features)
         numeric = [name for name, mark in zip(names, self.decimal_marks_, strict=True) if mark]
         outputs = [*numeric, *(f"{numeric[j]}_missing" for j in self.flagged_)]
         for j, levels in self.levels_.items():
@@ -204,21 +198,14 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = unpacked(state)
-        if "one_hot_" in state:  # format 1 kept two of scikit-learn's transformers
-            indicator, one_hot = state.pop("indicator_"), state.pop("one_hot_")
-            by_number = state.pop("levels_by_number_")
-            categorical = [j for j, mark in enumerate(state["decimal_marks_"]) if mark is None]
-            state["times_"] = {}
-            state["flagged_"] = indicator.features_ if indicator else np.empty(0, dtype=np.intp)
-            state["levels_"] = {}
-            for i, j in enumerate(categorical):
-                rare = one_hot.infrequent_categories_[i]
-                pooled = set() if rare is None else set(rare)
-                kept = [name for name in one_hot.categories_[i] if name not in pooled]
-                state["levels_"][j] = Levels.named(kept, pooled, by_number.get(j, {}))
+        if "text" not in state:
+            from .._compat.encoders import upgraded_table_encoder
+
+            state = upgraded_table_encoder(state)
         super().__setstate__(state)
 
     def _decide(self, column: tables.Column, name: str) -> str | None:
+        """The column's decimal mark if it should be read as numbers, or None for categories."""
         if not isinstance(column, tables.CellColumn):
             return "."
         if not column.declared_categorical:
@@ -255,7 +242,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         if not (self.levels_ or self.times_ or self.free_text_):
             numbers = tables.as_numeric(X)
             if numbers is not None:
-                refuse_infinity(numbers, X)
+                _refuse_infinity(numbers, X)
                 return numbers, None
         if X.shape[0] == 1 and (row := self._read_plain_row(tables.first_row(X))):
             return row
@@ -268,9 +255,8 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
             if j in self.free_text_:
                 continue
             if mark is None:
-                next(next_slots)[:] = tables.CellColumn.of(column).map(
-                    self.levels_[j].slot, np.int8
-                )
+                cells = tables.CellColumn.of(column)
+                next(next_slots)[:] = cells.map(self.levels_[j].slot, np.int8)
                 continue
             values, unread = read_numbers(column, mark, self.times_.get(j))
             next(next_numbers)[:] = values
@@ -282,11 +268,11 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
                     CertificateWarning,
                     stacklevel=2,
                 )
-        refuse_infinity(numbers, X, numeric)
+        _refuse_infinity(numbers, X, numeric)
         return numbers, slots if self.levels_ else None
 
     def _read_plain_row(self, row: list[Any]) -> tuple[Any, NDArray[np.int8] | None] | None:
-        """`_read` for one row, without the cost of each column. None if a cell needs more care."""
+        """A faster `_read` for a single row. None if a cell needs the general path."""
         numbers, slots = [], []
         for j, (value, mark) in enumerate(zip(row, self.decimal_marks_, strict=True)):
             plain = isinstance(value, str | float) or is_number(value)
@@ -303,11 +289,52 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         return np.array([numbers], dtype=float), np.array([slots], dtype=np.int8) if slots else None
 
 
-def _checked(X: Any) -> Any:
+class NativeCategories(Portable, TransformerMixin, BaseEstimator):
+    """``preprocessor="auto"`` for CatBoost, LightGBM and XGBoost, which can split on categories.
+
+    It returns a pandas frame of the same columns, read as `TableEncoder` reads them, but neither
+    scaled nor filled in. Each level that occurs twice in `fit` is a category, and missing, rare
+    and unseen values share one more. The vectors of free text follow the last column.
+    The columns at the positions `declared` are categories even if they hold numbers.
+    """
+
+    def __init__(self, declared: tuple[int, ...] = ()) -> None:
+        self.declared = declared
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.reader_ = TableEncoder(text="dense").fit(X)
+        X = _checked(X, allow_nd=False)
+        self.names_ = plain_names(tables.column_labels(X) or range(X.shape[1]))
+        self.levels_: dict[int, Levels] = {}
+        self.categories_: dict[int, NDArray[Any]] = {}  # what the booster gets for each slot
+        for j, column in enumerate(tables.columns(X)):
+            if j in self.declared or not self.reader_.decimal_marks_[j]:
+                self.levels_[j], self.categories_[j] = _native_levels(tables.CellColumn.of(column))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        import pandas as pd  # only a table with categories needs it
+
+        X, reader, columns = _checked(X, allow_nd=False), self.reader_, {}
+        vectors: dict[str, NDArray[np.float32]] = {}
+        for j, (name, column) in enumerate(zip(self.names_, tables.columns(X), strict=True)):
+            if j in self.levels_:
+                slots = tables.CellColumn.of(column).map(self.levels_[j].slot, np.intp)
+                columns[name] = pd.Categorical.from_codes(slots, self.categories_[j].tolist())
+            else:
+                mark = reader.decimal_marks_[j] or "."
+                columns[name] = read_numbers(column, mark, reader.times_.get(j))[0]
+            if j in reader.free_text_ and j not in self.declared:
+                block = reader.free_text_[j](as_texts(column))
+                vectors |= {f"{name}__{i}": values for i, values in enumerate(block.T)}
+        return pd.DataFrame(columns | vectors)
+
+
+def _checked(X: Any, allow_nd: bool = True) -> Any:
     """X as a table, in which a list of texts is one column."""
     documents = as_documents(X)
     if documents is None:
-        return check_table(X, allow_nd=True)
+        return check_table(X, allow_nd=allow_nd)
     refuse_images(documents)
     return documents[:, None]
 
@@ -315,7 +342,7 @@ def _checked(X: Any) -> Any:
 def read_numbers(
     column: tables.Column, mark: str, recent: bool | None = None
 ) -> tuple[NDArray[np.float64], str | None]:
-    """A column as numbers, and a piece of text that had to be taken for a gap, if any.
+    """A column as numbers, and an example of any text that had to be treated as missing.
 
     `recent` is the column's entry in ``TableEncoder.times_``, if it has one.
     """
@@ -329,7 +356,7 @@ def read_numbers(
 
 
 def as_numbers_again(X: Any) -> Any:
-    """A table that held only numbers at fit, with any text read as such. A frame stays one."""
+    """Read any text in X as numbers, for a model that saw only numbers. A frame stays one."""
     if tables.is_numeric(X):
         return X
     numbers = np.empty(X.shape)
@@ -343,7 +370,7 @@ def as_numbers_again(X: Any) -> Any:
     return tables.with_values(X, numbers)
 
 
-def refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) -> None:
+def _refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) -> None:
     """Raise if `numbers`, which are the columns of X at `positions`, hold infinity."""
     infinite = np.isinf(numbers.data if sparse.issparse(numbers) else numbers)
     if infinite.any():
@@ -355,12 +382,7 @@ def refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) ->
         )
 
 
-def _is_text(column: tables.Column) -> TypeGuard[tables.CellColumn]:
-    cells = column.cells if isinstance(column, tables.CellColumn) else ()
-    return any(isinstance(cell, str) for cell in cells)
-
-
-def _parse(cell: Any, mark: str) -> float:
+def _parse(cell: Cell, mark: str) -> float:
     """A cell's number, or infinity if it has none."""
     number = as_number(cell, mark)
     return np.inf if number is None else number
@@ -374,3 +396,31 @@ def _refuse_ambiguous_commas(column: tables.CellColumn, name: str) -> None:
                 "thousands. Convert the column to numbers, for instance with "
                 "pandas.read_csv(decimal=',') or (thousands=',')."
             )
+
+
+def plain_names(labels: Iterable[object]) -> list[str]:
+    """Column names that every booster accepts. Those that are acceptable stay as they are."""
+    names = [_REFUSED_IN_NAMES.sub("_", str(label)) for label in labels]
+    counts = Counter(name.replace(" ", "_") for name in names)  # as LightGBM compares them
+    return [f"{n}_{j}" if counts[n.replace(" ", "_")] > 1 else n for j, n in enumerate(names)]
+
+
+def _native_levels(column: tables.CellColumn) -> tuple[Levels, NDArray[Any]]:
+    """A column's levels, and the category that stands for each, in the user's spelling."""
+    counts: Counter[str] = Counter()
+    spelt: dict[str, Any] = {}
+    for cell, given, count in zip(column.cells, column.spellings, column.counts(), strict=True):
+        counts[name := as_category(cell)] += count
+        spelt.setdefault(name, given if isinstance(given, str) else cell)
+    kept = [name for name, count in counts.items() if name and count > 1]
+    if all(isinstance(spelt[name], float) and re.fullmatch(r"-?\d{1,9}", name) for name in kept):
+        kept.sort(key=int)
+        categories = np.array([*map(int, kept), max(map(int, kept), default=0) + 1])
+    else:
+        kept.sort()
+        words = [spelt[name] if isinstance(spelt[name], str) else name for name in kept]
+        # XGBoost 3.2 garbles categories that are not ASCII.
+        categories = np.array([w.encode("unicode_escape").decode() for w in (*words, "")], object)
+    numerals = ((as_number(name), name) for name in kept if isinstance(spelt[name], str))
+    by_number = {n: name for n, name in numerals if n is not None and np.isfinite(n)}
+    return Levels.named(kept, {"", *counts} - {*kept}, by_number), categories

@@ -22,7 +22,7 @@ from .column_merge import ColumnMerge
 from .copies import seeded_copy
 from .documents import FrozenEncoder
 from .encoder import TableEncoder
-from .one_hot import OneHotRows
+from .levels import OneHotRows
 from .validation import check_table
 
 # Squares of larger inputs, summed over a layer, leave float32's range.

@@ -16,10 +16,10 @@ _LEAST_VECTOR_WIDTH, _MEASURED_ROWS = 32, 100
 _TRIM = 0.002  # share of values clipped at each end, and at least one
 _SOFTNESS = 0.35  # asinh bends at about three mean deviations from the median
 _SPAN = 4.0  # of each column's output
-_MAX_CELLS = 2**21  # read for the statistics, in 2,000 rows or more
-_JUMP = 5.0  # times further from the middle than the value before, which sets a value apart
-_FEW_CODES, _FEW_STRAYS = 3, 0.05  # distinct values so set apart, or else their share of the rows
-_HEAVY = 5.0  # times the median deviation, beyond which the mean one only measures the tails
+_MAX_CELLS = 2**21  # the statistics come from this many cells, or from at least 2,000 rows
+_JUMP = 5.0  # a value is an outlier if it is this many times further out than its neighbour
+_FEW_CODES, _FEW_STRAYS = 3, 0.05  # the most distinct outliers: a count, or a share of the rows
+_HEAVY = 5.0  # tails are heavy if the mean deviation is this many times the median deviation
 _SPARSE_REACH = 30
 _LARGEST = 1e15  # its square still fits in float32
 
@@ -49,7 +49,7 @@ def _pull_in_far_values(ordered: NDArray[np.float64]) -> None:
     """Move codes such as 999999 or -999, and stray values, to just outside the others."""
     distinct = kept = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
     most = max(_FEW_CODES, _FEW_STRAYS * len(ordered))
-    # What is usual is judged by the rows, then by distinct values, as a code may fill most rows.
+    # Measure the usual spread over rows, then over distinct values, as a code may fill most rows.
     for values in (ordered, distinct, distinct):
         if len(kept) <= 2:
             break
@@ -65,22 +65,22 @@ def _pull_in_far_values(ordered: NDArray[np.float64]) -> None:
 
 
 def _median_distance(values: NDArray[np.float64], middle: float) -> float:
-    """Of the values that differ from `middle`; infinite if none does."""
+    """The median distance from `middle` of the values that differ from it; else infinity."""
     distances = np.sort(np.abs(values[values != middle] - middle))
     return float(distances[(len(distances) - 1) // 2]) if len(distances) else np.inf
 
 
 def _count_past_a_jump(distances: NDArray[np.float64], least: float, most: float) -> int:
-    """How many of these rising distances, up to `most`, lie far beyond `least` and all before."""
+    """Count the outliers that end these sorted distances: at most `most`, all beyond `least`."""
     jumps = np.flatnonzero(distances[1:] / _JUMP > np.maximum(distances[:-1], least))
     counts = len(distances) - 1 - jumps
     return int(counts[counts <= most].max(initial=0))
 
 
 def _core_of_heavy_tails(ordered: NDArray[np.float64], spread: float) -> tuple[float, float] | None:
-    """The centre and width of the densest quarter of the values, if tails make up `spread`.
+    """The centre and width of the densest quarter of the values, if the tails are heavy.
 
-    Around that, asinh is nearly a logarithm, and keeps apart values of every size.
+    Scaled to that width, asinh acts like a logarithm, and keeps values of every size apart.
     """
     if spread <= _HEAVY * _median_distance(ordered, ordered[len(ordered) // 2]):
         return None
@@ -114,7 +114,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         self.table_ = np.outer([0, 1, -_LARGEST, _LARGEST, 1, 0], np.ones(X.shape[1]))
         self.is_uniform_ = self.learn and not self.pooled and _holds_unit_vectors(X)
         if self.is_uniform_:
-            self.table_[1:5] = [[0.25], [-0.25], [0.25], [4 * VECTOR_LENGTH]]  # asinh is straight
+            self.table_[1:5] = [[0.25], [-0.25], [0.25], [4 * VECTOR_LENGTH]]  # asinh is linear
         elif self.learn and sparse.issparse(X):
             self._fit_sparse(X)
         elif self.learn:
@@ -129,13 +129,13 @@ class Squasher(TransformerMixin, BaseEstimator):
         count = np.maximum(present.sum(axis=1), 1)
         np.copyto(ordered, 0, where=~present)
 
-        def at(rank: Any) -> NDArray[np.float64]:
+        def at(rank: NDArray[np.intp] | int) -> NDArray[np.float64]:
             return ordered[np.arange(len(ordered)), rank]
 
         def mean(values: NDArray[Any]) -> NDArray[np.float64]:
             return values.sum(axis=1, where=present, dtype=np.float64) / count
 
-        # Only a column whose range dwarfs its middle, or is mostly one gap, needs a closer look.
+        # Only a column whose range dwarfs its quartiles, or is mostly one jump, can have outliers.
         extent, middle = at(count - 1) - at(0), at(3 * count // 4) - at(count // 4)
         widest = np.diff(ordered).max(axis=1, where=present[:, 1:], initial=0)
         uneven = np.flatnonzero((extent > 10 * middle) | (widest > extent / 2)).tolist()
@@ -158,7 +158,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         offset = gain * mean(_asinh((deviations * scale[:, None]).astype(np.float32)))
         self.table_[:] = centre, scale, low, high, gain, offset
 
-    def _fit_sparse(self, X: Any) -> None:
+    def _fit_sparse(self, X: sparse.csr_matrix) -> None:
         size = np.abs(X.data.astype(np.float64))
         columns, size = X.indices[size > 0], size[size > 0]
         counts, logs = np.bincount(columns, minlength=X.shape[1]), np.log(size)

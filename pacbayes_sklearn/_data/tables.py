@@ -10,7 +10,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_pandas_like_dataframe
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from .cells import Cell, is_missing, read_cell
@@ -37,7 +37,7 @@ class CellColumn:
     def counts(self) -> NDArray[np.intp]:
         return np.bincount(self.codes, minlength=len(self.cells))
 
-    def map(self, function: Callable[[Cell], Any], dtype: Any = float) -> NDArray[Any]:
+    def map(self, function: Callable[[Cell], Any], dtype: DTypeLike = float) -> NDArray[Any]:
         return np.array([function(cell) for cell in self.cells], dtype=dtype)[self.codes]
 
 
@@ -142,7 +142,7 @@ def column(X: Any, j: int) -> Column:
 
 
 def examples(X: Any) -> list[Any]:
-    """One value from each column of a dense table, as it came; None if only gaps are found."""
+    """One value from each column of a dense table, as it came; None if all are missing."""
     return [
         next((value for value in np.asarray(values) if not is_missing(value)), None)
         for values, _ in _raw_columns(thin(X, _FEW_ROWS))

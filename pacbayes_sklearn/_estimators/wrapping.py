@@ -15,8 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Tags, get_tags
 
 from .._data.copies import clone, parts
-from .._data.encoder import TableEncoder
-from .._data.native_categories import NativeCategories
+from .._data.encoder import NativeCategories, TableEncoder
 from .._data.preprocessing import learns_from_rows
 from .._fit import boosters, shares
 from .._fit.protocol import Learner, Schema

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._data.encoder import TableEncoder
-from .._data.native_categories import NativeCategories
-from .._data.one_hot import FLAG_SIZE
+from .._data.cells import MISSING_WORDS, NUMERAL
+from .._data.encoder import NativeCategories, TableEncoder
+from .._data.levels import FLAG_SIZE, ROUNDED_BELOW, Levels
 from ..bounds._numerics import Floats
-from . import text
 from .graph import Features, Graph, NotExportable, TreeInput, Values
 
+_SPACE = r"[\t-\r\x1c-\x1f\x85\p{Z}]"  # what `str.strip` removes
+# Text that `as_number` may read, though a cast would not: grouped digits, a date, infinity.
+_NEEDS_PARSING = (
+    rf"(?is)(?:{_SPACE}|[.,'+\-−])*\p{{Nd}}(?:{_SPACE}|[\p{{Nd}}.,'+\-−e])*"
+    rf"|{_SPACE}*(?:\d{{4}}-\d\d-\d\d.*|[+-]?inf(?:inity)?{_SPACE}*)"
+)
+_PRINTED_AS_MISSING = ("None", "nan", "<NA>")  # onnxruntime calls str() on other cells
 # Read as integers, positive floats keep their order, and neighbours differ by 1.
 _ONE, _HUGE = np.array([1, 1e30], np.float32).view(np.int32).tolist()
-_UNEVEN_STEPS = 8  # over so few neighbouring floats, numpy's rounded logarithm may fall
+_UNEVEN_STEPS = 8  # floats; over such a short run, numpy's rounded logarithm may decrease
 
 
 def encode(graph: Graph, encoder: TableEncoder, features: Features) -> Features:
@@ -25,7 +34,7 @@ def encode(graph: Graph, encoder: TableEncoder, features: Features) -> Features:
     columns = features if is_whole else graph.columns(features)
     _refuse_parsing(encoder, columns, skipped=())
     numeric = [
-        text.read_numbers(graph, column) if column.is_text else column
+        _read_numbers(graph, column) if column.is_text else column
         for j, column in enumerate(columns)
         if j not in encoder.levels_
     ]
@@ -37,13 +46,12 @@ def encode(graph: Graph, encoder: TableEncoder, features: Features) -> Features:
         )
         parts.append(_squash(graph, numbers, encoder.scaler_.table_))
         if len(encoder.flagged_):
-            flags.append(
-                graph.cast(graph.op("IsNaN", graph.take(numbers, encoder.flagged_)), float)
-            )
-    flags += [text.one_hot(graph, columns[j], levels) for j, levels in encoder.levels_.items()]
+            flags.append(graph.op("IsNaN", graph.take(numbers, encoder.flagged_)))
+    for j, levels in encoder.levels_.items():
+        flags.append(graph.op("Equal", _slots(graph, columns[j], levels), np.arange(levels.width)))
     if flags:
         width = len(encoder.flagged_) + sum(levels.width for levels in encoder.levels_.values())
-        sized = graph.op("Mul", graph.op("Concat", *flags, axis=1), float(FLAG_SIZE))
+        sized = graph.op("Where", graph.op("Concat", *flags, axis=1), float(FLAG_SIZE), 0.0)
         parts.append(Values(sized, (width,)))
     elif len(shape := features[0].shape) > 1:
         return [Values(graph.op("Reshape", parts[0].name, [0, *shape]), shape)]
@@ -55,10 +63,10 @@ def keep_categories(graph: Graph, step: NativeCategories, features: Features) ->
     _refuse_parsing(step.reader_, columns, skipped=step.declared)
     for j, column in enumerate(columns):
         if j in step.levels_:
-            slots = graph.cast(text.slots(graph, column, step.levels_[j]), np.float64)
+            slots = graph.cast(_slots(graph, column, step.levels_[j]), np.float64)
             columns[j] = Values(slots, is_numbered=True)
         elif column.is_text:
-            columns[j] = text.read_numbers(graph, column)
+            columns[j] = _read_numbers(graph, column)
     return columns
 
 
@@ -68,22 +76,16 @@ def _refuse_parsing(encoder: TableEncoder, columns: Features, skipped: Sequence[
             f"column {columns[j].name!r}: it holds free text, whose encoding ONNX cannot reproduce",
             "Drop the column, or give it a categorical dtype.",
         )
-    for j in encoder.times_:
-        raise _needs_parsing(columns[j].name, "dates or times")
+    unreadable = {j: f"text such as {cell[:40]!r}" for j, cell in encoder.text_.items() if cell}
     for j, mark in enumerate(encoder.decimal_marks_):
         if mark == ",":
-            raise _needs_parsing(columns[j].name, "numbers with a decimal comma")
-    for j, example in (encoder.text_ or {}).items():
-        if example:
-            raise _needs_parsing(columns[j].name, f"text such as {example[:40]!r}")
-
-
-def _needs_parsing(column: str, what: str) -> NotExportable:
-    return NotExportable(
-        f"column {column!r}: it holds {what}, which ONNX cannot parse",
-        "Convert it to plain numbers before fit, and in the same way where the file is run: for "
-        "instance with pandas.read_csv(decimal=',') or (thousands=','), or as days since 1970.",
-    )
+            unreadable[j] = "numbers with a decimal comma"
+    for j, what in (unreadable | dict.fromkeys(encoder.times_, "dates or times")).items():
+        raise NotExportable(
+            f"column {columns[j].name!r}: it holds {what}, which ONNX cannot parse",
+            "Convert it to plain numbers before fit, and in the same way where the file is run, "
+            "as with pandas.read_csv(decimal=',') or (thousands=','), or to days since 1970.",
+        )
 
 
 def _squash(graph: Graph, numbers: str, constants: Floats) -> Values:
@@ -91,15 +93,15 @@ def _squash(graph: Graph, numbers: str, constants: Floats) -> Values:
     op, cast, (low, high, gain, offset) = graph.op, graph.cast, constants[2:].astype(np.float32)
     scaled = op("Mul", op("Sub", numbers, constants[0]), constants[1])
     z = op("Min", op("Max", cast(scaled, np.float32), low), high)
-    is_gap, one = op("IsNaN", scaled), np.float32(1)
+    is_missing, one = op("IsNaN", scaled), np.float32(1)
     root = cast(op("Sqrt", cast(op("Add", op("Mul", z, z), one), np.float64)), np.float32)
     size = cast(op("Add", root, op("Abs", z)), np.float64)
     sign = op("Where", op("Less", z, np.float32(0)), -1.0, 1.0)
     asinh = cast(op("Mul", op("Log", size), sign), np.float32)
     squashed = cast(op("Sub", op("Mul", asinh, gain), offset), np.float64)
-    before_logarithm = op("Where", is_gap, np.nan, op("Mul", size, sign))
+    before_logarithm = op("Where", is_missing, np.nan, op("Mul", size, sign))
     for_trees = TreeInput(before_logarithm, partial(_before_logarithm, gain, offset))
-    return Values(op("Where", is_gap, 0.0, squashed), (len(gain),), for_trees=for_trees)
+    return Values(op("Where", is_missing, 0.0, squashed), (len(gain),), for_trees=for_trees)
 
 
 def _before_logarithm(
@@ -108,10 +110,10 @@ def _before_logarithm(
     columns: NDArray[np.intp],
     thresholds: Floats,
 ) -> tuple[Floats, NDArray[np.bool_]]:
-    """The greatest signed argument of the logarithm whose output is at most each threshold.
+    """Turn thresholds on the scaled numbers into thresholds on the logarithm's signed argument.
 
-    A tree may split exactly at a value that many rows have, where the logarithm's last bit picks
-    the branch. So the threshold is moved to before the logarithm, by bisecting over all floats.
+    A tree may split exactly at a value that many rows have, so that the logarithm's last bit would
+    pick the branch. A bisection over all floats finds the greatest argument that goes left.
     """
     gain, offset = gains[columns], offsets[columns]
 
@@ -128,3 +130,115 @@ def _before_logarithm(
         further = np.minimum(rank + step, _HUGE - _ONE)
         rank = np.where(is_below(further), further, rank)
     return argument(rank).astype(np.float64), thresholds >= 0
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[^\w ]", lambda match: rf"\x{{{ord(match[0]):x}}}", text)
+
+
+def _in_any_case(texts: Iterable[str]) -> str:
+    forms = {*texts}
+    forms |= {unicodedata.normalize("NFD", text) for text in forms}
+    words = (f"{_SPACE}+".join(map(_literal, text.split())) for text in sorted(forms))
+    return f"(?i:{'|'.join(words)})"
+
+
+def _matches(graph: Graph, cells: str, *patterns: str) -> str:
+    padded = f"{_SPACE}*(?:{'|'.join(patterns)}){_SPACE}*"
+    return graph.op("RegexFullMatch", cells, pattern=padded)
+
+
+def _without_points(graph: Graph, numerals: str) -> str:
+    """Rewrite "1.25e3" as "125e1", since onnxruntime expects the decimal mark of the locale."""
+    op = graph.op
+
+    def cut(text: str, mark: str) -> tuple[str, str]:
+        """What comes before and after the mark. If there is none, "0" comes after."""
+        marked = op("StringConcat", text, [f"{mark}0"])
+        pieces = graph.node("StringSplit", [marked], 2, delimiter=mark)[0]
+        return op("Gather", pieces, 0, axis=2), op("Gather", pieces, 1, axis=2)
+
+    whole, rest = cut(numerals, ".")
+    rest, upper = cut(rest, "E")
+    fraction, lower = cut(rest, "e")
+    for space in " \t\n\f\r":
+        fraction = cut(fraction, space)[0]
+    # ONNX has no length of a string, so take the logarithm of the number "1" + fraction.
+    size = op("Log", graph.cast(op("StringConcat", ["1"], fraction), np.float64))
+    length = graph.cast(op("Add", op("Div", size, np.log(10)), 0.3), np.int64)
+    power = op("Sub", op("Add", graph.cast(upper, np.int64), graph.cast(lower, np.int64)), length)
+    for piece in fraction, ["e"], graph.cast(power, object):
+        whole = op("StringConcat", whole, piece)
+    return op("Where", op("RegexFullMatch", numerals, pattern=r"(?s).*\..*"), whole, numerals)
+
+
+def _parse(graph: Graph, cells: str) -> tuple[str, str]:
+    """The numbers that cells spell, else NaN; and which cells are plain numerals."""
+    is_numeral = graph.op("RegexFullMatch", cells, pattern=rf"\s*{NUMERAL}\s*")
+    numerals = _without_points(graph, graph.op("Where", is_numeral, cells, ["NaN"]))
+    numbers = graph.cast(numerals, np.float64)
+    for word, value in ("true", 1.0), ("false", 0.0):
+        numbers = graph.op("Where", _matches(graph, cells, _in_any_case([word])), value, numbers)
+    return numbers, is_numeral
+
+
+def _read_numbers(graph: Graph, column: Values) -> Values:
+    """Read numerals. Blanks and words are missing values, and text like "1,200" stops the run."""
+    numbers, is_numeral = _parse(graph, column.name)
+    may_be_number = graph.op("RegexFullMatch", column.name, pattern=_NEEDS_PARSING)
+    is_unread = graph.op("And", may_be_number, graph.op("Not", is_numeral))
+    message = f"Write the numbers in {column.name} as plain numerals, such as 1234.5"
+    return Values(graph.refusing(numbers, is_unread, message))
+
+
+def _slots(graph: Graph, column: Values, levels: Levels) -> str:
+    """What `Levels.slot` gives for each cell."""
+    if not levels.names:  # as in a column of IDs, no level is common
+        return graph.op("Expand", levels.rest, graph.op("Shape", column.name))
+    if not column.is_text:
+        return _slot_of_number(graph, column.name, levels)
+    distinct, _, rows = graph.node("Unique", [column.name], 3)
+    return graph.op(
+        "Gather", _slot_of_text(graph, graph.op("Unsqueeze", distinct, [1]), levels), rows
+    )
+
+
+def _slot_of_text(graph: Graph, cells: str, levels: Levels) -> str:
+    spellings = defaultdict(list)
+    for name, slot in levels.exact.items():
+        if isinstance(name, str) and slot != levels.rest:
+            spellings[slot].append(_literal(name))
+    if (missing := levels.slot(None)) != levels.rest:
+        spellings[missing] += [
+            _literal(word) for word in _PRINTED_AS_MISSING if word not in levels.exact
+        ]
+    for key, slot in levels.respelt.items():
+        if not isinstance(key, float):
+            forms = MISSING_WORDS if key is None else [key, levels.names[slot]]
+            spellings[slot].append(_in_any_case(forms))
+    found = graph.constant(levels.rest)
+    if any(isinstance(key, float) for key in levels.respelt):
+        found = _by_meaning(graph, _parse(graph, cells)[0], levels, found)
+    for slot, patterns in spellings.items():
+        found = graph.op("Where", _matches(graph, cells, *patterns), slot, found)
+    return found
+
+
+def _slot_of_number(graph: Graph, numbers: str, levels: Levels) -> str:
+    found = _by_meaning(graph, numbers, levels, graph.constant(levels.rest))
+    spelt = [float(key) for key in levels.exact if re.fullmatch(NUMERAL, str(key))]
+    found = _look_up(graph, numbers, {number: levels.slot(number) for number in spelt}, found)
+    return graph.op("Where", graph.op("IsNaN", numbers), levels.slot(None), found)
+
+
+def _by_meaning(graph: Graph, numbers: str, levels: Levels, otherwise: str) -> str:
+    is_small = graph.op("Less", graph.op("Abs", numbers), float(ROUNDED_BELOW))
+    rounded = graph.cast(graph.cast(numbers, np.float32), np.float64)
+    slots = {key: slot for key, slot in levels.respelt.items() if isinstance(key, float)}
+    return _look_up(graph, graph.op("Where", is_small, rounded, numbers), slots, otherwise)
+
+
+def _look_up(graph: Graph, numbers: str, slots: dict[float, int], otherwise: str) -> str:
+    for number, slot in slots.items():
+        otherwise = graph.op("Where", graph.op("Equal", numbers, number), slot, otherwise)
+    return otherwise

@@ -1,8 +1,7 @@
-"""An ONNX graph under construction, and what flows between its parts."""
+"""An ONNX graph under construction, and the tensors that its parts pass to each other."""
 
 from __future__ import annotations
 
-import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,9 +13,10 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
+from onnxscript.optimizer import remove_unused_nodes
 
 from .._version import __version__
 from ..bounds._numerics import Floats
@@ -31,7 +31,7 @@ RUNTIME_ERRORS = (
     runtime_state.RuntimeException,
 )
 _IR_VERSION = 9
-_OWN = "pacbayes_sklearn/"  # starts the inner names, to keep them apart from the columns'
+_OWN = "pacbayes_sklearn/"  # a prefix that keeps our tensors' names apart from column names
 
 
 class NotExportable(ValueError):
@@ -44,11 +44,10 @@ class NotExportable(ValueError):
 
 @dataclass(frozen=True)
 class TreeInput:
-    """What a tree reads in place of features that each runtime rounds in its own way.
+    """An exact substitute for features whose last bits depend on the runtime, for trees to read.
 
-    The tensor `name` puts the rows in the same order, and is the same in every runtime. `split`
-    turns columns and thresholds on the features into thresholds on that tensor, and says for
-    each whether a gap lies below it.
+    The tensor `name` sorts the rows as the features do. `split` takes columns and thresholds on
+    the features. It returns thresholds on the tensor, and whether missing values go left at each.
     """
 
     name: str
@@ -63,20 +62,21 @@ class Values:
     shape: tuple[int, ...] = (1,)
     is_text: bool = False
     for_trees: TreeInput | None = None
-    is_numbered: bool = False  # categories, as their positions in the list that the model has
-    is_sparse: bool = False  # in Python, where XGBoost then takes its zeros for gaps
+    is_numbered: bool = False  # it holds categories, as indices into the model's list of them
+    is_sparse: bool = False  # it is sparse in Python, so XGBoost takes its zeros as missing
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
 
-Features = Sequence[Values]  # what a step reads or gives: these tensors, side by side
+Features = Sequence[Values]  # a step's input or output: the columns of all these tensors
 
 
 class Graph:
-    def __init__(self) -> None:
-        graph = helper.make_graph([], "pacbayes_sklearn", [], [])
+    def __init__(self, inputs: Features) -> None:
+        declared = [_declared(v.name, object if v.is_text else float, v.shape) for v in inputs]
+        graph = helper.make_graph([], "pacbayes_sklearn", declared, [])
         self.model = helper.make_model(
             graph,
             ir_version=_IR_VERSION,
@@ -89,59 +89,51 @@ class Graph:
     def _fresh(self, hint: str) -> str:
         return f"{_OWN}{hint}_{next(self._numbers)}"
 
-    def input(self, values: Values) -> None:
-        dtype = object if values.is_text else np.float64
-        self._graph.input.append(_declared(values.name, dtype, values.shape))
-
-    def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
+    def output(self, name: str, value: str, dtype: DTypeLike, *shape: int) -> None:
         while any(name == given.name for given in self._graph.input):
             name += "_"
         self._graph.node.append(helper.make_node("Identity", [value], [name]))
         self._graph.output.append(_declared(name, dtype, shape))
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: ArrayLike) -> str:
         name = self._fresh("constant")
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
-    def op(self, kind: str, /, *inputs: Any, **attributes: Any) -> str:
-        """Add a node. An input that is not the name of a value becomes a constant."""
+    def op(self, kind: str, /, *inputs: ArrayLike, **attributes: Any) -> str:
+        """Add a node with one output. An input that is not a tensor's name becomes a constant."""
+        return self.node(kind, inputs, 1, **attributes)[0]
+
+    def node(self, kind: str, inputs: Sequence[Any], n_outputs: int, **fields: Any) -> list[str]:
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
-        output = self._fresh(kind)
-        self._graph.node.append(helper.make_node(kind, names, [output], **attributes))
-        return output
+        outputs = [self._fresh(kind) for _ in range(n_outputs)]
+        self._graph.node.append(helper.make_node(kind, names, outputs, **fields))
+        return outputs
 
-    def unique(self, column: str) -> tuple[str, str]:
-        """A column's distinct cells, as a column, and each row's index among them."""
-        distinct, index = self._fresh("distinct"), self._fresh("index")
-        self._graph.node.append(helper.make_node("Unique", [column], [distinct, "", index]))
-        return self.op("Unsqueeze", distinct, [1]), index
-
-    def split(self, texts: str, mark: str) -> str:
-        """The pieces of each text between its marks, along a new last axis."""
-        outputs = self._fresh("pieces"), self._fresh("counts")
-        self._graph.node.append(helper.make_node("StringSplit", [texts], outputs, delimiter=mark))
-        return outputs[0]
-
-    def cast(self, value: str, dtype: Any) -> str:
+    def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def take(self, value: str, columns: Any) -> str:
+    def take(self, value: str, columns: ArrayLike) -> str:
         return self.op("Gather", value, np.asarray(columns, np.int64), axis=1)
 
     def refusing(self, value: str, is_bad: str, message: str) -> str:
-        """The doubles `value`; but if any of `is_bad`, the run fails in a node named `message`.
+        """Pass the doubles `value` through, but stop the run if `is_bad` is true anywhere.
 
-        ONNX cannot raise an error, so the node reads past the end of an array.
+        ONNX cannot raise an error, so a node named `message` reads past the end of an array.
         """
         n_bad = self.op("ReduceSum", self.cast(is_bad, np.int64), keepdims=0)
         zero = self.op("Gather", [0.0], n_bad, name=f"{message} ({next(self._numbers)})")
         return self.op("Add", value, zero)
 
     def complete(self, value: str, reader: str) -> str:
-        """The doubles `value`, for a `reader` whose `predict` refuses gaps and infinity."""
+        """Stop the run at NaN or infinity, as the `predict` of the model `reader` does."""
         is_bad = self.op("Or", self.op("IsNaN", value), self.op("IsInf", value))
-        return self.refusing(value, is_bad, f"{reader} takes only finite numbers. Fill in any gaps")
+        return self.refusing(value, is_bad, f"{reader} takes neither missing values nor infinity")
+
+    def is_missing(self, column: Values) -> str:
+        if column.is_text:
+            return self.op("RegexFullMatch", column.name, pattern="|nan|<NA>")
+        return self.op("IsNaN", column.name)
 
     def matrix(self, features: Features) -> Values:
         """Numeric features as one tensor."""
@@ -173,19 +165,13 @@ class Graph:
         return [output.name for output in graph.output]
 
     def finish(self) -> None:
-        """Drop what no output needs, and skip the rest if there are no rows.
+        """Remove what no output needs, and run the remaining nodes only if the batch has rows.
 
         Some of onnxruntime's operators fail on an empty batch, and its GRU ends the process.
         """
-        graph, needed, nodes = self._graph, {output.name for output in self._graph.output}, []
-        for node in reversed(graph.node):
-            if not needed.isdisjoint(node.output):
-                needed.update(_names_read(node))
-                nodes.append(copy.deepcopy(node))
-        for i in reversed(range(len(graph.initializer))):
-            if graph.initializer[i].name not in needed:
-                del graph.initializer[i]
-        full = helper.make_graph(nodes[::-1], "some rows", [], graph.output)
+        remove_unused_nodes(self.model)
+        self._graph = graph = self.model.graph
+        full = helper.make_graph(graph.node, "some rows", [], graph.output)
         empty = helper.make_graph([], "no rows", [], graph.output)
         names = [output.name for output in graph.output]
         for name, result, nothing in zip(names, full.output, empty.output, strict=True):
@@ -202,17 +188,12 @@ class Graph:
         )
 
 
-def _names_read(node: onnx.NodeProto) -> list[str]:
-    inner = (one for attribute in node.attribute for one in attribute.g.node)  # of loops and ifs
-    return [*filter(None, node.input), *(name for one in inner for name in _names_read(one))]
-
-
-def _declared(name: str, dtype: Any, shape: Sequence[int]) -> onnx.ValueInfoProto:
+def _declared(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["rows", *shape])
 
 
-def load(model: onnx.ModelProto) -> Callable[[Mapping[str, Any]], list[Any]]:
+def load(model: onnx.ModelProto) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[Any]]]:
     """A function from inputs to outputs. Failures are raised as `RUNTIME_ERRORS`, not logged."""
     options, run_options = onnxruntime.SessionOptions(), onnxruntime.RunOptions()
     options.log_severity_level = run_options.log_severity_level = 4
@@ -230,11 +211,13 @@ def converting(what: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     except Exception as error:  # converters raise every kind
-        reason = str(error).strip().partition("\n")[0][:300].removesuffix(".")
-        raise NotExportable(f"{what}, since its conversion failed: {reason}") from error
+        reason = str(error).partition("\n")[0]
+        raise NotExportable(f"{what}, since its conversion failed ({reason:.300})") from error
 
 
-def most_precise(convert: Callable[[Any], onnx.ModelProto], what: str) -> tuple[Any, Any]:
+def most_precise(
+    convert: Callable[[type], onnx.ModelProto], what: str
+) -> tuple[onnx.ModelProto, type]:
     """`convert(dtype)` and that dtype: float64 if onnxruntime can run it, else float32."""
     with converting(what):
         with suppress(Exception):

@@ -1,36 +1,59 @@
-"""The file's inputs: one for each column, of doubles or of strings."""
+"""The inputs of an exported file, and the check that it answers as the model does.
+
+A model keeps no rows to check with, so they are made up from what it knows of each column.
+"""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import onnx
+import pandas as pd
+from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.base import is_regressor
 
 from .._data import tables
 from .._data.cells import as_category
-from .._data.encoder import TableEncoder
-from .._data.native_categories import NativeCategories
+from .._data.copies import parts
+from .._data.encoder import NativeCategories, TableEncoder
+from .._estimators.base import CertifiedEstimator
+from .._fit.boosters import library_of
 from .._guards.changed_columns import Categories
-from .graph import Features, NotExportable, Values
+from .._guards.changed_model import learnt_numbers
+from ..bounds._numerics import Floats
+from .graph import RUNTIME_ERRORS, Features, NotExportable, Values, load
+
+_METHODS = "predict", "predict_proba", "decides"  # in the order of the file's outputs
+_PROBABILITY_TOLERANCE = 1e-3  # the default network can magnify float32's rounding to about 1e-5
+_NUMBER_TOLERANCE = 1e-5  # relative, for a regressor that computes in float32
+_BATCH_ROWS = 4096  # of X, checked at a time
+_MOST_ROWS, _LEAST_ROWS, _CELLS = 400, 32, 2**16  # in each made-up table
+_ODD_SHARE = 0.2  # of the cells of a made-up table that are missing or respelt
+_CURE = "Use parts that export faithfully, which the manual's page on deploying lists."
 
 
-def first_reader(model: Any) -> Any:
-    """The model, or the one inside it to which it leaves the raw rows."""
+def _first_reader(model: CertifiedEstimator) -> CertifiedEstimator:
+    """The estimator that reads the raw columns: this one, or one of ours that it wraps."""
     inner = getattr(model, "estimator_", None)
-    hands_on = hasattr(inner, "_fitted_") and not model._fitted_.preprocessing.steps
-    return first_reader(inner) if hands_on else model
+    if isinstance(inner, CertifiedEstimator) and not model._fitted_.preprocessing.steps:
+        return _first_reader(inner)
+    return model
 
 
-def own_encoder(model: Any) -> TableEncoder | None:
+def _own_encoder(model: CertifiedEstimator) -> TableEncoder | None:
     """The encoder that reads the raw rows, if it is this package's."""
     first = next(iter(model._fitted_.preprocessing.steps), None)
     first = first.reader_ if isinstance(first, NativeCategories) else first
     return first if isinstance(first, TableEncoder) else None
 
 
-def inputs_of(model: Any, X: Any) -> Features:
+def inputs_of(model: CertifiedEstimator, X: Any) -> Features:
+    """The file's inputs: one for each column, of doubles or of strings."""
     labels, shape = model._fitted_.columns, model._fitted_.row_shape
     if not shape:
         raise NotExportable("a model of documents, whose words ONNX would split differently")
@@ -41,15 +64,16 @@ def inputs_of(model: Any, X: Any) -> Features:
         raise NotExportable(
             "columns whose names are empty or repeated", "Give each its own name before fit."
         )
-    text = _text_columns(first_reader(model), X)
-    is_sparse = bool((profile := first_reader(model)._fitted_.profile) and profile.pooled)
+    reader = _first_reader(model)
+    text, profile = _text_columns(reader, X), reader._fitted_.profile
+    is_sparse = bool(profile and profile.pooled)
     return [Values(name, is_text=j in text, is_sparse=is_sparse) for j, name in enumerate(names)]
 
 
-def _text_columns(model: Any, X: Any) -> set[int]:
-    encoder, profile = own_encoder(model), model._fitted_.profile
+def _text_columns(model: CertifiedEstimator, X: Any) -> set[int]:
+    encoder, profile = _own_encoder(model), model._fitted_.profile
     if encoder:
-        return set(encoder.levels_ if encoder.text_ is None else encoder.text_)
+        return set(encoder.text_)
     if profile:
         return {
             j
@@ -61,8 +85,8 @@ def _text_columns(model: Any, X: Any) -> set[int]:
     return {j for j, value in enumerate(examples) if isinstance(value, str)}
 
 
-def feed(inputs: Features, X: Any) -> dict[str, NDArray[Any]]:
-    """Rows that `predict` takes, as the file takes them."""
+def _feed(inputs: Features, X: Any) -> dict[str, NDArray[Any]]:
+    """Turn rows for `predict` into inputs for the file."""
     X = X.toarray() if sparse.issparse(X) else X
     if len(inputs[0].shape) > 1:
         return {inputs[0].name: np.asarray(X, dtype=np.float64)}
@@ -86,3 +110,164 @@ def _cells(values: Values, column: tables.Column) -> NDArray[Any]:
             "as numbers. Convert that column of X to numbers, with NaN for its blank cells."
         )
     return column.map(lambda cell: np.nan if cell is None else cell)
+
+
+def compare(exported: onnx.ModelProto, model: CertifiedEstimator, inputs: Features, X: Any) -> None:
+    """Raise unless the graph answers as the model does, on made-up rows and on X."""
+    inner = list(parts(getattr(model, "estimator_", model), inside_frozen=True))
+    name = f"this {type(inner[-1]).__name__}"
+    methods = [method for method in _METHODS if hasattr(model, method)]
+    try:
+        run = load(exported)
+    except RUNTIME_ERRORS as error:
+        raise NotExportable(f"{name}: onnxruntime refuses it ({error})", _CURE) from error
+
+    def check(rows: Any, expected: list[NDArray[Any]], what: str) -> None:
+        try:
+            outputs = run(_feed(inputs, rows))
+        except RUNTIME_ERRORS as error:
+            raise NotExportable(f"{name}: the file fails on {what} ({error})", _CURE) from error
+        for method, theirs, ours in zip(methods, expected, outputs, strict=True):
+            if n_wrong := _n_rows_differing(theirs, ours, is_regressor(model)):
+                where = f"{n_wrong} of {len(theirs)} {what}"
+                raise NotExportable(f"{name}: the file and {method} differ on {where}", _CURE)
+
+    n_checked, refusal = 0, None
+    with warnings.catch_warnings(action="ignore"):  # the rows are odd on purpose
+        for oddity, rows in _trial_batches(model, inputs):
+            try:
+                expected = [getattr(model, method)(rows) for method in methods]
+            except (ValueError, TypeError, IndexError, RuntimeError) as error:
+                refusal = error
+                continue
+            check(rows, expected, f"made-up rows with {oddity}")
+            n_checked += 1
+    if X is None and not n_checked:
+        raise ValueError(
+            f"The export cannot be checked, since predict refuses made-up rows ({refusal}). Pass "
+            "some real ones as X=."
+        ) from refusal
+    for start in range(0, 0 if X is None else X.shape[0], _BATCH_ROWS):
+        rows = tables.take(X, slice(start, start + _BATCH_ROWS))
+        expected = [getattr(model, method)(rows) for method in methods]
+        check(rows, expected, f"rows of X, from row {start} on")
+
+
+def _n_rows_differing(expected: NDArray[Any], got: NDArray[Any], is_regression: bool) -> int:
+    if expected.shape != got.shape:
+        return len(expected)
+    if expected.ndim == 2:
+        return int(np.sum(~(np.abs(expected - got) <= _PROBABILITY_TOLERANCE).all(axis=1)))
+    if is_regression:
+        size = np.abs(expected) + np.median(np.abs(expected))
+        return int(np.sum(~(np.abs(expected - got) <= _NUMBER_TOLERANCE * size)))
+    return int(np.sum(expected != got))
+
+
+def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tuple[str, Any]]:
+    """Made-up tables, each with words for what is special in it. `predict` may refuse some."""
+    reader, width = _first_reader(model), sum(values.width for values in inputs)
+    random = np.random.default_rng(0)
+    size = int(np.clip(_CELLS // width, _LEAST_ROWS, _MOST_ROWS)), width
+    low, middle, high = _ranges(reader, width)
+    levels = _levels(reader, inputs)
+    inside = parts(getattr(reader, "estimator_", None), inside_frozen=True)
+    boosters = set() if _own_encoder(reader) else set(map(library_of, inside)) - {None}
+
+    def draw(lowest: float = -1.0, highest: float = 1.0) -> Floats:
+        shares = random.uniform(lowest, highest, size) ** 3
+        return middle + shares * np.where(shares < 0, middle - low, high - middle)
+
+    def table(numbers: Floats, respell: Callable[[object], object] | None = None) -> Any:
+        if len(inputs[0].shape) > 1:
+            return numbers.reshape(-1, *inputs[0].shape)
+        is_text = [values.is_text for values in inputs]
+        cells = numbers.astype(object if any(is_text) else float)
+        for j in np.flatnonzero(is_text):
+            cells[:, j] = [None if np.isnan(x) else repr(x) for x in numbers[:, j].tolist()]
+        for column, known in levels.items():
+            cells[:, column] = random.permutation(np.resize(known, size[0]))
+            cells[np.isnan(numbers[:, column]), column] = np.nan
+            if respell:
+                odd = random.random(size[0]) < _ODD_SHARE
+                cells[odd, column] = [respell(cell) for cell in cells[odd, column]]
+        labels = model._fitted_.columns
+        if inputs[0].is_sparse and not _own_encoder(reader):
+            return sparse.csr_matrix(cells * (random.random(size) < 0.5))
+        if not labels:
+            return cells
+        frame = pd.DataFrame(cells, columns=labels).infer_objects()
+        for column in levels if boosters else ():
+            frame.isetitem(column, pd.Categorical(list(map(_as_category, cells[:, column]))))
+        return frame
+
+    yield "ordinary values", table(draw())
+    yield "whole numbers", table(np.rint(draw(0, 0.9)))
+    yield "extreme values", table(draw(-1.5, 1.5))
+    is_missing = random.random(size) < _ODD_SHARE
+    yield "missing values", table(np.where(is_missing, np.nan, draw()))
+    if reader._fitted_.profile and (had_missing := reader._fitted_.profile.has_gaps).any():
+        as_at_fit = np.where(is_missing & had_missing, np.nan, draw())
+        yield "missing values where fit saw some", table(as_at_fit)
+    if levels and "xgboost" not in boosters:  # it refuses some unseen levels, and misreads others
+        yield "unseen levels", table(draw(), lambda c: "unseen" if isinstance(c, str) else -12.75)
+        yield "other spellings", table(draw(), _respelt)
+    if not _own_encoder(reader):
+        at_thresholds = _at_learnt_numbers(reader, low, high, draw(), random)
+        yield "values at the model's thresholds", table(at_thresholds)
+
+
+def _as_category(cell: object) -> object:
+    """XGBoost refuses floats as categories, even whole ones."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _respelt(cell: object) -> object:
+    return f" {cell.upper()}  " if isinstance(cell, str) and cell.isascii() else cell
+
+
+def _ranges(model: CertifiedEstimator, width: int) -> tuple[Floats, Floats, Floats]:
+    """Each column's least, typical and greatest value, roughly."""
+    low, high = np.full(width, -3.0), np.full(width, 3.0)
+    encoder, profile = _own_encoder(model), model._fitted_.profile
+    middle = np.zeros(width)
+    if encoder and encoder.scaler_:
+        numeric = [j for j, mark in enumerate(encoder.decimal_marks_) if mark]
+        centre, scale, least, most = encoder.scaler_.table_[:4]
+        ends = centre + np.clip([least, most], -10, 10) / np.where(scale > 0, scale, 1)
+        (low[numeric], high[numeric]), middle[numeric] = ends, centre
+    elif profile:
+        is_known = np.isfinite(profile.low) & np.isfinite(profile.high)
+        high = np.where(is_known, profile.high, high)
+        low = np.where(is_known, np.minimum(profile.low, 0) if profile.pooled else profile.low, low)
+        middle = (low + high) / 2
+    return low, middle, high
+
+
+def _levels(model: CertifiedEstimator, inputs: Features) -> dict[int, NDArray[Any]]:
+    """The common cells of each column of categories."""
+    found: dict[int, list[Any]] = {}
+    if _own_encoder(model):
+        for j, levels in model._fitted_.preprocessing.steps[0].levels_.items():
+            as_cell = str if inputs[j].is_text else float
+            found[j] = [as_cell(name) for name in levels.names if name]
+    elif model._fitted_.profile:
+        for j, reader in enumerate(model._fitted_.profile.readers):
+            if isinstance(reader, Categories):
+                found[j] = sorted((reader.spelt or set()) - {None}, key=str)
+    return {
+        j: np.array(cells or ["unseen" if inputs[j].is_text else 0.0], dtype=object)
+        for j, cells in found.items()
+    }
+
+
+def _at_learnt_numbers(
+    model: CertifiedEstimator, low: Floats, high: Floats, rows: Floats, random: Generator
+) -> Floats:
+    """Fill `rows` with numbers at or just above the model's own, where rounding matters most."""
+    learnt = learnt_numbers([model._fitted_.preprocessing.steps, model._fitted_.predictor])
+    pool = np.unique(np.concatenate([[0.0], *learnt], axis=None))
+    first, last = np.searchsorted(pool, low), np.searchsorted(pool, high, "right")
+    chosen = pool.take(random.integers(first, np.maximum(last, first + 1), rows.shape), mode="clip")
+    chosen = np.where(random.random(rows.shape) < 0.5, chosen, np.nextafter(chosen, np.inf))
+    return np.where(last > first, chosen, rows)

@@ -15,7 +15,7 @@ from .._files import write_whole
 
 
 def to_onnx(
-    model: Any, path: str | os.PathLike[str], *, X: Any = None, verdict: Any = None
+    model: Any, path: str | os.PathLike[str], *, X: Any = None, verdict: Verdict | None = None
 ) -> None:
     """Write a fitted model, its preprocessing and its certificate to one ONNX file.
 
@@ -29,7 +29,8 @@ def to_onnx(
     ----------
     model : estimator
         One of this package's fitted estimators, or a search over one. The file holds what
-        :func:`get_certificate` returns, or all of ``certificates_``, with any search paid for.
+        :func:`get_certificate` returns, or all of ``certificates_``. Each is corrected for the
+        number of candidates that a search compared.
     path : str or path-like
         The file to write.
     X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features), default=None
@@ -60,8 +61,9 @@ def to_onnx(
     """
     with needs_extra("onnx"):
         from .graph import NotExportable
-        from .onnx_graph import checked_graph
+        from .inputs import compare, inputs_of
         from .onnx_record import attach
+        from .parts import model_graph
 
     path, nesting = Path(path), unwrap(model)
     if outer := [name for name, step in nesting.steps if hasattr(step, "transform")]:
@@ -80,12 +82,14 @@ def to_onnx(
         certificate = CertificateTable(paid)
     if verdict is not None:
         _check_verdict(verdict, [model, *nesting.searches, final])
-    exported = checked_graph(final, None if X is None else final._check_rows(X))
+    X = None if X is None else final._check_rows(X)
+    exported = model_graph(final, inputs := inputs_of(final, X))
+    compare(exported, final, inputs, X)
     attach(exported, certificate, verdict)
     write_whole(path, exported.SerializeToString())
 
 
-def _check_verdict(verdict: Any, layers: list[Any]) -> None:
+def _check_verdict(verdict: object, layers: list[Any]) -> None:
     """`layers` are the exported model and those inside it, which all predict alike."""
     if not isinstance(verdict, Verdict):
         raise TypeError(f"verdict must be what Requirements.check returns; got {verdict!r:.80}.")

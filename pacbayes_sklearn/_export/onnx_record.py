@@ -9,11 +9,11 @@ import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from .._certificate import serialization
-from .._certificate.core import Certificate
+from .._certificate.one_or_many import Certified, from_json
 from .._certificate.table import CertificateTable
+from .._certify.requirements.verdict import Verdict
 from .._extras import needs_extra
 from ..exceptions import CertificateVerificationError
 
@@ -24,22 +24,14 @@ with needs_extra("onnx"):
 GRAPH_SHA256 = "pacbayes_sklearn.graph_sha256"
 EXPORT_SHA256 = "pacbayes_sklearn.export_sha256"
 VERDICT = "pacbayes_sklearn.verdict"
-_READERS: dict[str, Any] = {
-    serialization.CERTIFICATE: Certificate.from_json,
-    serialization.TABLE: CertificateTable.from_json,
-}
+_KINDS = serialization.CERTIFICATE, serialization.TABLE  # the keys under which one is stored
 _CURE = "Export the fitted model again with to_onnx, and deploy that file as it is."
 
 
-def attach(
-    model: onnx.ModelProto, certificate: Certificate | CertificateTable, verdict: Any = None
-) -> None:
+def attach(model: onnx.ModelProto, certificate: Certified, verdict: Verdict | None = None) -> None:
     """Put the certificate, and any verdict, in the metadata of a finished model."""
-    kind = (
-        serialization.TABLE
-        if isinstance(certificate, CertificateTable)
-        else serialization.CERTIFICATE
-    )
+    is_table = isinstance(certificate, CertificateTable)
+    kind = serialization.TABLE if is_table else serialization.CERTIFICATE
     entries = {kind: certificate.to_json(), GRAPH_SHA256: _graph_digest(model)}
     if verdict is not None:
         entries[VERDICT] = verdict.to_json()
@@ -48,41 +40,28 @@ def attach(
         model.metadata_props.add(key=key, value=value)
 
 
-def read_onnx(path: str | os.PathLike[str]) -> Certificate | CertificateTable:
-    """The verified certificate of a file that `to_onnx` wrote. The graph is not run.
-
-    Raises
-    ------
-    ValueError
-        If the file is not ONNX or holds no certificate; its subclass
-        `CertificateVerificationError` if the graph or the certificate was changed.
-    """
+def read_onnx(path: str | os.PathLike[str]) -> Certified:
+    """The certificate in a file that `to_onnx` wrote. Raise if either it or the graph changed."""
     return _verified(path)[0]
 
 
-def read_verdict(path: str | os.PathLike[str]) -> Any:
-    """The verified `Verdict` of such a file, or None if it has none. It raises as `read_onnx`."""
-    if (text := _verified(path)[1]) is None:
-        return None
-    from .._certify.requirements.verdict import Verdict
-
-    return Verdict.from_json(text)
+def read_verdict(path: str | os.PathLike[str]) -> Verdict | None:
+    """The verdict in such a file, if it has one, checked in the same way."""
+    text = _verified(path)[1]
+    return None if text is None else Verdict.from_json(text)
 
 
-def _verified(path: str | os.PathLike[str]) -> tuple[Certificate | CertificateTable, str | None]:
+def _verified(path: str | os.PathLike[str]) -> tuple[Certified, str | None]:
     try:
         model = onnx.load_model_from_string(Path(path).read_bytes())
     except DecodeError:
         raise ValueError(
             f"{os.fspath(path)} is not an ONNX file, or it is cut short or damaged. {_CURE}"
         ) from None
-    ours = [
-        (entry.key, entry.value)
-        for entry in model.metadata_props
-        if entry.key in (*_READERS, GRAPH_SHA256, EXPORT_SHA256, VERDICT)
-    ]
+    keys = *_KINDS, GRAPH_SHA256, EXPORT_SHA256, VERDICT
+    ours = [(entry.key, entry.value) for entry in model.metadata_props if entry.key in keys]
     entries = dict(ours)
-    kinds = [kind for kind in _READERS if kind in entries]
+    kinds = [kind for kind in _KINDS if kind in entries]
     if not kinds:
         raise ValueError(
             f"{os.fspath(path)} holds no certificate: it was not written by to_onnx, or another "
@@ -93,8 +72,7 @@ def _verified(path: str | os.PathLike[str]) -> tuple[Certificate | CertificateTa
             f"The file's metadata was edited: a certificate or a checksum is repeated or missing. "
             f"{_CURE}"
         )
-    text = entries[kinds[0]]
-    certificate: Certificate | CertificateTable = _READERS[kinds[0]](text)
+    certificate = from_json(entries[kinds[0]])
     if any(tensor.external_data for tensor in _tensors(model)):
         raise CertificateVerificationError(
             f"The graph takes weights from other files, which no checksum covers. {_CURE}"
@@ -113,12 +91,11 @@ def _verified(path: str | os.PathLike[str]) -> tuple[Certificate | CertificateTa
 
 
 def _graph_digest(model: onnx.ModelProto) -> str:
-    """The SHA-256 of all but the model's own labels, which a registry may add to."""
+    """The SHA-256 of the file without its descriptive fields, which a model registry may edit."""
     bare = onnx.ModelProto()
     bare.CopyFrom(model)
-    bare.ClearField("metadata_props")
-    bare.ClearField("doc_string")
-    bare.ClearField("model_version")
+    for field in "metadata_props", "doc_string", "model_version":
+        bare.ClearField(field)
     return hashlib.sha256(bare.SerializeToString(deterministic=True)).hexdigest()
 
 

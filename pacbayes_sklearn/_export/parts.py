@@ -1,23 +1,29 @@
-"""A fitted model taken apart, down to the pieces that have a converter."""
+"""Convert a fitted model part by part. A part with no case of its own goes to skl2onnx."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+import onnx
+from numpy.typing import ArrayLike, NDArray
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer
-from sklearn.svm import SVC, NuSVC
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.utils import get_tags
 
-from .._data.encoder import TableEncoder
-from .._data.native_categories import NativeCategories
+from .._data.cells import is_missing
+from .._data.copies import parts
+from .._data.encoder import NativeCategories, TableEncoder
 from .._data.scores import SATURATED
 from .._estimators.base import CertifiedEstimator
 from .._fit.regression import WithinRange
@@ -26,9 +32,12 @@ from .._fit.thresholds.abstention import ConfidenceRule, EliminationRule
 from .._fit.thresholds.binary import ThresholdRule
 from .._fit.thresholds.scores import ScoreRule
 from .._nn.blend.trees import FLOOR, TreeBlendClassifier
-from . import boosters, networks, sklearn_steps, text, trees
+from . import networks, trees
 from .encoder import encode, keep_categories
-from .graph import Features, Graph, NotExportable, Values
+from .graph import OPSETS, Features, Graph, NotExportable, Values, most_precise
+
+_THRESHOLDED = FixedThresholdClassifier, TunedThresholdClassifierCV
+_LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "U": object, "O": object}
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,25 @@ class Outputs:
     decides: str = ""
 
 
-def certified(graph: Graph, model: CertifiedEstimator, features: Features) -> Outputs:
+def model_graph(model: CertifiedEstimator, inputs: Features) -> onnx.ModelProto:
+    graph = Graph(inputs)
+    outputs = _certified(graph, model, inputs)
+    if not hasattr(model, "classes_"):
+        graph.output("prediction", outputs.answer, np.float64)
+    elif dtype := _LABEL_TYPES.get(model.classes_.dtype.kind):
+        labels = graph.op("Gather", model.classes_.astype(dtype), outputs.answer)
+        graph.output("label", labels, dtype)
+    else:
+        raise NotExportable(f"labels of type {model.classes_.dtype}", "Fit on y.astype(str).")
+    if hasattr(model, "predict_proba"):
+        graph.output("probabilities", outputs.scores, np.float64, len(model.classes_))
+    if hasattr(model, "decides"):
+        graph.output("decides", outputs.decides, bool)
+    graph.finish()
+    return graph.model
+
+
+def _certified(graph: Graph, model: CertifiedEstimator, features: Features) -> Outputs:
     if model._fitted_.preprocessing.merge:
         raise NotExportable("a network on thousands of sparse columns, as ONNX takes dense rows")
     for step in model._fitted_.preprocessing.steps:
@@ -48,7 +75,7 @@ def certified(graph: Graph, model: CertifiedEstimator, features: Features) -> Ou
     return _predictor(graph, model._fitted_.predictor, features)
 
 
-def _predictor(graph: Graph, predictor: Any, features: Features) -> Outputs:
+def _predictor(graph: Graph, predictor: object, features: Features) -> Outputs:
     op = graph.op
     if isinstance(predictor, EstimatorPredictor):
         inner = _estimator(graph, predictor.estimator, features)
@@ -57,9 +84,8 @@ def _predictor(graph: Graph, predictor: Any, features: Features) -> Outputs:
         absent = 0.0 if hasattr(predictor.estimator, "predict_proba") else -np.inf
         return _among_all_classes(graph, predictor, inner, absent)
     if isinstance(predictor, WithinRange):
-        return Outputs(
-            op("Clip", _predictor(graph, predictor.inner, features).answer, *predictor.y_range)
-        )
+        unclipped = _predictor(graph, predictor.inner, features).answer
+        return Outputs(op("Clip", unclipped, *predictor.y_range))
     if isinstance(predictor, ThresholdRule | ConfidenceRule):
         scores = _predictor(graph, predictor.inner, features).scores
         compared = _ranking_scores(graph, predictor, features, scores)
@@ -92,13 +118,13 @@ def _highest(graph: Graph, scores: str) -> Outputs:
     return Outputs(graph.op("ArgMax", scores, axis=1, keepdims=0), scores)
 
 
-def _at_least(graph: Graph, scores: str, positive: int, threshold: Any) -> str:
+def _at_least(graph: Graph, scores: str, positive: int, threshold: ArrayLike) -> str:
     """Of two classes, `positive` where its score is at least the threshold, else the other."""
     is_positive = graph.op("GreaterOrEqual", graph.take(scores, positive), threshold)
     return graph.op("Where", is_positive, positive, 1 - positive)
 
 
-def _thresholded(graph: Graph, model: Any, features: Features) -> Outputs:
+def _thresholded(graph: Graph, model: BaseEstimator, features: Features) -> Outputs:
     """scikit-learn's classifiers with a tuned or a fixed threshold."""
     inner = getattr(model, "estimator_", model.estimator)
     has_probabilities = hasattr(inner, "predict_proba")
@@ -107,10 +133,8 @@ def _thresholded(graph: Graph, model: Any, features: Features) -> Outputs:
         threshold, label = model.best_threshold_, model._curve_scorer._get_pos_label()
     else:
         automatic = 0.0 if by_margin else 0.5
-        threshold, label = (
-            automatic if model.threshold == "auto" else model.threshold,
-            model.pos_label,
-        )
+        threshold = automatic if model.threshold == "auto" else model.threshold
+        label = model.pos_label
     positive = 1 if label is None else model.classes_.tolist().index(label)
     scores = compared = _estimator(graph, inner, features).scores
     if by_margin and has_probabilities:
@@ -141,18 +165,22 @@ def _among_all_classes(
     return Outputs(graph.op("Gather", codes, inner.answer), scores)
 
 
-def _spread(graph: Graph, scores: str, codes: Any, n_classes: int, absent: float) -> str:
+def _spread(
+    graph: Graph, scores: str, codes: NDArray[np.integer], n_classes: int, absent: float
+) -> str:
     """Scores for the classes `codes` as scores for all, with `absent` for those never met."""
     source = np.full(n_classes, len(codes))
     source[codes] = np.arange(len(codes))
     return graph.take(graph.op("Pad", scores, [0, 0, 0, 1], absent), source)
 
 
-def _estimator(graph: Graph, model: Any, features: Features, margins: bool = False) -> Outputs:
+def _estimator(
+    graph: Graph, model: BaseEstimator, features: Features, margins: bool = False
+) -> Outputs:
     """With `margins`, the scores are those of `decision_function`."""
     kind, op = type(model), graph.op  # a subclass may predict in a way of its own
     if isinstance(model, CertifiedEstimator):
-        return certified(graph, model, features)
+        return _certified(graph, model, features)
     if kind is FrozenEstimator:
         return _estimator(graph, model.estimator, features, margins)
     if hasattr(model, "best_estimator_"):
@@ -161,7 +189,7 @@ def _estimator(graph: Graph, model: Any, features: Features, margins: bool = Fal
         for _, step in model.steps[:-1]:
             features = _transform(graph, step, features)
         return _estimator(graph, model.steps[-1][1], features, margins)
-    if kind in sklearn_steps.THRESHOLDED:
+    if kind in _THRESHOLDED:
         return _thresholded(graph, model, features)
     if kind is TreeBlendClassifier:
         return _highest(graph, op("Softmax", _blended_logits(graph, model, features), axis=1))
@@ -169,20 +197,16 @@ def _estimator(graph: Graph, model: Any, features: Features, margins: bool = Fal
         shares = np.array(model._weights_not_none or [1] * len(model.estimators_), dtype=float)
         votes = [_estimator(graph, member, features).scores for member in model.estimators_]
         return _highest(graph, op("Div", _weighted_sum(graph, votes, shares), shares.sum()))
-    scores = trees.scores(graph, model, features, margins) or boosters.scores(
-        graph, model, features
-    )
+    scores = trees.scores(graph, model, features, margins)
+    if is_classifier(model) and scores:
+        return _highest(graph, scores)
     if is_classifier(model):
-        return (
-            _highest(graph, scores)
-            if scores
-            else _converted_classifier(graph, model, features, margins)
-        )
-    scores = scores or graph.cast(sklearn_steps.convert(graph, model, features)[0][0], np.float64)
+        return _converted_classifier(graph, model, features, margins)
+    scores = scores or graph.cast(_convert(graph, model, features)[0][0], np.float64)
     return Outputs(op("Reshape", scores, [-1]))
 
 
-def _weighted_sum(graph: Graph, terms: list[str], shares: Any) -> str:
+def _weighted_sum(graph: Graph, terms: list[str], shares: NDArray[np.float64]) -> str:
     weighted = [graph.op("Mul", *pair) for pair in zip(terms, shares, strict=True)]
     return reduce(lambda a, b: graph.op("Add", a, b), weighted)
 
@@ -196,8 +220,10 @@ def _blended_logits(graph: Graph, blend: TreeBlendClassifier, features: Features
     return graph.op("Add", _weighted_sum(graph, terms, blend.shares_), blend.bias_)
 
 
-def _converted_classifier(graph: Graph, model: Any, features: Features, margins: bool) -> Outputs:
-    (labels, scores), _ = sklearn_steps.convert(graph, model, features, margins)
+def _converted_classifier(
+    graph: Graph, model: BaseEstimator, features: Features, margins: bool
+) -> Outputs:
+    (labels, scores), _ = _convert(graph, model, features, margins)
     classes = np.asarray(model.classes_)
     classes = classes.astype(object if classes.dtype.kind in "OSU" else np.int64)
     labels = graph.op("Reshape", labels, [-1, 1])
@@ -209,23 +235,24 @@ def _converted_classifier(graph: Graph, model: Any, features: Features, margins:
     return Outputs(_highest(graph, is_class).answer, scores)
 
 
-def _transform(graph: Graph, step: Any, features: Features) -> Features:
-    kind = type(step)
+def _transform(graph: Graph, step: BaseEstimator | str | None, features: Features) -> Features:
     if step is None or isinstance(step, str) or hasattr(step, "fit_resample"):
         return features
+    kind = type(step)
     if kind is FunctionTransformer and step.func is None:
         return features
     if kind is FrozenEstimator:
         return _transform(graph, step.estimator, features)
     if isinstance(step, Pipeline):
-        return reduce(
-            lambda features, named: _transform(graph, named[1], features), step.steps, features
-        )
+        for _, inner in step.steps:
+            features = _transform(graph, inner, features)
+        return features
     if kind is TableEncoder:
         return encode(graph, step, features)
     if kind is NativeCategories:
         return keep_categories(graph, step, features)
-    if kind is SimpleImputer and not step.add_indicator and str(step.missing_values) == "nan":
+    fills_nan = kind is SimpleImputer and isinstance(step.missing_values, float)
+    if fills_nan and np.isnan(step.missing_values) and not step.add_indicator:
         return _impute(graph, step, features)
     if kind is ColumnTransformer and not step.transformer_weights:
         columns, chosen = graph.columns(features), step._transformer_to_input_indices
@@ -235,19 +262,89 @@ def _transform(graph: Graph, step: Any, features: Features) -> Features:
             if inner != "drop" and len(chosen[name])
             for values in _transform(graph, inner, [columns[j] for j in chosen[name]])
         ]
-    return sklearn_steps.transform(graph, step, features)
+    return _converted_transformer(graph, step, features)
 
 
 def _impute(graph: Graph, imputer: SimpleImputer, features: Features) -> Features:
     """ONNX's own operator for this takes neither doubles nor text."""
 
-    def filled(values: Values, fill: Any) -> Values:
+    def filled(values: Values, fill: ArrayLike) -> Values:
         fill = np.asarray(fill, dtype=object if values.is_text else np.float64)
-        name = graph.op("Where", text.is_gap(graph, values), fill, values.name)
+        name = graph.op("Where", graph.is_missing(values), fill, values.name)
         return Values(name, values.shape, values.is_text)
 
     fills = imputer.statistics_
     if fills.dtype != object and not np.isnan(fills).any():
         return [filled(graph.matrix(features), fills)]
     pairs = zip(graph.columns(features), fills, strict=True)
-    return [filled(column, [fill]) for column, fill in pairs if fill == fill]  # it drops the rest
+    return [filled(column, [fill]) for column, fill in pairs if fill == fill]  # it drops empty ones
+
+
+def _convert(
+    graph: Graph, step: BaseEstimator, features: Features, margins: bool = False
+) -> tuple[list[str], onnx.ModelProto]:
+    """The step's outputs, and the model that skl2onnx made of it."""
+    is_encoder = isinstance(step, OneHotEncoder | OrdinalEncoder)
+    inputs = _categories(graph, step, features) if is_encoder else [graph.matrix(features)]
+    _refuse_silent_changes(step)
+
+    def with_numbers_as(dtype: type) -> onnx.ModelProto:
+        number = DoubleTensorType if dtype == np.float64 else FloatTensorType
+        types = [
+            (f"x{j}", (StringTensorType if values.is_text else number)([None, values.width]))
+            for j, values in enumerate(inputs)
+        ]
+        options = {"raw_scores": True} if margins or type(step) is LinearSVC else None
+        part = convert_sklearn(step, initial_types=types, target_opset=OPSETS, options=options)
+        return _without_dicts(part)
+
+    part, dtype = most_precise(with_numbers_as, type(step).__name__)
+    names, takes_nan = [values.name for values in inputs], get_tags(step).input_tags.allow_nan
+    for j in (j for j, values in enumerate(inputs) if not values.is_text):
+        numbers = names[j] if takes_nan else graph.complete(names[j], type(step).__name__)
+        names[j] = graph.cast(numbers, dtype)
+    return graph.include(part, names), part
+
+
+def _converted_transformer(graph: Graph, step: BaseEstimator, features: Features) -> Features:
+    outputs, part = _convert(graph, step, features)
+    dimensions = part.graph.output[0].type.tensor_type.shape.dim
+    if len(outputs) != 1 or len(dimensions) != 2:
+        raise NotExportable(f"{type(step).__name__}, which skl2onnx does not turn into one table")
+    width = dimensions[1].dim_value or len(step.get_feature_names_out())
+    is_sparse = getattr(step, "sparse_output", False)
+    return [Values(graph.cast(outputs[0], np.float64), (width,), is_sparse=is_sparse)]
+
+
+def _categories(
+    graph: Graph, encoder: OneHotEncoder | OrdinalEncoder, features: Features
+) -> Features:
+    """The columns, with missing text spelt as skl2onnx spells the category of missing values."""
+    columns = graph.columns(features)
+    for j, (column, categories) in enumerate(zip(columns, encoder.categories_, strict=True)):
+        if column.is_text and is_missing(last := categories[-1]):
+            spelt = graph.op("Where", graph.is_missing(column), [str(last)], column.name)
+            columns[j] = Values(spelt, is_text=True)
+    return columns
+
+
+def _refuse_silent_changes(step: BaseEstimator) -> None:
+    """skl2onnx alters these parts in a way that few rows show, so the check could miss it."""
+    for inner in parts(step, inside_frozen=True):
+        if isinstance(inner, _THRESHOLDED) or (
+            isinstance(inner, trees.HISTOGRAM_BOOSTERS) and inner is not step
+        ):
+            where = "" if inner is step else f" inside {type(step).__name__}"
+            raise NotExportable(
+                f"{type(inner).__name__}{where}: skl2onnx does not keep its thresholds",
+                "Use it alone, in a Pipeline, or in a VotingClassifier with soft voting.",
+            )
+
+
+def _without_dicts(part: onnx.ModelProto) -> onnx.ModelProto:
+    """Make the scores a tensor. Some classifiers refuse skl2onnx's own option for that."""
+    for node in part.graph.node:
+        if node.op_type == "ZipMap":
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+            part.graph.output[1].ClearField("type")
+    return part

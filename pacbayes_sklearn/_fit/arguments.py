@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._data.descriptions import read_descriptions
-from .._data.documents import FrozenEncoder, as_documents, first_step, frozen_encoders
+from .._data.documents import (
+    FrozenEncoder,
+    as_documents,
+    first_step,
+    frozen_encoders,
+    read_descriptions,
+)
 from .._data.identity import identify
 from .._data.pictures import IMAGE_HINT
 from .._data.validation import (

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, get_tags
 
 from .._data import tables
 from .._data.copies import clone, comes_from, has_parameters
-from .._data.native_categories import plain_names
+from .._data.encoder import plain_names
 from .._data.split import Indices, Seeds, Split
 
 _STOPPING_SHARE = 0.15  # of the rows that a booster gets

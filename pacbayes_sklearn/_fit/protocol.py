@@ -18,8 +18,7 @@ from scipy import sparse
 
 from .._data import tables
 from .._data.column_merge import ColumnMerge
-from .._data.descriptions import with_descriptions
-from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
+from .._data.documents import UNSEEN_BY_ENCODER, encoder_records, with_descriptions
 from .._data.encoder import TableEncoder
 from .._data.identity import Identity
 from .._data.preprocessing import Preprocessing, fit_preprocessor

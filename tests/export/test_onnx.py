@@ -31,7 +31,7 @@ from support import ROOT, SHARED, blobs, needs_shared, small
 from torch import nn
 
 import pacbayes_sklearn as pb
-from pacbayes_sklearn._export import sklearn_steps, trees
+from pacbayes_sklearn._export import parts, trees
 from pacbayes_sklearn._export.onnx_record import read_onnx, read_verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
@@ -358,10 +358,8 @@ def test_float32_thresholds_are_noticed(path, monkeypatch):
 
 
 def test_a_wrong_converter_is_noticed(path, monkeypatch):
-    other, convert = LogisticRegression(C=0.01).fit(NUMBERS, Y), sklearn_steps.convert_sklearn
-    monkeypatch.setattr(
-        sklearn_steps, "convert_sklearn", lambda _, **options: convert(other, **options)
-    )
+    other, convert = LogisticRegression(C=0.01).fit(NUMBERS, Y), parts.convert_sklearn
+    monkeypatch.setattr(parts, "convert_sklearn", lambda _, **options: convert(other, **options))
     with pytest.raises(ValueError, match=r"differ on .* made-up rows"):
         pb.to_onnx(linear().fit(NUMBERS, Y), path)
 
