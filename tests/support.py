@@ -77,3 +77,10 @@ def tampered(certificate, **changes):
     if changes:
         own["evidence"] = Evidence.from_fields({**vars(certificate.evidence), **changes})
     return dataclasses.replace(certificate, **own)
+
+
+def winner(fitted):
+    """The certified estimator at the end of fitted Pipelines and searches."""
+    if hasattr(fitted, "steps"):
+        return winner(fitted[-1])
+    return winner(fitted.best_estimator_) if hasattr(fitted, "best_estimator_") else fitted

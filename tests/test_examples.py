@@ -133,6 +133,17 @@ def test_adult(real_data, monkeypatch, capsys):
 
 
 @pytest.mark.slow
+def test_telco_pipeline(real_data, monkeypatch):
+    X, y = real_data.load_raw("telco_churn")
+    monkeypatch.setattr(real_data, "load_raw", lambda name: (X[:800], y[:800]))
+    names = runpy.run_path(str(ROOT / "examples" / "telco_pipeline.py"))
+    search, winner = names["search"], names["winner"]
+    assert winner.certificate_ == pacbayes_sklearn.get_certificate(search)
+    assert winner.certificate_.n_candidates == 3
+    assert 1 - search.score(X[800:], y[800:]) < min(winner.risk_certificate_, 0.26)
+
+
+@pytest.mark.slow
 def test_concrete(real_data, capsys):
     runpy.run_path(str(ROOT / "examples" / "concrete.py"))
     output = " ".join(capsys.readouterr().out.split())

@@ -14,6 +14,17 @@ from ..bounds import required_sample_size
 from ..exceptions import VacuousCertificateWarning
 
 _RARE = 0.2  # a baseline error below this means that one class dominates
+_ERROR_SCORES = "accuracy", "error", "loss", "certificate_scorer"
+_CLASS_WEIGHTS = "class_weight", "class_weights", "auto_class_weights", "scale_pos_weight"
+
+
+def aims_at_another_metric(estimator: Any) -> bool:
+    """Whether it has class weights, or tunes by another score than the accuracy."""
+    params = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
+    refit = params.get("refit")  # among several scores, it names the one that decides
+    scoring = refit if isinstance(refit, str) else params.get("scoring")
+    is_error = getattr(scoring, "__name__", scoring) in (None, *_ERROR_SCORES)
+    return not is_error or any(params.get(name) is not None for name in _CLASS_WEIGHTS)
 
 
 def warn_about(certified: Any, stacklevel: int = 3) -> None:
@@ -24,7 +35,7 @@ def warn_about(certified: Any, stacklevel: int = 3) -> None:
     members = one_or_many.members(getattr(certified, "balanced", certified))
     warn_of(members[0].limitations, stacklevel)
     c = next((c for c in members if c.target == "cost"), members[0])
-    if c.baseline_error is not None and c.risk_bound >= c.baseline_error:
+    if c.baseline_error is not None and c.risk_bound >= c.baseline_error and not c._is_void:
         warnings.warn(
             f"The certified {claim(c)}, which is valid, but does not beat a constant answer: "
             f"{baseline(c)}. {_cause(c, c.baseline_error)}",

@@ -16,6 +16,11 @@ from .._guards.seen_rows import SeenRows
 from ..metrics._base import Metric
 
 
+def step_seal(step: Any) -> str:
+    """What tells a fitted Pipeline step from the same one fitted on other rows."""
+    return f"{type(step).__name__} {changed_model.digest(step)}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class FittedState:
     # What `predict` runs.
@@ -27,6 +32,11 @@ class FittedState:
     metric: Metric
     class_evidence: list[Evidence]  # on each class's error
     chose_on_bound_rows: bool  # a threshold, so those rows can certify nothing further
+
+    # What the fit accounted for among its callers.
+    n_declared: int | None = None  # the user's n_candidates; None if that is the certificate's
+    n_searches: int = 0  # scikit-learn's, whose candidates its certificates count
+    refitted_steps: tuple[str, ...] = ()  # `step_seal` of each that saw the training rows alone
 
     # What later rows, and the model itself, are compared with.
     columns: list[Any] | None  # their names

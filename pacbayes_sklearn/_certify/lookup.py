@@ -1,9 +1,9 @@
-"""Finding a certificate inside a Pipeline or a search, and paying for what surrounds it."""
+"""Finding a certificate inside a Pipeline or a search, and accounting for what surrounds it."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -14,12 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 from .._certificate.core import Certificate
 from .._data.copies import clone
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
-from .._data.preprocessing import learns_from_rows
+from .._data.preprocessing import learns_from_rows, transformed
 from .._evidence.caveats import Caveat
-from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV, HalvingRandomSearchCV
+from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV
 from . import context
 from .advice import warn_about
 from .certify import classes_on_bound_rows
+from .fitted_state import step_seal
 
 
 class NoCertificate(TypeError):
@@ -33,25 +34,20 @@ class Nesting:
     estimator: Any = None
     searches: list[Any] = field(default_factory=list)
     steps: list[tuple[str, Any]] = field(default_factory=list)
+    n_outside_frozen: int = 0  # how many of the searches chose among models that were fitted before
 
     def inputs(self, X: Any) -> Any:
         """X as it reaches the estimator."""
-        for _, step in self.steps:
-            X = step.transform(X) if hasattr(step, "transform") else X
-        return X
+        return transformed(self.steps, X)
 
     def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Any:
-        """Where the estimator's bound rows are in X, or None if X holds new rows."""
+        """Where the estimator's certification rows are in X, or None if X holds new rows."""
         return self.estimator._find_bound_rows(self.inputs(X), y, groups)
 
     @property
     def n_compared_by_hand(self) -> int:
         """The candidates that the user declared, without those of any search."""
-        count = self.estimator.n_candidates
-        if not isinstance(count, CountFromSearch):
-            return self.estimator.certificate_.n_candidates
-        nearest = self.searches[-1] if self.searches else None
-        return int(count.by_hand or getattr(nearest, "_declared_candidates_", count))
+        return self.estimator._fitted_.n_declared or self.estimator.certificate_.n_candidates
 
     def task_fields(self) -> dict[str, Any]:
         """What the fit says about the task, as fields of `Task`."""
@@ -84,7 +80,7 @@ def unwrap(fitted: Any) -> Nesting:
                     "The frozen classifier was not fitted behind this Pipeline's steps, so its "
                     "certificate does not cover them. Use certify_classifier on unseen rows."
                 )
-            fitted = fitted.estimator
+            fitted, nesting.n_outside_frozen = fitted.estimator, len(nesting.searches)
         elif is_search(fitted):
             check_is_fitted(fitted)
             if not hasattr(fitted, "best_estimator_"):
@@ -101,36 +97,40 @@ def unwrap(fitted: Any) -> Nesting:
     return nesting
 
 
-class CountFromSearch(int):
-    """A count of candidates that an earlier search set. It survives cloning."""
+def search_terms(
+    search: Any, settings: list[dict[str, Any]] | None, has_groups: bool, had_groups: bool = False
+) -> tuple[int, list[Caveat]]:
+    """How many candidates a search could have ended on, and what voids its winner's certificate.
 
-    by_hand: int | None = None  # what the user had declared; format 2 did not keep it
-
-
-def total_candidates(declared: int, searched: int) -> int:
-    """`n_candidates` is the total, so a multiple of the search's count has paid for it already."""
-    covers_search = declared % searched == 0 and not isinstance(declared, CountFromSearch)
-    return declared if covers_search else declared * searched
-
-
-def _count(search: Any) -> int:
-    """How many candidates, fixed without the rows, the search could have ended on."""
-    if hasattr(search, "_declared_candidates_"):  # a CertificateSearch
-        return len(search.results_["params"])
+    `settings` are those that it tried. The winner `has_groups`, and the search `had_groups`.
+    """
+    count, caveats = 1, []
     # Exact procedures only: a subclass that proposes its own candidates may adapt to scores.
     procedure = getattr(type(search), "_run_search", None)
-    if procedure in (GridSearchCV._run_search, RandomizedSearchCV._run_search):
-        count = len(search.cv_results_["params"])
-    elif procedure in (HalvingGridSearchCV._run_search, HalvingRandomSearchCV._run_search):
-        count = search.n_candidates_[0]
+    is_halving = procedure is HalvingGridSearchCV._run_search  # the random one shares it
+    if settings and (
+        is_halving or procedure in (GridSearchCV._run_search, RandomizedSearchCV._run_search)
+    ):
+        require_one_delta(search.estimator, settings)
+        # The winner of a halving search is one of its first round, unless refit= picks another.
+        ends_on_first = is_halving and not callable(search.refit)
+        count = int(search.n_candidates_[0]) if ends_on_first else len(settings)
     else:
-        raise ValueError(
-            f"No valid accounting exists for {type(search).__name__}: an adaptive search proposes "
-            "candidates after seeing scores, so a union bound cannot count them. Use a grid or a "
-            "randomized search, or certify_classifier(search, X, y) on unseen rows."
+        text = (
+            f"{type(search).__name__} may be an adaptive search, which proposes candidates after "
+            "seeing scores, so they cannot be counted. Use a grid or a randomized search, put this "
+            "one inside CertifiedClassifier, or call certify_classifier(search, X, y) on new rows."
         )
-    require_one_delta(search.estimator, search.cv_results_["params"])
-    return int(count)
+        caveats.append(Caveat("uncounted_search", text))
+    splits_by_group = isinstance(getattr(search, "cv", None), GroupsConsumerMixin)
+    if (had_groups or splits_by_group) and not has_groups:
+        text = (
+            "The search split by group, but its groups did not reach the classifier, whose "
+            "certificate counts rows as independent. Use CertificateSearch.fit(X, y, groups=...), "
+            "or route groups to the classifier with set_fit_request(groups=True)."
+        )
+        caveats.append(Caveat("groups_ignored", text))
+    return count, caveats
 
 
 def configured(estimator: Any, params: dict[str, Any]) -> Any:
@@ -155,67 +155,75 @@ def require_one_delta(estimator: Any, settings: list[dict[str, Any]]) -> None:
         )
 
 
-def with_leaks(certificate: Certificate, steps: list[tuple[str, Any]]) -> Certificate:
-    leaked = tuple(name for name, step in steps if learns_from_rows(step))
+def in_context(
+    certificate: Certificate,
+    steps: Sequence[tuple[str, Any]],
+    leaked: Sequence[str],
+    caveats: Sequence[Caveat],
+) -> Certificate:
+    """The certificate of a model behind `steps`, if the steps named `leaked` saw its rows."""
+    assumptions, record = certificate.assumptions, certificate.record
     if steps:  # a step that learns nothing may still use its batch's statistics
-        certificate = certificate._reissued(
-            assumptions=(*certificate.assumptions, context.PIPELINE)
-        )
+        assumptions += (context.PIPELINE,)
     if encoders := encoder_records([step for _, step in steps]):
-        assumptions = (*certificate.assumptions, UNSEEN_BY_ENCODER)
-        record = {**certificate.record, "encoders": encoders}
-        certificate = replace(certificate, assumptions=assumptions, record=record)
-    if not leaked:
+        assumptions, record = (*assumptions, UNSEEN_BY_ENCODER), {**record, "encoders": encoders}
+    if leaked := [name for name in leaked if name not in certificate.leaked_steps]:
+        text = (
+            f"The Pipeline steps {leaked} were not fitted on the training rows alone, so no bound "
+            "holds. Fit the whole Pipeline in one call, with this estimator as its last step, or "
+            "pass those steps as preprocessor=."
+        )
+        caveats = (*caveats, Caveat("leaked_steps", text))
+    if not (steps or caveats):
         return certificate
-    caveat = Caveat(
-        "possible_leak",
-        f"Pipeline steps {list(leaked)} were fitted on the bound rows, so the certificate is not "
-        "guaranteed, and can be far too small. Pass them as preprocessor= instead.",
-    )
     return certificate._reissued(
-        leaked_steps=leaked, limitations=(*certificate.limitations, caveat)
+        assumptions=tuple(dict.fromkeys(assumptions)),
+        limitations=tuple(dict.fromkeys((*certificate.limitations, *caveats))),
+        leaked_steps=(*certificate.leaked_steps, *leaked),
+        record=record,
     )
 
 
 def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certificate:
-    """The estimator's certificate, or another of its `own`, with searches paid and leaks noted."""
-    certificate = own or nesting.estimator.certificate_
-    searched = math.prod(_count(search) for search in nesting.searches)
-    # A CertificateSearch has raised its winner's count; start from what the user declared.
-    nearest = nesting.searches[-1] if nesting.searches else None
-    declared = getattr(nearest, "_declared_candidates_", certificate.n_candidates)
-    if not hasattr(nearest, "_declared_candidates_") and isinstance(
-        nesting.estimator.n_candidates, CountFromSearch
-    ):
-        declared = CountFromSearch(declared)
-    certificate = certificate._reissued(n_candidates=total_candidates(declared, searched))
-    by_group = any(
-        isinstance(getattr(s, "cv", None), GroupsConsumerMixin) for s in nesting.searches
-    )
-    if by_group and certificate.unit == "row":
-        caveat = Caveat(
-            "possible_leak",
-            "The search split by group, but its groups did not reach the classifier, whose "
-            "certificate counts rows as independent. Use CertificateSearch.fit(X, y, groups=...), "
-            "or route groups to the classifier with set_fit_request(groups=True).",
+    """The estimator's certificate, or another of its `own`, with all that surrounds it counted.
+
+    A fit accounts for its callers itself. This adds what it never saw, as when the Pipeline was
+    put together from fitted parts, or was stored by a release whose fits did not look.
+    """
+    certificate, state = own or nesting.estimator.certificate_, nesting.estimator._fitted_
+    outside, inside = (
+        [search for search in some if not hasattr(search, "certify")]  # ours always counts itself
+        for some in (
+            nesting.searches[: nesting.n_outside_frozen],
+            nesting.searches[nesting.n_outside_frozen :],
         )
-        certificate = certificate._reissued(limitations=(*certificate.limitations, caveat))
-    return with_leaks(certificate, nesting.steps)
+    )
+    n_candidates, caveats = certificate.n_candidates, []
+    for search in outside + inside[::-1][state.n_searches :]:
+        settings = getattr(search, "cv_results_", {}).get("params")
+        count, found = search_terms(search, settings, certificate.unit != "row")
+        n_candidates, caveats = n_candidates * count, caveats + found
+    leaked = [
+        name
+        for name, step in nesting.steps
+        if learns_from_rows(step) and step_seal(step) not in state.refitted_steps
+    ]
+    certificate = certificate._reissued(n_candidates=n_candidates)
+    return in_context(certificate, nesting.steps, leaked, caveats)
 
 
 def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
-    """The certificate of a fitted classifier, Pipeline or search, with every choice paid for.
+    """The certificate of the classifier at the end of a fitted Pipeline or search.
 
-    Grid, randomized and halving searches pay a union bound over their candidates. The
-    classifier's own ``n_candidates`` is read as the total that you compare: if it is a multiple
-    of the search's count, nothing more is paid; otherwise the two multiply.
+    It is that classifier's ``certificate_``, after a check that neither the classifier nor the
+    steps ahead of it have changed since they were fitted together.
 
     Parameters
     ----------
     fitted : estimator
         One of this package's classifiers, inside any nesting of Pipelines and searches.
     per_class : bool, default=False
-        Return what ``certify_per_class()`` does, paid for in the same way.
+        Return what ``certify_per_class()`` does.
 
     Returns
     -------
@@ -224,12 +232,13 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
     Warns
     -----
     DataLeakageWarning
-        If an earlier Pipeline step learnt from the rows. The certificate records it.
+        If a step has learnt from the certification rows, or a search is adaptive. The certificate
+        then has the trivial bound.
 
     Raises
     ------
     ValueError
-        If the search is adaptive, so that no valid accounting exists.
+        If the classifier changed after `fit`, or a search kept no model.
 
     Examples
     --------
@@ -251,7 +260,7 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
 def certificate_scorer(estimator: Any, X: Any = None, y: Any = None) -> float:
     """Minus the certificate, for ``scoring=``: a search then picks the tightest.
 
-    `X` and `y` are ignored. Read the winner's bound with :func:`get_certificate`, which pays
-    for the choice; neither ``best_score_`` nor ``best_estimator_.risk_certificate_`` does.
+    `X` and `y` are ignored. Read the bound from the winner's ``risk_certificate_``, which is
+    corrected for the number of candidates. ``best_score_`` is not.
     """
     return -paid_certificate(unwrap(estimator)).risk_bound

@@ -10,12 +10,19 @@ import numpy as np
 
 from .._certificate.table import CertificateTable
 from .._certify.fitted_state import FittedState
+from .._certify.lookup import paid_certificate, unwrap
 from .._estimators.parameters import default_parameters
 from .._evidence.base import Evidence
 from .._fit.sklearn_learner import EstimatorPredictor
 from .._guards.seen_rows import SeenRows, hash_groups
 from .._version import MODEL_FORMAT
 from ..metrics._errors import Error
+
+
+class CountFromSearch(int):
+    """Up to format 3, the n_candidates of a `CertificateSearch`'s winner."""
+
+    by_hand: int | None = None  # what the user had declared; format 2 did not keep it
 
 
 def upgraded(stored: dict[str, Any], cls: type) -> dict[str, Any]:
@@ -32,6 +39,23 @@ def upgraded(stored: dict[str, Any], cls: type) -> dict[str, Any]:
         _from_format_2(state)
     if version <= 3:
         _hash_group_names(state)
+    if isinstance(count := state.get("n_candidates"), CountFromSearch):
+        state["n_candidates"] = int(count)
+        if "_fitted_" in state:
+            state["_fitted_"] = replace(state["_fitted_"], n_declared=count.by_hand)
+    return state
+
+
+def upgraded_search(stored: dict[str, Any], cls: type) -> dict[str, Any]:
+    """Likewise for a `CertificateSearch`."""
+    state = {**default_parameters(cls), **stored}
+    if declared := state.pop("_declared_candidates_", None):  # up to format 3
+        nesting = unwrap(state["best_estimator_"])
+        fitted = nesting.estimator._fitted_
+        nesting.estimator._fitted_ = replace(fitted, n_declared=fitted.n_declared or int(declared))
+        if state["certificate_"].leaked_steps:
+            state["certificate_"] = paid_certificate(nesting)
+            state["risk_certificate_"] = state["certificate_"].risk_bound
     return state
 
 

@@ -23,6 +23,7 @@ MOVED = {
     "_certificate.evidence": "_evidence.base",
     "_certificate.frozen": "_evidence.frozen",
     "_certificate.proofs": "_evidence",
+    "_certify.lookup:CountFromSearch": "_compat.models",
     "_claims.difference": "_certify.functions",
     "_claims.metrics": "_certify.functions",
     "_core.overlap": "_guards.seen_rows",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -50,6 +50,14 @@ def learns_from_rows(step: Any) -> bool:
     if hasattr(step, "fit_resample") or not hasattr(step, "__sklearn_tags__"):
         return True
     return bool(get_tags(step).requires_fit)
+
+
+def transformed(steps: Sequence[tuple[str, Any]], X: Any) -> Any:
+    """X after a Pipeline's named steps, as ``predict`` runs them: without samplers."""
+    X = copy.deepcopy(X) if steps else X  # a step may work in place
+    for _, step in steps:
+        X = step.transform(X) if hasattr(step, "transform") else X
+    return X
 
 
 def _flatten(step: Any) -> Iterator[Any]:

@@ -20,8 +20,8 @@ from .._data.copies import CopiedWhole
 from .._data.encoder import as_numbers_again
 from .._data.split import Indices
 from .._data.validation import check_column
-from .._fit.arguments import as_table, read_table
-from .._fit.fit import Fit, forget_fit, warn_after_fit
+from .._fit.arguments import as_table, refuses_weights
+from .._fit.fit import fit_estimator
 from .._fit.protocol import Certifier, Learner, Schema
 from .._guards import changed_model
 from .._guards.seen_rows import REMEMBERED_ANSWERS
@@ -49,6 +49,7 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         raise NotImplementedError
 
+    @refuses_weights
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train the model on some of the rows, and certify it on the others.
 
@@ -56,7 +57,7 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
             Raw rows, or a list of texts; or of images, with a ``PretrainedEncoder``. Anything
-            learnt from them belongs in `preprocessor`.
+            learnt from them belongs in `preprocessor`, or in earlier steps of the same Pipeline.
         y : array-like of shape (n_samples,)
             What to predict, matched to the rows by position.
         groups : array-like of shape (n_samples,), default=None
@@ -68,14 +69,7 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
         self : object
             The fitted estimator. If fitting fails, it is left unfitted.
         """
-        forget_fit(self)
-        try:
-            fit = Fit.plan(self, read_table(self, X, y, groups))
-            fit.finish(fit.train())
-        except BaseException:
-            forget_fit(self)
-            raise
-        warn_after_fit(self, self.certificate_)
+        fit_estimator(self, X, y, groups)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from .._data.encoder import TableEncoder
+from .._fit.arguments import refuses_weights
 from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.train import adapter, containers, fine_tuning, runtime
 from .._nn.train.module_learner import ModuleCertifier, ModuleLearner
@@ -161,6 +162,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         super().set_params(**params)
         return self
 
+    @refuses_weights
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train the prior on some of the rows, and the posterior on all. Certify the result.
 

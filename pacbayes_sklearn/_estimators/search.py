@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,10 +23,11 @@ from sklearn.utils.validation import check_is_fitted
 from .._certificate.core import Certificate, ClassCertificates
 from .._certify.as_fitted import certify_as_fitted, certify_classes
 from .._certify.certify import Terms
-from .._certify.lookup import CountFromSearch, innermost, require_one_delta, total_candidates
+from .._certify.lookup import innermost, require_one_delta
 from .._data.copies import CopiedWhole
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
+from .._fit.arguments import refuses_weights
 from .._fit.candidates import CandidateResult, Runner, keep_best_model
 from .._fit.fit import forget_fit, warn_after_fit
 from .._fit.sharing import Planner, last_step, light_copy
@@ -33,7 +35,7 @@ from .._portable import Portable, unpacked
 from .._progress import progress_bar
 from .._sklearn_private import StrOptions
 from .classifier_methods import ClassifierMethods
-from .parameters import Constraints, default_parameters
+from .parameters import Constraints
 
 MAX_CANDIDATES = 100_000
 
@@ -43,8 +45,9 @@ def _winner_has(method: str) -> Callable[[Any], bool]:
 
 
 class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    """Fit each candidate once on all rows, keep the tightest certificate, and pay for the choice.
+    """Fit each candidate once on all rows, and keep the one with the tightest certificate.
 
+    The candidates share `delta`, so the certificate holds for whichever of them wins.
     Candidates that would train the same model on the training rows, and differ only in what
     follows, share that work. All without a `random_state` get the same one, and so one split.
 
@@ -84,7 +87,7 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
         For each candidate: ``params``, ``risk_certificate``, ``empirical_risk`` and ``kl``.
         All the certificates in one column hold together.
     certificate_ : Certificate
-        The certificate on the winner's error rate, with the union bound paid.
+        The certificate on the winner's error rate, corrected for the number of candidates.
     risk_certificate_ : float
         Its bound.
 
@@ -123,6 +126,7 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @refuses_weights
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit every candidate. The arguments are those of the classifier's ``fit``."""
         forget_fit(self)
@@ -135,13 +139,13 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
         settings = list(grid)
         require_one_delta(self.estimator, settings)
         runner = Runner(self.scoring == "balanced_error", tolerant=self.error_score != "raise")
-        planner, outcomes, declared = Planner(X, y, groups), [], []
-        fresh_seed = Seeds.of(None).root
+        planner, outcomes = Planner(self, X, y, groups), []
+        n_searched, fresh_seed = math.prod(planner.callers.counts) * len(grid), Seeds.of(None).root
         for index, params in enumerate(settings):  # bad settings show before any training
             candidate = light_copy(self.estimator).set_params(**light_copy(params))
-            declared.append(_charge(last_step(candidate), len(settings), fresh_seed))
+            declared = _prepare(last_step(candidate), n_searched, fresh_seed)
             try:
-                planner.add(index, candidate)
+                planner.add(index, candidate, declared)
             except Exception as error:
                 if not runner.tolerant:
                     raise
@@ -160,12 +164,13 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
         _report_failures(outcomes, settings)
         assert best.certificate is not None
 
-        self._declared_candidates_ = declared[best.index]
+        planner.adopt(best.index)
         self.best_estimator_, self.best_index_ = best.model, best.index
         self.best_params_ = settings[best.index]
         self.certificate_, self.risk_certificate_ = best.certificate, best.certificate.risk_bound
         self._tabulate(outcomes, settings)
-        warn_after_fit(last_step(best.model), self.certificate_)
+        planner.callers.has_other_aim |= runner.balanced
+        warn_after_fit(last_step(best.model), planner.callers, stacklevel=4)
         return self
 
     def _tabulate(self, outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
@@ -174,8 +179,8 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
             column: [getattr(outcome.certificate, name, np.nan) for outcome in outcomes]
             for column, name in fields.items()
         }
-        scores = [-o.ranked_by.risk_bound if o.ranked_by else self.error_score for o in outcomes]
-        standings = np.array([outcome.standing[:2] for outcome in outcomes], dtype=float)
+        scores = [-o.bound if o.certificate else self.error_score for o in outcomes]
+        ranks = rankdata([outcome.bound_if_sound for outcome in outcomes], method="min")
         table: dict[str, Any] = {}
         for i, params in enumerate(settings):
             for name, value in params.items():
@@ -188,7 +193,7 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
             "params": settings,
             **{column: np.array(self.results_[column], dtype=float) for column in fields},
             "mean_test_score": np.array(scores, dtype=float),
-            "rank_test_score": rankdata(standings @ [2, 1], method="min").astype(np.int32),
+            "rank_test_score": ranks.astype(np.int32),
             "mean_fit_time": np.array([outcome.seconds for outcome in outcomes]),
         }
 
@@ -253,11 +258,13 @@ class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMix
         return replace(super().__sklearn_tags__(), input_tags=replace(inner.input_tags))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**default_parameters(type(self)), **unpacked(state)})
+        from .._compat.models import upgraded_search
+
+        super().__setstate__(upgraded_search(unpacked(state), type(self)))
 
 
-def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:
-    """Make a candidate pay for all, fix its seed, and return the count that the user declared."""
+def _prepare(final: Any, n_searched: int, fresh_seed: int) -> int:
+    """Count the search in a candidate's n_candidates, fix its seed, and return the user's count."""
     if not isinstance(final, ClassifierMethods):
         raise TypeError(
             "estimator must be one of this package's classifiers of the error rate, or a Pipeline "
@@ -265,8 +272,7 @@ def _charge(final: Any, n_searched: int, fresh_seed: int) -> int:
             "CertifiedClassifier. For a threshold or a regressor, search inside its estimator."
         )
     declared, seed = final.n_candidates, final.random_state
-    final.n_candidates = CountFromSearch(total_candidates(declared, n_searched))
-    final.n_candidates.by_hand = getattr(declared, "by_hand", None) or int(declared)
+    final.n_candidates = declared * n_searched
     final.random_state = fresh_seed if seed is None else Seeds.of(copy.deepcopy(seed)).root
     return declared
 

@@ -56,7 +56,8 @@ def learner_for(
     preprocessor = model.preprocessor
     if isinstance(preprocessor, str):
         preprocessor = _automatic_preprocessor(estimator, schema)
-    is_frozen = isinstance(estimator, FrozenEstimator) and not learns_from_rows(preprocessor)
+    needs_rows = schema.steps_need_rows or learns_from_rows(preprocessor)
+    is_frozen = isinstance(estimator, FrozenEstimator) and not needs_rows
     return EstimatorLearner(
         estimator=_without_own_holdout(estimator),
         preprocessor=preprocessor,

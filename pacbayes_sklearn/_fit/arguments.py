@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -25,6 +27,24 @@ from .._data.validation import (
     learn_labels,
 )
 from .protocol import Table
+
+_Fit = TypeVar("_Fit", bound=Callable[..., Any])
+
+
+def refuses_weights(fit: _Fit) -> _Fit:
+    """Say where weights go. With such a parameter, scikit-learn would take them to be supported."""
+
+    @wraps(fit)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if "sample_weight" in kwargs:
+            raise TypeError(
+                "fit takes no sample_weight. To certify a weighted metric, fit without weights and "
+                "call certify_metrics(..., sample_weight=, max_weight=). To favour a class in "
+                "training, set class_weight."
+            )
+        return fit(*args, **kwargs)
+
+    return cast(_Fit, checked)
 
 
 def as_arrays(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
@@ -53,7 +73,11 @@ def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     X, y, layout = as_arrays(model, X, y)
     check_order(y, "y", X)
     check_order(groups, "groups", X)
-    X = as_table(model, X)
+    return with_labels(model, as_table(model, X), y, groups, layout)
+
+
+def with_labels(model: Any, X: Any, y: Any, groups: Any, layout: Any = None) -> Table:
+    """The table of an X that has been checked."""
     y = check_column(y, "y", X.shape[0])
     groups = check_groups(groups, len(y))
     declared = getattr(model, "classes", None)

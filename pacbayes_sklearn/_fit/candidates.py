@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,9 +15,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._certificate.core import Certificate
 from .._certify.certify import classes_on_bound_rows
-from .._certify.lookup import unwrap, with_leaks
 from .protocol import Trained
-from .sharing import Candidate, with_last_step
+from .sharing import Candidate, with_steps
 
 
 @dataclass
@@ -26,16 +26,15 @@ class CandidateResult:
     index: int
     seconds: float = 0.0
     certificate: Certificate | None = None
-    ranked_by: Certificate | None = None
+    bound: float = math.inf  # that it is ranked by
+    bound_if_sound: float = math.inf  # which still ranks candidates when a caller voids them all
     model: Any = None
     error: Exception | None = None
 
     @property
-    def standing(self) -> tuple[int, float, int]:
-        """Lower is better. A leak makes a bound look tighter, so it must not win on that."""
-        if self.ranked_by is None:
-            return 2, 0.0, self.index
-        return bool(self.ranked_by.leaked_steps), self.ranked_by.risk_bound, self.index
+    def standing(self) -> tuple[float, int]:
+        """Lower is better."""
+        return self.bound_if_sound, self.index
 
 
 def keep_best_model(outcomes: list[CandidateResult]) -> None:
@@ -65,6 +64,10 @@ class Runner:
             for i in range(min(workers, len(family)))
         )
 
+    def _bound(self, model: Any, overall: Certificate) -> float:
+        ranked = classes_on_bound_rows(model, overall).balanced if self.balanced else overall
+        return ranked.risk_bound
+
     def _fit(self, family: list[Candidate]) -> list[CandidateResult]:
         return self._finish(family, *self._train(family))
 
@@ -91,11 +94,13 @@ class Runner:
                     raise trained
                 final = copy.copy(candidate.fit.model)  # so that the plan keeps no loser alive
                 replace(candidate.fit, model=final).finish(trained)
-                model = with_last_step(candidate.front, final)
-                certificate = ranked_by = with_leaks(final.certificate_, unwrap(model).steps)
-                if self.balanced:
-                    ranked_by = classes_on_bound_rows(final, certificate).balanced
-                outcome = CandidateResult(candidate.index, 0.0, certificate, ranked_by, model)
+                model = with_steps(candidate.estimator, trained.table.steps, final)
+                certificate = final.certificate_
+                bound = if_sound = self._bound(final, certificate)
+                if certificate._is_void:
+                    sound = certificate._reissued(limitations=(), leaked_steps=())
+                    if_sound = self._bound(final, sound)
+                outcome = CandidateResult(candidate.index, 0.0, certificate, bound, if_sound, model)
             except Exception as error:
                 if not self.tolerant:
                     raise

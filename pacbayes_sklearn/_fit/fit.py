@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import validate_data
 
-from .._certificate.core import Certificate
 from .._certificate.table import CertificateTable
-from .._certify.advice import warn_about
-from .._certify.fitted_state import FittedState
+from .._certify.advice import aims_at_another_metric, warn_about
+from .._certify.fitted_state import FittedState, step_seal
+from .._certify.lookup import in_context
 from .._data import tables
+from .._data.copies import parts
 from .._data.encoder import TableEncoder
+from .._data.preprocessing import transformed
 from .._data.split import Indices, Seeds
+from .._evidence.caveats import VOID, warn_of
 from .._guards.batches import check_row_by_row, rows_with_gaps
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
+from .._sklearn_private import _safe_indexing
 from .._version import MODEL_FORMAT
 from ..exceptions import CertificateWarning
+from .arguments import as_table, read_table
+from .callers import Callers, find_callers
 from .issuing import issue_certificates
+from .pipeline_steps import adopt, any_learns, labels_alone, table_behind
 from .protocol import Certifier, Learner, Table, Trained, train
 
 
@@ -30,11 +37,44 @@ def forget_fit(model: Any) -> None:
         delattr(model, name)
 
 
-def warn_after_fit(model: Any, certificate: Certificate) -> None:
+def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
+    """Fit `model`, and the Pipeline steps ahead of it. If that fails, it is left unfitted."""
+    forget_fit(model)
+    model._validate_params()
+    callers, raw_X, raw_y = find_callers(model, X, y, groups)
+    seeds, declared = Seeds.of(model.random_state), model.n_candidates
+    try:
+        if any_learns(callers.steps):
+            labels = labels_alone(model, raw_X, raw_y, groups)
+            table = table_behind(callers.steps, model, raw_X, raw_y, labels, seeds)
+        else:
+            steps = tuple((step.name, step.estimator) for step in callers.steps)
+            table = replace(read_table(model, X, y, groups), steps=steps)
+        # The count stays in the parameter, so that a winner which is fitted again still has it.
+        if callers.counts:
+            model.n_candidates = declared * math.prod(callers.counts)
+        fit = Fit.plan(model, table, seeds, callers, declared)
+        fit.finish(fit.train())
+        if table.front:
+            adopt(callers.steps, table.steps)
+    except BaseException:
+        forget_fit(model)
+        raise
+    warn_after_fit(model, callers)
+
+
+def warn_after_fit(model: Any, callers: Callers, stacklevel: int = 5) -> None:
     for step in model._fitted_.preprocessing.steps:
         for note in step.notes_ if isinstance(step, TableEncoder) else ():
-            warnings.warn(note, CertificateWarning, stacklevel=3)
-    warn_about(certificate, stacklevel=4)
+            warnings.warn(note, CertificateWarning, stacklevel=stacklevel)
+    certificate = model.certificate_
+    has_other_aim = callers.has_other_aim or any(map(aims_at_another_metric, parts(model)))
+    if callers.is_member:
+        warn_of((c for c in certificate.limitations if c.kind != VOID), stacklevel)
+    elif has_other_aim and certificate.target == "error":
+        warn_of(certificate.limitations, stacklevel)
+    else:
+        warn_about(certificate, stacklevel + 1)
 
 
 @dataclass(frozen=True)
@@ -46,16 +86,18 @@ class Fit:
     learner: Learner
     certifier: Certifier
     seeds: Seeds
+    callers: Callers
+    n_declared: int  # the model's n_candidates, before any search multiplied it
 
     @classmethod
-    def plan(cls, model: Any, table: Table) -> Fit:
+    def plan(cls, model: Any, table: Table, seeds: Seeds, callers: Callers, n_declared: int) -> Fit:
         model._validate_params()
         if isinstance(model.preprocessor, type):
             name = model.preprocessor.__name__
             raise TypeError(f"preprocessor is the class {name}. Pass an instance: {name}().")
         validate_data(model, table.X, skip_check_array=True)
         learner, certifier = model._parts(table.schema)
-        return cls(model, table, learner, certifier, Seeds.of(model.random_state))
+        return cls(model, table, learner, certifier, seeds, callers, int(n_declared))
 
     def train(self) -> Trained:
         return train(self.learner, self.table, self.seeds)
@@ -66,16 +108,27 @@ class Fit:
         result = self.certifier.certify(trained)
 
         def answer(positions: Indices) -> NDArray[Any]:
-            return result.predictor.labels(trained.blocks(rows[positions]), trained.learned.device)
+            if table.front:  # through the Pipeline's steps, as predict will go
+                X = transformed(table.steps, _safe_indexing(table.front.X, rows[positions]))
+                blocks = trained.preprocessing.blocks(as_table(model, X))
+            else:
+                blocks = trained.blocks(rows[positions])
+            return result.predictor.labels(blocks, trained.learned.device)
 
         answers = result.answers
         if answers is None:
-            answers = answer(np.arange(min(len(rows), REMEMBERED_ANSWERS)))
-        if not self.learner.is_network:  # which treats each row alone
+            first = trained.blocks(rows[:REMEMBERED_ANSWERS])
+            answers = result.predictor.labels(first, trained.learned.device)
+        # A network treats each row alone. A stochastic one would magnify the steps' rounding.
+        has_steps = table.front and result.findings[0].evidence.predictor != "stochastic"
+        if has_steps or not self.learner.is_network:
             has_gap = rows_with_gaps(tables.take(table.X, rows[: len(answers)]))
-            cure = "Use an estimator and a preprocessor that learn only in fit, and are not random."
+            cure = "Use an estimator and steps that learn only in fit, and are not random."
             check_row_by_row("The model's answer", cure, answer, answers, has_gap=has_gap)
-        certificates = issue_certificates(model, trained, result, answers)
+        certificates = [
+            in_context(own, table.steps, self.callers.leaked_steps, self.callers.caveats)
+            for own in issue_certificates(model, trained, result, answers)
+        ]
         state = FittedState(
             preprocessing=trained.preprocessing,
             predictor=result.predictor,
@@ -83,6 +136,9 @@ class Fit:
             metric=result.findings[0].metric,
             class_evidence=list(result.class_evidence),
             chose_on_bound_rows=result.chose_on_bound_rows,
+            n_declared=self.n_declared,
+            n_searches=len(self.callers.counts),
+            refitted_steps=tuple(step_seal(step) for _, step in table.steps if table.front),
             columns=tables.column_labels(table.X),
             row_shape=tuple(table.X.shape[1:]),
             seen=SeenRows.of(trained),

@@ -26,14 +26,18 @@ def issue_certificates(
     `answers` are the predictor's, on the bound rows or on the first of them.
     """
     table, split, learned = trained.table, trained.split, trained.learned
-    rows, hashes = split.independent_bound_rows, table.identity.exact
+    X, identity = table.X, table.identity
+    # Pipeline steps may drop IDs and dates, or make distinct rows equal, so look ahead of them.
+    if table.front and (raw := seen_rows.try_to_identify(table.front.X, table.y)):
+        X, identity = seen_rows.as_table(table.front.X), raw
+    rows, hashes = split.independent_bound_rows, identity.exact
     if split.n_training_units:
         n_repeated = int(np.isin(hashes[rows], hashes[split.training_rows]).sum())
     else:  # no rows were set aside, but copies would still overstate n
         n_repeated = len(rows) - len(np.unique(hashes[rows]))
-    caveats = repeats_in_table(table.X, hashes, table.codes, split.representatives)
+    caveats = repeats_in_table(X, hashes, table.codes, split.representatives)
     caveats += result.caveats
-    caveats += _drift(trained, answers)
+    caveats += _drift(trained, X, answers)
     if learned.fitted_elsewhere is not None:
         inputs = trained.preprocessing.transform(tables.take(table.X, split.bound_rows))
         groups = None if table.groups is None else table.groups[split.bound_rows]
@@ -81,14 +85,14 @@ def issue_certificates(
     ]
 
 
-def _drift(trained: Trained, answers: Any) -> list[Caveat]:
+def _drift(trained: Trained, X: Any, answers: Any) -> list[Caveat]:
     """Labels are compared over one row of every unit, and errors over those of the bound units."""
     table, split = trained.table, trained.split
     y, every = table.codes if len(table.classes) else table.y, np.sort(split.representatives)
     answered = split.bound_rows[: len(answers)]
     kept = np.isin(answered, every)
     errors = errors_of(y[answered], answers, bool(len(table.classes)))[kept]
-    return drift_caveats(table.X, {"labels": (every, y[every]), "errors": (answered[kept], errors)})
+    return drift_caveats(X, {"labels": (every, y[every]), "errors": (answered[kept], errors)})
 
 
 def _rare_class_error(trained: Trained, answers: Any) -> dict[str, float]:

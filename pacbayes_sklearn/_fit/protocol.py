@@ -48,6 +48,17 @@ class Schema:
     is_sparse: bool = False
     knows_classes: bool = False  # before any row: a pretrained encoder reads their descriptions
     layout: Any = None  # how several tensors were packed into the columns of X
+    steps_need_rows: bool = False  # Pipeline steps ahead of the estimator learn from training rows
+
+
+@dataclass(frozen=True)
+class Front:
+    """How Pipeline steps ahead of the estimator were fitted on its training rows."""
+
+    X: Any  # before the steps
+    split: Split
+    inputs: Any  # the training rows from ``fit_transform``, which may differ from ``transform``
+    resampled_y: NDArray[Any] | None  # their labels, if a sampler changed the rows
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,8 @@ class Table:
     descriptions: tuple[str, ...] = ()  # of each class, if the user gave them
     knows_classes: bool = False  # this and `layout` are as in `Schema`
     layout: Any = None
+    steps: tuple[tuple[str, Any], ...] = ()  # the named Pipeline steps that X came out of
+    front: Front | None = None  # if any of them learns from rows
 
     @cached_property
     def schema(self) -> Schema:
@@ -77,6 +90,7 @@ class Table:
             is_sparse=sparse.issparse(self.X),
             knows_classes=self.knows_classes,
             layout=self.layout,
+            steps_need_rows=self.front is not None,
         )
 
 
@@ -237,12 +251,16 @@ class Certifier(Protocol):
 
 def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     """Split the table, and hand the training side to the preprocessor and the learner."""
-    split = Split.draw(len(table.y), table.groups, learner.training_share, seeds)
+    front, share = table.front, learner.training_share
+    split = front.split if front else Split.draw(len(table.y), table.groups, share, seeds)
     rows = split.training_rows
     # With no training rows the preprocessor is stateless. It is shown a few for their shape.
     shown = rows if len(rows) else np.arange(min(len(table.y), _ROWS_FOR_SHAPE))
-    X, y = tables.take(table.X, shown), table.y[shown]
-    groups = None if table.groups is None else table.groups[rows]
+    # Candidates share a table, and a preprocessor may work in place.
+    X, y = copy.deepcopy(front.inputs) if front else tables.take(table.X, shown), table.y[shown]
+    groups, resampled = None if table.groups is None else table.groups[rows], False
+    if front and front.resampled_y is not None:
+        y, groups, resampled = front.resampled_y, None, True
     if table.descriptions and len(rows):
         X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
     preprocessing, inputs, labels = fit_preprocessor(
@@ -250,7 +268,7 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     )
     if preprocessing.may_mix_rows:
         check_preprocessor(preprocessing, X)
-    resampled, vectors_from = labels is not y, preprocessing.vectors_from
+    resampled, vectors_from = resampled or labels is not y, preprocessing.vectors_from
     groups = None if resampled else groups
     if not len(rows):
         inputs, labels = copy.deepcopy(tables.take(inputs, slice(0))), labels[:0].copy()

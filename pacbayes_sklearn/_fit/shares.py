@@ -36,11 +36,13 @@ def for_preprocessor(preprocessor: Any, prior_fraction: Any, schema: Schema) -> 
         needs_rows, can_use_rows = not schema.is_numeric, True
     else:
         needs_rows = can_use_rows = learns_from_rows(preprocessor)
+    if schema.steps_need_rows:
+        needs_rows = can_use_rows = True
     if prior_fraction == "auto":
         return min(0.2, 3 / math.sqrt(schema.n_units)) if needs_rows else 0.0
     if needs_rows and not prior_fraction:
         raise ValueError(
-            "prior_fraction=0 leaves no rows to fit the preprocessor on, and it may not see "
-            'bound rows. Use prior_fraction="auto", or numeric input.'
+            "prior_fraction=0 leaves no rows to fit the preprocessor or the Pipeline's steps on, "
+            'and they may not see the certification rows. Use prior_fraction="auto".'
         )
     return prior_fraction if can_use_rows else 0.0

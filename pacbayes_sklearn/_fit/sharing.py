@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Number
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._data.copies import clone, has_parameters
 from .._data.documents import frozen_encoders
+from .._data.split import Seeds
+from .._sklearn_private import _num_samples
 from .._version import PACKAGE
 from .arguments import read_table
+from .callers import find_callers
 from .fit import Fit
+from .pipeline_steps import (
+    Step,
+    adopt,
+    any_learns,
+    fit_copies,
+    labels_alone,
+    table_behind,
+    training_share,
+)
 from .protocol import Table
 
 
@@ -26,11 +39,20 @@ def last_step(estimator: Any) -> Any:
     return last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
 
 
-def with_last_step(estimator: Any, final: Any) -> Any:
+def earlier_steps(estimator: Any) -> list[Step]:
+    """The steps ahead of `last_step`."""
+    if not isinstance(estimator, Pipeline):
+        return []
+    return [*(Step(*step) for step in estimator.steps[:-1]), *earlier_steps(estimator[-1])]
+
+
+def with_steps(estimator: Any, steps: Sequence[tuple[str, Any]], final: Any) -> Any:
+    """A copy of nested Pipelines that ends in `final`, with the last of `steps` ahead of it."""
     if not isinstance(estimator, Pipeline):
         return final
-    result, (name, step) = copy.copy(estimator), estimator.steps[-1]
-    result.steps = [*estimator.steps[:-1], (name, with_last_step(step, final))]
+    own = steps[len(steps) - len(earlier_steps(estimator)) :][: len(estimator) - 1]
+    result, (name, last) = copy.copy(estimator), estimator.steps[-1]
+    result.steps = [*own, (name, with_steps(last, steps, final))]
     return result
 
 
@@ -78,42 +100,56 @@ class _Same:
         return id(self.value)
 
 
-class _Catcher(BaseEstimator):
-    """Stands last in a Pipeline to receive what the classifier would."""
-
-    def fit(self, X: Any, y: Any) -> Self:
-        self.arguments_ = X, y
-        return self
-
-
 @dataclass(frozen=True)
 class Candidate:
-    """A position in the grid, its planned fit, and the fitted Pipeline steps ahead of that."""
+    """A position in the grid, its planned fit, and the unfitted Pipeline around that, if any."""
 
     index: int
     fit: Fit
-    front: Any
+    estimator: Any
 
 
 class Planner:
     """Sorts candidates into families, each of which shares one trained learner."""
 
-    def __init__(self, X: Any, y: Any, groups: Any) -> None:
-        self._data = X, y, groups
-        self._tables: dict[object, tuple[Any, Table]] = {}
+    def __init__(self, search: Any, X: Any, y: Any, groups: Any) -> None:
+        self.callers, raw_X, raw_y = find_callers(search, X, y, groups)
+        self._refits_callers = any_learns(self.callers.steps)
+        self._data = (raw_X, raw_y, groups) if self._refits_callers else (X, y, groups)
+        self._labels: dict[object, Table] = {}
+        self._tables: dict[object, Table] = {}
         self.families: dict[object, list[Candidate]] = {}
 
-    def add(self, index: int, estimator: Any) -> None:
-        """Plan the fit of a `light_copy`."""
-        final, front = last_step(estimator), with_last_step(estimator, _Catcher())
-        source = key(front), type(final), key(final.classes), any(frozen_encoders(final))
-        if source not in self._tables:
-            X, y, groups = self._data
-            front = clone(front).fit(X, y)
-            X, y = last_step(front).arguments_
-            table = read_table(final, X, y, groups)
-            self._tables[source] = with_last_step(front, None), table
-        front, table = self._tables[source]
-        shared = Fit.plan(final, table)
-        family = self.families.setdefault((source, key(shared.learner), shared.seeds), [])
-        family.append(Candidate(index, Fit.plan(clone(final), table), front))
+    def add(self, index: int, estimator: Any, n_declared: int) -> None:
+        """Plan the fit of a `light_copy`, whose seed is fixed."""
+        final, own = last_step(estimator), earlier_steps(estimator)
+        steps = [*self.callers.steps, *own] if self._refits_callers else own
+        (X, y, groups), seeds = self._data, Seeds.of(final.random_state)
+        source: object = (
+            key([tuple(step) for step in own]),
+            type(final),
+            key(final.classes),
+            any(frozen_encoders(final)),
+        )
+        if any_learns(steps):
+            if source not in self._labels:
+                self._labels[source] = labels_alone(final, X, y, groups)
+            final._validate_params()
+            labels = self._labels[source]
+            source = source, seeds, training_share(final, labels)
+            if source not in self._tables:
+                self._tables[source] = table_behind(steps, final, X, y, labels, seeds)
+        elif source not in self._tables:
+            fitted: tuple[tuple[str, Any], ...] = ()
+            if steps:
+                fitted, X, y = fit_copies(steps, X, y, np.arange(_num_samples(X)), seeds)
+            self._tables[source] = replace(read_table(final, X, y, groups), steps=fitted)
+        terms = self._tables[source], seeds, self.callers, n_declared
+        family = self.families.setdefault((source, key(Fit.plan(final, *terms).learner), seeds), [])
+        family.append(Candidate(index, Fit.plan(clone(final), *terms), estimator))
+
+    def adopt(self, winner: int) -> None:
+        """Leave the steps ahead of the search as the winning candidate fitted them."""
+        fits = {one.index: one.fit for family in self.families.values() for one in family}
+        if self._refits_callers:
+            adopt(self.callers.steps, fits[winner].table.steps)

@@ -46,7 +46,9 @@ def certified_inside(model: Any, parents: tuple[int, ...] = ()) -> Iterator[Inne
     elif isinstance(model, Pipeline):
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
         for inner in certified_inside(model.steps[-1][1], parents):
-            obstacle = next(filter(None, map(_cross_fitter, steps)), None)
+            # A fit that refitted the steps remembers its rows as `transform` gives them.
+            unseen = [] if inner.model._fitted_.refitted_steps else steps
+            obstacle = next(filter(None, map(_cross_fitter, unseen)), None)
             yield inner.behind(*(step.transform for step in steps), obstacle=obstacle)
     elif "estimators_features_" in state:  # bagging
         for i, member in enumerate(model.estimators_):

@@ -1,4 +1,4 @@
-"""Pipelines and searches."""
+"""Searches, and reading certificates out of them."""
 
 import pickle
 import warnings
@@ -7,32 +7,32 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import make_pipeline as with_sampler
 from scipy import stats
-from sklearn.base import clone
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
-from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
     HalvingGridSearchCV,
+    HalvingRandomSearchCV,
     RandomizedSearchCV,
     TunedThresholdClassifierCV,
+    cross_validate,
 )
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from support import SHARED, blobs, needs_shared, small
+from support import SHARED, blobs, needs_shared, small, winner
 
 from pacbayes_sklearn import (
-    Certificate,
     CertifiedClassifier,
+    CertifiedThresholdClassifier,
     DataLeakageWarning,
     SelfCertifiedMLPClassifier,
 )
@@ -41,7 +41,13 @@ from pacbayes_sklearn.model_selection import CertificateSearch, certificate_scor
 
 X, y = blobs(gap=2)
 SCALES = {"prior_scale": [10.0, 0.001, 3.0]}
+DEPTHS = {"estimator__max_depth": [1, 3]}
+ALPHAS = {"estimator__alpha": [0, 1]}
 DROPOUTS = {"dropout": [0.0, 0.1, 0.2]}
+
+
+def trees(**params):
+    return CertifiedClassifier(DecisionTreeClassifier(), random_state=0, **params)
 
 
 def paid(certificate, count):
@@ -58,7 +64,7 @@ def test_grid_search_picks_the_narrow_prior(scoring):
     assert search.best_params_ == {"prior_scale": 0.001}
     certificate = get_certificate(search)
     assert certificate.n_candidates == 3 and certificate == get_certificate(search)
-    assert certificate.risk_bound > search.best_estimator_.risk_certificate_
+    assert certificate == search.best_estimator_.certificate_
 
 
 @pytest.mark.slow
@@ -69,65 +75,85 @@ def test_grid_search_picks_the_narrow_prior(scoring):
         (make_pipeline(Normalizer(), "passthrough", small("erm")), 1),
         (make_pipeline(make_column_transformer((FunctionTransformer(), [0, 1])), small("erm")), 1),
         (GridSearchCV(small("erm"), DROPOUTS, cv=2), 3),
-        (GridSearchCV(small("erm", n_candidates=3), DROPOUTS, cv=2), 3),
-        (GridSearchCV(small("erm", n_candidates=12), DROPOUTS, cv=2), 12),
+        (GridSearchCV(small("erm", n_candidates=3), DROPOUTS, cv=2), 9),
+        (GridSearchCV(small("erm"), DROPOUTS, cv=2, n_jobs=2), 3),
+        (CertificateSearch(small("erm", n_candidates=3), DROPOUTS), 9),
+        (GridSearchCV(GridSearchCV(small("erm"), DROPOUTS, cv=2), ALPHAS, cv=2), 6),
+        (HalvingRandomSearchCV(small("erm"), DROPOUTS, n_candidates=3, cv=2, random_state=0), 3),
         (GridSearchCV(small("erm", n_candidates=5), DROPOUTS, cv=2), 15),
         (RandomizedSearchCV(small("erm"), {"dropout": stats.uniform(0, 0.5)}, n_iter=4, cv=2), 4),
         (HalvingGridSearchCV(small("erm"), DROPOUTS, cv=2, factor=2, random_state=0), 3),
         (make_pipeline(Normalizer(), GridSearchCV(small("erm"), DROPOUTS, cv=2)), 3),
         (CertificateSearch(small("erm"), DROPOUTS), 3),
         (CertificateSearch(small("erm", n_candidates=2), DROPOUTS), 6),
-        (
-            GridSearchCV(
-                CertificateSearch(small("erm"), DROPOUTS), {"estimator__alpha": [0, 1]}, cv=2
-            ),
-            6,
-        ),
+        (GridSearchCV(CertificateSearch(small("erm"), DROPOUTS), ALPHAS, cv=2), 6),
     ],
 )
 def test_candidates_are_paid_for_once(model, count):
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataLeakageWarning)
         assert paid(get_certificate(model.fit(X, y)), count)
-    classes = get_certificate(model, per_class=True)
-    assert classes[0].delta_spent["bound"] == pytest.approx(0.05 / count / 2)
+    own = winner(model)
+    assert paid(own.certificate_, count) and own.risk_certificate_ == own.certificate_.risk_bound
+    assert own.certify_per_class()[0].n_candidates == count and type(own.n_candidates) is int
+    assert get_certificate(model, per_class=True)[0].n_candidates == count
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "model",
-    [
-        make_pipeline(StandardScaler(), small("erm")),
-        make_pipeline(make_pipeline(Normalizer(), SelectKBest(k=2)), small("erm")),
-        make_pipeline(make_column_transformer((StandardScaler(), [0])), small("erm")),
-        make_pipeline(
-            make_column_transformer(("passthrough", lambda d: [d.var(0).argmax()])), small("erm")
-        ),
-        with_sampler(RandomOverSampler(random_state=0), small("erm")),
-    ],
-)
-@pytest.mark.parametrize("search", [None, GridSearchCV, CertificateSearch])
-@pytest.mark.filterwarnings("ignore::pacbayes_sklearn.DataLeakageWarning")
-def test_a_fitted_step_is_a_recorded_leak(model, search):
-    fitted = (search(model, {"ermtestboundclassifier__max_iter": [2]}) if search else model).fit(
-        X, y
-    )
-    with pytest.warns(DataLeakageWarning, match="preprocessor="):
-        certificate = Certificate.from_json(get_certificate(fitted).to_json())
-    assert certificate.leaked_steps == (model.steps[0][0],)
-    assert certificate.summary().startswith("NOT GUARANTEED")
-    assert get_certificate(fitted, per_class=True)[0].summary().startswith("NOT GUARANTEED")
+def test_a_winner_certifies_its_own_table_with_the_count_and_new_rows_without():
+    search = GridSearchCV(trees(n_candidates=2), DEPTHS, cv=2).fit(X, y)
+    own = search.best_estimator_
+    assert paid(own.certify(X, y), 4) and paid(own.certify(*blobs(gap=2, seed=1)), 2)
+    assert paid(clone(own).fit(X, y).certificate_, 4) and search.estimator.n_candidates == 2
+
+
+def test_a_search_counts_in_each_fold_but_not_in_a_fit_by_hand():
+    search = GridSearchCV(trees(), DEPTHS, cv=2)
+    folds = cross_validate(search, X, y, cv=2, return_estimator=True)["estimator"]
+    assert all(paid(fold.best_estimator_.certificate_, 2) for fold in folds)
+    chosen = search.set_params(refit=False).fit(X, y).best_params_
+    assert paid(trees(n_candidates=2).set_params(**chosen).fit(X, y).certificate_, 2)
+
+
+def test_a_search_among_frozen_winners_multiplies():
+    frozen = FrozenEstimator(GridSearchCV(trees(), DEPTHS, cv=2).fit(X, y).best_estimator_)
+    search = GridSearchCV(Pipeline([("model", frozen)]), {"model": [frozen, frozen]}, cv=2)
+    assert paid(get_certificate(search.fit(X, y)), 4)
+
+
+def test_a_threshold_is_chosen_for_the_count_of_its_search():
+    model = CertifiedThresholdClassifier(LogisticRegression(), target=0.8, random_state=0)
+    search = GridSearchCV(model, {"estimator__C": [1, 2, 3]}, cv=2).fit(X, y)
+    alone = clone(model).set_params(n_candidates=3, **search.best_params_).fit(X, y)
+    assert search.best_estimator_.certificate_.bound == alone.certificate_.bound >= 0.8
+
+
+class Adaptive(GridSearchCV):
+    def _run_search(self, evaluate):
+        score = evaluate([{"holdout_fraction": 0.5}])["mean_test_score"][0]
+        evaluate([{"holdout_fraction": score / 2}])
+
+
+class HomeMade(ClassifierMixin, BaseEstimator):
+    def __init__(self, estimator, param_distributions=None):
+        self.estimator, self.param_distributions = estimator, param_distributions
+
+    def fit(self, X, y):
+        self.best_estimator_ = clone(self.estimator).fit(X, y)
+        return self
+
+
+@pytest.mark.parametrize("search", [Adaptive(trees(), {}, cv=2), HomeMade(trees())])
+def test_an_adaptive_search_gets_the_trivial_bound(search):
+    with pytest.warns(DataLeakageWarning, match="adaptive.*inside CertifiedClassifier"):
+        own = search.fit(X, y).best_estimator_
+        assert own.risk_certificate_ == own.certify(X, y).risk_bound == 1
+        assert get_certificate(search) == own.certificate_
+    assert own.certify(*blobs(gap=2, seed=1)).risk_bound < 0.3
 
 
 @pytest.mark.slow
 def test_what_cannot_be_accounted_for():
-    class Adaptive(GridSearchCV):
-        def _run_search(self, evaluate):
-            score = evaluate([{"dropout": 0.1}])["mean_test_score"][0]
-            evaluate([{"dropout": score / 2}])
-
     for search, message in [
-        (Adaptive(small("erm"), {}, cv=2), "No valid accounting.*adaptive"),
         (GridSearchCV(small("erm"), {"delta": [0.01, 0.5]}, cv=2), "varies delta"),
         (GridSearchCV(small("erm"), DROPOUTS, cv=2, refit=False), "refit=True"),
     ]:
@@ -150,10 +176,19 @@ def test_what_cannot_be_accounted_for():
             get_certificate(unfitted)
 
 
-def test_groups_that_never_reach_the_classifier_are_loud():
-    search = GridSearchCV(small("erm"), DROPOUTS, cv=GroupKFold(2))
+@pytest.mark.parametrize("cv", [GroupKFold(2), [(np.arange(100), np.arange(100, 200))]])
+def test_groups_that_never_reach_the_classifier_void_its_certificate(cv):
+    search = GridSearchCV(trees(), DEPTHS, cv=cv)
     with pytest.warns(DataLeakageWarning, match="split by group"):
-        get_certificate(search.fit(X, y, groups=np.arange(200) // 4))
+        search.fit(X, y, groups=np.arange(200) // 4)
+        assert search.best_estimator_.risk_certificate_ == get_certificate(search).risk_bound == 1
+
+
+def test_groups_that_reach_the_classifier_are_counted():
+    with config_context(enable_metadata_routing=True):
+        search = GridSearchCV(trees().set_fit_request(groups=True), DEPTHS, cv=GroupKFold(2))
+        own = search.fit(X, y, groups=np.arange(200) // 4).best_estimator_.certificate_
+    assert own.unit == "group" and own.n_candidates == 2 and own.risk_bound < 1
     search = CertificateSearch(small("erm"), DROPOUTS).fit(X, y, groups=np.arange(200) // 4)
     assert search.certificate_.unit == "group"
 
@@ -225,10 +260,6 @@ def test_adult_as_pandas_reads_it():
     assert (certificate.n_candidates, certificate.caveats) == (2, ())
     assert certificate.risk_bound < 0.17
     assert np.mean(search.predict(frame[26_000:]) != labels[26_000:]) < 0.17
-
-
-def trees(**params):
-    return CertifiedClassifier(DecisionTreeClassifier(), random_state=0, **params)
 
 
 def test_results_load_into_a_frame(capsys):
