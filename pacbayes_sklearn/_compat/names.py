@@ -30,6 +30,8 @@ MOVED = {
     "_core.regression": "_estimators.fitting.regression",
     "_core.stock": "_estimators.fitting.sklearn_learner",
     "_core.unseen": "_certify.functions",
+    "_data.column_merge": "_data.preprocessing",
+    "_data.free_text": "_data.documents",
     "_data.moments": "_guards.moments",
     "_data.native_categories": "_data.encoder",
     "_data.near_copies": "_guards.near_copies",

@@ -99,10 +99,10 @@ def as_number(cell: Cell, decimal: str = ".") -> float | None:
     return float(text) if _PLAIN.fullmatch(text) else None
 
 
-def as_seconds(text: str) -> float | None:
-    """A time, duration or month as CSV and JSON writers spell it, or a date with slashes."""
-    if not _TIMELIKE.match(text):
-        return None
+def as_quantity(cell: Cell, decimal: str = ".") -> float | None:
+    """Like `as_number`, but times, durations, months and dates with slashes count, in seconds."""
+    if (number := as_number(cell, decimal)) is not None or not _TIMELIKE.match(text := str(cell)):
+        return number
     if match := _YEAR_FIRST.fullmatch(text):
         year, month, day, rest = match.groups()
         return as_number(f"{year}-{month}-{day or '01'}{rest or ''}")
@@ -110,12 +110,6 @@ def as_seconds(text: str) -> float | None:
         parts = zip(match.groups(), (86400, 3600, 60, 1), strict=False)
         return sum(float(part or 0) * seconds for part, seconds in parts)
     return None
-
-
-def as_quantity(cell: Cell, decimal: str = ".") -> float | None:
-    """Like `as_number`, but a time such as "09:30" also counts as a number, of seconds."""
-    number = as_number(cell, decimal)
-    return as_seconds(str(cell)) if number is None else number
 
 
 def meaning(cell: Cell) -> Cell:

@@ -21,7 +21,6 @@ from .._sklearn_private import HasMethods, StrOptions
 from ..exceptions import CertificateWarning
 from . import tables
 from .cells import (
-    Cell,
     as_category,
     as_number,
     as_quantity,
@@ -33,8 +32,7 @@ from .cells import (
     needs_parsing,
     read_cell,
 )
-from .documents import as_documents, as_texts, refuse_images
-from .free_text import TextVectors, is_free_text, side_by_side
+from .documents import TextVectors, as_documents, as_texts, is_free_text, refuse_images
 from .levels import FLAG_SIZE, MAX_CATEGORIES, Levels, OneHotRows
 from .scaling import Squasher
 from .validation import check_table
@@ -172,23 +170,21 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     def encode(self, X: Any) -> Any:
         """`transform` for a checked table. Without free text, categories stay as `OneHotRows`."""
         X = X if len(X.shape) > 1 else _checked(X)
-        table = self._encode_cells(X)
-        if not self.free_text_:
-            return table
-        texts = (pair for pair in enumerate(tables.columns(X)) if pair[0] in self.free_text_)
-        vectors = [self.free_text_[j](as_texts(column)) for j, column in texts]
-        return side_by_side([np.asarray(table), *vectors])
-
-    def _encode_cells(self, X: Any) -> Any:
         numbers, slots = self._read(X)
         if sparse.issparse(numbers) and len(self.flagged_):
             numbers = numbers.toarray()
-        scaled = self.scaler_.transform(numbers) if self.scaler_ else numbers.astype(np.float32)
+        table = self.scaler_.transform(numbers) if self.scaler_ else numbers.astype(np.float32)
         if len(self.flagged_):
-            scaled = np.hstack([scaled, np.isnan(numbers[:, self.flagged_]) * FLAG_SIZE])
-        if slots is None:
-            return scaled.reshape(X.shape) if len(X.shape) > 2 else scaled
-        return OneHotRows(scaled, slots, [levels.width for levels in self.levels_.values()])
+            table = np.hstack([table, np.isnan(numbers[:, self.flagged_]) * FLAG_SIZE])
+        if slots is not None:
+            table = OneHotRows(table, slots, [levels.width for levels in self.levels_.values()])
+        if not self.free_text_:
+            return table.reshape(X.shape) if slots is None and len(X.shape) > 2 else table
+        texts = (pair for pair in enumerate(tables.columns(X)) if pair[0] in self.free_text_)
+        blocks = [np.asarray(table), *(self.free_text_[j](as_texts(column)) for j, column in texts)]
+        if any(map(sparse.issparse, blocks)):
+            return sparse.hstack(list(map(sparse.csr_matrix, blocks)), "csr", dtype=np.float32)
+        return np.hstack(blocks, dtype=np.float32)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -209,15 +205,20 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         if not isinstance(column, tables.CellColumn):
             return "."
         if not column.declared_categorical:
-            point, comma = (column.map(lambda c, m=mark: _parse(c, m)) for mark in ".,")  # type: ignore[misc]
-            present = np.count_nonzero(~np.isnan(point))
+            point, comma = (_parse(column, mark) for mark in ".,")
             as_point, as_comma = np.isfinite(point).sum(), np.isfinite(comma).sum()
-            if max(as_point, as_comma) >= _NUMERIC_SHARE * present:
+            if max(as_point, as_comma) >= _NUMERIC_SHARE * np.count_nonzero(~np.isnan(point)):
                 if as_comma > as_point:
                     self.notes_.append(f"The text in {name} was read with a decimal comma.")
                     return ","
-                if as_comma == as_point:
-                    _refuse_ambiguous_commas(column, name)
+                differing = column.codes[(point != comma) & (as_point == as_comma)]
+                for cell in (column.cells[code] for code in np.unique(differing)):
+                    if isinstance(cell, str) and "," in cell:
+                        raise ValueError(
+                            f"Cannot tell whether the comma in {cell!r}, in {name}, marks decimals "
+                            "or thousands. Convert the column to numbers, for instance with "
+                            "pandas.read_csv(decimal=',') or (thousands=',')."
+                        )
                 return "."
         values = column.map(as_category, object)
         values = values[values != ""]
@@ -382,20 +383,9 @@ def _refuse_infinity(numbers: Any, X: Any, positions: list[int] | None = None) -
         )
 
 
-def _parse(cell: Cell, mark: str) -> float:
-    """A cell's number, or infinity if it has none."""
-    number = as_number(cell, mark)
-    return np.inf if number is None else number
-
-
-def _refuse_ambiguous_commas(column: tables.CellColumn, name: str) -> None:
-    for cell in column.cells:
-        if isinstance(cell, str) and "," in cell and _parse(cell, ".") != _parse(cell, ","):
-            raise ValueError(
-                f"Cannot tell whether the comma in {cell!r}, in {name}, marks decimals or "
-                "thousands. Convert the column to numbers, for instance with "
-                "pandas.read_csv(decimal=',') or (thousands=',')."
-            )
+def _parse(column: tables.CellColumn, mark: str) -> NDArray[np.float64]:
+    """Each row's number, or infinity where the cell is not one."""
+    return column.map(lambda cell: np.inf if (number := as_number(cell, mark)) is None else number)
 
 
 def plain_names(labels: Iterable[object]) -> list[str]:

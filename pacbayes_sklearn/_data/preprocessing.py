@@ -1,4 +1,4 @@
-"""Fitting a preprocessor on the prior's rows alone, and applying it in bounded memory."""
+"""Fitting a preprocessor on the training rows alone, and applying it in bounded memory."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from . import tables
-from .column_merge import ColumnMerge
 from .copies import seeded_copy
 from .documents import FrozenEncoder
 from .encoder import TableEncoder
@@ -29,6 +28,8 @@ from .validation import check_table
 MAX_INPUT = 1e15
 _MIN_CHUNK_ROWS = 128
 _MIN_FRAME_ROWS = 8192  # reading a DataFrame costs time for each column, whatever its length
+_WIDE = 2**12  # columns
+_MOST_KEPT, _MOST_SHARED = 2**14, 2**12  # outputs for single columns, and for merged ones
 
 
 def learns_from_rows(step: Any) -> bool:
@@ -69,6 +70,65 @@ def _flatten(step: Any) -> Iterator[Any]:
 
 
 @dataclass(frozen=True)
+class ColumnMerge:
+    """Narrow a wide sparse table: column `columns[i]` times `gains[i]` is added to `outputs[i]`."""
+
+    columns: NDArray[np.int32]  # sorted
+    outputs: NDArray[np.int32]
+    gains: NDArray[np.float32]
+    width: int
+
+    @classmethod
+    def learn(cls, rows: Any, n_fixed: int = 0) -> ColumnMerge | None:
+        """Plan the merge from the training rows, keeping the first `n_fixed` columns as they are.
+
+        A column that is always zero could learn nothing, so it is dropped. The columns that occur
+        only in one and the same row get proportional gradients, so they share an output at no
+        loss. If too many others remain, the rarest are merged too. None if the table is narrow.
+        """
+        if not sparse.issparse(rows) or rows.shape[1] <= _WIDE:
+            return None
+        if not rows.shape[0]:
+            return cls._hashed(rows.shape[1]) if rows.shape[1] > _MOST_KEPT else None
+        entries = sparse.coo_array(rows, copy=True)
+        entries.sum_duplicates()
+        entries.eliminate_zeros()
+        found = np.r_[entries.col, np.arange(n_fixed)]
+        columns, first, counts = np.unique(found, return_index=True, return_counts=True)
+        counts[:n_fixed] = len(found) + 1
+        kept = np.argsort(-counts, kind="stable")[: n_fixed + _MOST_KEPT]
+        kept = np.sort(kept[counts[kept] > 1])
+        shared = np.setdiff1d(np.arange(len(columns)), kept)
+        outputs, gains = np.empty(len(columns), np.int32), np.ones(len(columns), np.float32)
+        outputs[kept] = np.arange(len(kept))
+        owners, group = np.unique(entries.row[first[shared]], return_inverse=True)
+        outputs[shared] = len(kept) + group % _MOST_SHARED
+        values = entries.data[first[shared]].astype(np.float64)
+        gains[shared] = values / np.sqrt(np.bincount(group, values**2))[group]
+        width = len(kept) + min(len(owners), _MOST_SHARED)
+        return cls(columns.astype(np.int32), outputs, gains, width) if width else None
+
+    @classmethod
+    def _hashed(cls, n_columns: int) -> ColumnMerge:
+        """With no rows to learn from, columns share outputs at random, with random signs."""
+        source = np.random.default_rng(0)
+        outputs = source.integers(_MOST_SHARED, size=n_columns, dtype=np.int32)
+        gains = source.choice(np.array([-1, 1], dtype=np.float32), n_columns)
+        return cls(np.arange(n_columns, dtype=np.int32), outputs, gains, _MOST_SHARED)
+
+    def __call__(self, rows: Any) -> sparse.csr_matrix:
+        rows = sparse.csr_matrix(rows)
+        wanted = rows.indices.astype(self.columns.dtype, copy=False)
+        at = np.searchsorted(self.columns, wanted).clip(max=len(self.columns) - 1)
+        values = np.where(self.columns[at] == wanted, rows.data.astype(float) * self.gains[at], 0)
+        shape = rows.shape[0], self.width
+        merged = sparse.csr_matrix((values, self.outputs[at], rows.indptr.copy()), shape=shape)
+        merged.eliminate_zeros()
+        merged.sum_duplicates()
+        return merged.astype(np.float32)
+
+
+@dataclass(frozen=True)
 class Preprocessing:
     """A fitted preprocessor, and those of its steps that apply to new rows: no samplers."""
 
@@ -86,13 +146,13 @@ class Preprocessing:
 
     @property
     def may_mix_rows(self) -> bool:
-        """Whether a user's code makes the inputs, and no later check of the model would see it."""
+        """Whether a step is the user's code, and so must be checked for depending on its batch."""
         if all(isinstance(step, TableEncoder) for step in self.steps):
             return any(not isinstance(step.text, str | FrozenEncoder | None) for step in self.steps)
         return self.for_network
 
     def blocks(self, X: Any) -> Iterator[Any]:
-        """The model's inputs for X, a run of rows at a time."""
+        """The model's inputs for X, a block of rows at a time."""
         for block in self._compact_blocks(X):
             yield from block.dense_blocks() if isinstance(block, OneHotRows) else [block]
 
@@ -177,7 +237,7 @@ def fit_preprocessor(
                     inputs = step.fit(_widened(inputs), labels).transform(_widened(inputs))
     except ValueError as error:
         error.add_note(
-            f"The preprocessor is fitted without the bound rows: on {len(y)} rows here, with "
+            f"The preprocessor is fitted on the training rows only: {len(y)} rows here, with "
             f"{np.unique(y, return_counts=True)[1].min()} in the smallest class present."
         )
         raise
@@ -187,14 +247,14 @@ def fit_preprocessor(
 
 
 def _widened(X: Any) -> Any:
-    """float32 as float64, so that a transformer's rounding, which varies by batch, is lost."""
+    """float32 as float64. In float32, a transformer's rounding would vary with the batch."""
     return X.astype(np.float64) if getattr(X, "dtype", None) == np.float32 else X
 
 
 def _as_inputs(X: Any) -> Any:
     X = check_table(X, allow_nd=True)
     numbers = tables.as_numeric(X)
-    cure = 'Use a preprocessor that deals with that, as preprocessor="auto" does for an MLP.'
+    cure = 'preprocessor="auto" encodes text, fills in missing values and clips outliers.'
     if numbers is None:
         try:
             numbers = np.asarray(X, dtype=np.float64)
@@ -206,7 +266,7 @@ def _as_inputs(X: Any) -> Any:
         what = "NaN" if np.isnan(worst) else "infinity" if np.isinf(worst) else f"{worst:g}"
         raise ValueError(
             f"The network's input contains {what}; it takes finite numbers no larger than "
-            f"{MAX_INPUT:g}. Correct the cell. For gaps and outliers: {cure}"
+            f"{MAX_INPUT:g}. Correct the cell. {cure}"
         )
     if sparse.issparse(numbers):
         return numbers.astype(np.float32)

@@ -1,4 +1,4 @@
-"""The numeric half of ``preprocessor="auto"``."""
+"""How ``preprocessor="auto"`` scales numbers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from . import tables
-from .free_text import VECTOR_LENGTH
+from .documents import VECTOR_LENGTH
+from .identity import arcsinh
 
 _LEAST_VECTOR_WIDTH, _MEASURED_ROWS = 32, 100
 _TRIM = 0.002  # share of values clipped at each end, and at least one
@@ -22,16 +23,6 @@ _FEW_CODES, _FEW_STRAYS = 3, 0.05  # the most distinct outliers: a count, or a s
 _HEAVY = 5.0  # tails are heavy if the mean deviation is this many times the median deviation
 _SPARSE_REACH = 30
 _LARGEST = 1e15  # its square still fits in float32
-
-
-def _asinh(z: NDArray[np.float32]) -> NDArray[np.float32]:
-    """As ``np.arcsinh``, from functions that numpy vectorises; several times faster."""
-    out = np.square(z)
-    out += 1
-    np.sqrt(out, out=out)
-    out += np.abs(z)
-    np.log(out, out=out)
-    return np.copysign(out, z, out=out)
 
 
 def _holds_unit_vectors(X: Any) -> bool:
@@ -93,16 +84,10 @@ def _core_of_heavy_tails(ordered: NDArray[np.float64], spread: float) -> tuple[f
 class Squasher(TransformerMixin, BaseEstimator):
     """Map each column through ``gain·asinh(clip((x - centre)·scale)) - offset``; NaN to 0.
 
-    asinh tames heavy tails, and clipping makes wild cells and sentinels harmless. Columns are
-    brought to one range rather than one variance, which would blow rare values up. A sparse matrix
-    is not centred, so it stays sparse. Rows of length 1 are embeddings, and keep their angles.
-
-    Parameters
-    ----------
-    learn : bool, default=True
-        If False, the map is a fixed multiple of asinh(x), and depends on no row.
-    pooled : bool, default=False
-        One map for all columns, as suits the pixels of an image.
+    asinh compresses heavy tails, and clipping limits outliers. Columns get the same range, since
+    the same variance would make rare values huge. A sparse matrix is not centred, so it stays
+    sparse. Rows that are unit vectors are embeddings, so all their columns get the same scale.
+    Without `learn`, the map is plain asinh. With `pooled`, all columns share one, as pixels do.
     """
 
     def __init__(self, learn: bool = True, pooled: bool = False) -> None:
@@ -110,7 +95,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         self.pooled = pooled
 
     def fit(self, X: Any, y: Any = None) -> Squasher:
-        # One column of constants for each column of X.
+        # Its rows are centre, scale, the two ends of the clip, gain and offset.
         self.table_ = np.outer([0, 1, -_LARGEST, _LARGEST, 1, 0], np.ones(X.shape[1]))
         self.is_uniform_ = self.learn and not self.pooled and _holds_unit_vectors(X)
         if self.is_uniform_:
@@ -122,7 +107,7 @@ class Squasher(TransformerMixin, BaseEstimator):
             self._fit_dense(values.reshape(1, -1) if self.pooled else values.T)
         return self
 
-    @np.errstate(over="ignore")  # between sentinels near the largest floats
+    @np.errstate(over="ignore")  # a column may hold values near the largest float
     def _fit_dense(self, columns: NDArray[np.float64]) -> None:
         ordered = np.sort(np.ascontiguousarray(columns), axis=1)  # NaN sorts last
         present = ~np.isnan(ordered)
@@ -135,7 +120,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         def mean(values: NDArray[Any]) -> NDArray[np.float64]:
             return values.sum(axis=1, where=present, dtype=np.float64) / count
 
-        # Only a column whose range dwarfs its quartiles, or is mostly one jump, can have outliers.
+        # Only a column whose range dwarfs its quartiles, or is mostly empty, can have outliers.
         extent, middle = at(count - 1) - at(0), at(3 * count // 4) - at(count // 4)
         widest = np.diff(ordered).max(axis=1, where=present[:, 1:], initial=0)
         uneven = np.flatnonzero((extent > 10 * middle) | (widest > extent / 2)).tolist()
@@ -143,7 +128,7 @@ class Squasher(TransformerMixin, BaseEstimator):
             _pull_in_far_values(ordered[j, : count[j]])
 
         trim = np.minimum(np.maximum(1, (_TRIM * count).astype(int)), (count - 1) // 2)
-        trim[at(trim) == at(count - 1 - trim)] = 0  # keep a column whose only signal is rare
+        trim[at(trim) == at(count - 1 - trim)] = 0  # or clipping would make the column constant
         centre, low, high = at(count // 2), at(trim), at(count - 1 - trim)
         deviations = np.clip(ordered, low[:, None], high[:, None]) - centre[:, None]
         spread = mean(np.abs(deviations))
@@ -155,7 +140,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         low, high = (low - centre) * scale, (high - centre) * scale
         span = np.arcsinh(high) - np.arcsinh(low)
         gain = _SPAN / np.where(span > 0, span, np.inf)
-        offset = gain * mean(_asinh((deviations * scale[:, None]).astype(np.float32)))
+        offset = gain * mean(arcsinh((deviations * scale[:, None]).astype(np.float32)))
         self.table_[:] = centre, scale, low, high, gain, offset
 
     def _fit_sparse(self, X: sparse.csr_matrix) -> None:
@@ -184,7 +169,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         z = np.empty(values.shape, dtype=np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
             np.multiply(values - table[0], table[1], out=z, casting="same_kind")
-        z = _asinh(np.minimum(np.maximum(z, low, out=z), high, out=z))
+        z = arcsinh(np.minimum(np.maximum(z, low, out=z), high, out=z))
         z *= gain
         z -= offset
         z[np.isnan(z)] = 0

@@ -17,11 +17,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._data import tables
-from .._data.column_merge import ColumnMerge
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records, with_descriptions
 from .._data.encoder import TableEncoder
 from .._data.identity import Identity
-from .._data.preprocessing import Preprocessing, fit_preprocessor
+from .._data.preprocessing import ColumnMerge, Preprocessing, fit_preprocessor
 from .._data.split import Indices, Seeds, Split
 from .._data.validation import encode_labels
 from .._evidence.base import Evidence

@@ -11,7 +11,7 @@ from support import small
 from torch import nn
 
 from pacbayes_sklearn import SelfCertifiedClassifier, to_onnx
-from pacbayes_sklearn._data.column_merge import ColumnMerge
+from pacbayes_sklearn._data.preprocessing import ColumnMerge
 
 
 def documents(n_rows, width, seed=0):

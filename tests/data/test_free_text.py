@@ -18,7 +18,7 @@ from support import every_kind, small
 from torch import nn
 
 import pacbayes_sklearn as pb
-from pacbayes_sklearn._data.column_merge import ColumnMerge
+from pacbayes_sklearn._data.preprocessing import ColumnMerge
 from pacbayes_sklearn.preprocessing import TableEncoder
 
 TOPICS = ["card pin wallet", "refund invoice charge", "parcel courier late"]
