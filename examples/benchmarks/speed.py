@@ -15,14 +15,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.datasets import make_classification
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from examples.benchmarks.cases import load, scaler, shuffle, take
 from examples.real_data import subsets
-from pacbayes_sklearn import CertificateSearch, ERMTestBoundClassifier, SelfCertifiedMLPClassifier
+from pacbayes_sklearn import (
+    CertificateSearch,
+    CertifiedClassifier,
+    ERMTestBoundClassifier,
+    SelfCertifiedMLPClassifier,
+)
 
 OURS = {
     "self-certified": SelfCertifiedMLPClassifier,
@@ -76,6 +83,14 @@ def in_bulk(table: str, n_rows: int, device: str) -> dict[str, float]:
     }
 
 
+def wrapping(n_rows: int) -> float:
+    """`CertifiedClassifier`'s fit ÷ that of the quick estimator inside it, as medians of nine."""
+    X, y = make_classification(n_rows, 30, random_state=0)
+    models = CertifiedClassifier(LogisticRegression(), random_state=0), LogisticRegression()
+    seconds = [[fastest(partial(model.fit, X, y), 1) for model in models] for _ in range(9)]
+    return float(np.divide(*np.median(seconds, axis=0)))
+
+
 def thorough(table: str, device: str) -> dict[str, float]:
     """``effort="thorough"`` ÷ the default: the time to fit, and the error on other rows."""
     every, labels = load(table)
@@ -117,6 +132,7 @@ def cases(tables: list[str], device: str, threads: int, quick: bool) -> list[dic
         *(("one row", table, method) for method in (["fast"] if quick else OURS)),
         *(("bulk", name, None) for name in tables),
         ("search", table, None),
+        ("wrapping", None, None),
         *(("thorough", name, None) for name in tables if name in LARGE),
         *(("growth", None, method) for method in ([] if quick else ["self-certified", "fast"])),
     ]
@@ -136,6 +152,9 @@ def one_case(
         results = {f"{name} on {n_rows:,} rows ÷ extra trees: {table}": r for name, r in ratios}
     elif part == "search":
         results = {"search over 8 prior scales ÷ one fit": search(table, device)}
+    elif part == "wrapping":
+        name = f"wrapping LogisticRegression on {5 * n_rows:,} × 30 ÷ the plain fit"
+        results = {name: wrapping(5 * n_rows)}
     elif part == "thorough":
         ratios = thorough(table, device).items()
         results = {f"{name}, thorough ÷ default: {table}": r for name, r in ratios}

@@ -47,6 +47,12 @@ def arcsinh(x: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.copysign(np.log(result, out=result), x, out=result)
 
 
+def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool_]:
+    """`np.isin`, which is far slower on many distinct hashes. There must be some `others`."""
+    others = np.sort(others)
+    return others.take(others.searchsorted(hashes), mode="clip") == hashes
+
+
 def text_hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="backslashreplace"))
 

@@ -10,6 +10,7 @@ from .._certificate.core import Certificate, issue
 from .._certify import context
 from .._certify.observations import errors_of
 from .._data import tables
+from .._data.identity import is_among
 from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.drift import drift_caveats
@@ -32,7 +33,7 @@ def issue_certificates(
         X, identity = seen_rows.as_table(table.front.X), raw
     rows, hashes = split.independent_bound_rows, identity.exact
     if split.n_training_units:
-        n_repeated = int(np.isin(hashes[rows], hashes[split.training_rows]).sum())
+        n_repeated = int(is_among(hashes[rows], hashes[split.training_rows]).sum())
     else:  # no rows were set aside, but copies would still overstate n
         n_repeated = len(rows) - len(np.unique(hashes[rows]))
     caveats = repeats_in_table(X, hashes, table.codes, split.representatives)

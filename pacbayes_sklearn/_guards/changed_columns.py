@@ -24,6 +24,7 @@ from .._data.cells import (
 )
 from .._data.encoder import TableEncoder, read_numbers
 from .._data.levels import Levels
+from ..bounds._numerics import Floats
 from ..exceptions import CertificateWarning
 from .overlap import chance_of_at_least
 
@@ -52,7 +53,7 @@ class Numbers:
     mark: str | None = None
     recent: bool | None = None  # as for `read_numbers`
 
-    def read(self, column: tables.Column) -> tuple[NDArray[np.float64], Any]:
+    def read(self, column: tables.Column) -> tuple[Floats, Any]:
         """The values, and which cells could not be read."""
         if not isinstance(column, tables.CellColumn):
             return read_numbers(column, ".", self.recent)[0], False
@@ -80,7 +81,7 @@ class Categories:
         words_only = not any(numeric) and any(column.cells)
         return cls(levels, spelt if literal else None, words_only)
 
-    def read(self, column: tables.Column) -> tuple[NDArray[np.float64], Any]:
+    def read(self, column: tables.Column) -> tuple[Floats, Any]:
         """NaN for missing values and else 0, and which cells are not a common level."""
         column = tables.CellColumn.of(column)
         if self.spelt is None:
@@ -97,9 +98,9 @@ class Profile:
     readers: tuple[Numbers | Categories, ...]  # none if the table held only numbers
     mark: str | None  # for text where such a table had numbers
     pooled: bool  # sparse rows and images are judged by their largest value
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
-    tiny: NDArray[np.float64]  # nearly every value other than 0 is far larger than this
+    low: Floats
+    high: Floats
+    tiny: Floats  # nearly every value other than 0 is far larger than this
     whole: NDArray[np.bool_]
     dates: tuple[int, ...]
     examples: tuple[str, ...]
@@ -264,7 +265,7 @@ def _read(
     return values, unseen
 
 
-def _largest(X: Any) -> NDArray[np.float64]:
+def _largest(X: Any) -> Floats:
     numbers = tables.as_numeric(X)
     if numbers is None:
         numbers = np.column_stack([read_numbers(column, ".")[0] for column in tables.columns(X)])
@@ -272,20 +273,19 @@ def _largest(X: Any) -> NDArray[np.float64]:
     return np.reshape(largest.toarray() if sparse.issparse(largest) else largest, (-1, 1))
 
 
-def _ranges(values: NDArray[np.float64], dates: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
+def _ranges(values: Floats, dates: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
     """`Profile`'s low, high, tiny and whole, and each column's median."""
 
-    def quantiles(values: NDArray[np.float64], *shares: float) -> NDArray[np.float64]:
-        last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
-        ranks = np.multiply.outer(shares, last).astype(np.intp)
-        return np.take_along_axis(np.sort(values, axis=0), ranks, axis=0)
+    def quantiles(ordered: Floats, *shares: float) -> Floats:
+        last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0) - 1, 0)
+        return np.take_along_axis(ordered, np.outer(shares, last).astype(np.intp), axis=0)
 
-    values = np.asfortranarray(np.where(np.isfinite(values), values, np.nan))
+    values = np.sort(np.asfortranarray(np.where(np.isfinite(values), values, np.nan)), axis=0)
     least, first, median, last, most = quantiles(values, 0, 0.01, 0.5, 0.99, 1)
-    tiny = quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.01)[0] / 10
+    tiny = quantiles(np.sort(np.where(values == 0, np.nan, np.abs(values)), axis=0), 0.01)[0] / 10
     present = np.count_nonzero(~np.isnan(values), axis=0)
-    steps = np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0) > 0, axis=0)
-    whole: Any = ~(np.abs(values - np.rint(values)) > 0).any(axis=0)
+    steps = np.count_nonzero(np.diff(values, axis=0) > 0, axis=0)
+    whole = ~(np.abs(values - np.rint(values)) > 0).any(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
         fence = np.where(last > first, 20 * (last - first), np.inf)  # leaves out extreme outliers
         low, high = np.maximum(least, first - fence), np.minimum(most, last + fence)

@@ -9,7 +9,6 @@ about as often as one of the fit's rows lands in another's, which is counted dur
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from scipy import sparse, special, stats
 
 from .._data import tables
 from .._data.cells import Cell, meaning
-from .._data.identity import Hashes, arcsinh, fractions, salts, scramble, text_hash
+from .._data.identity import Hashes, arcsinh, fractions, is_among, salts, scramble, text_hash
 
 # How rarely honest new rows may be mistaken for training rows.
 FALSE_ALARM = 1e-4
@@ -54,10 +53,10 @@ def overlap(new: Hashes, seen: Hashes, n_originals: int | None, twins_are_rare: 
     n_seen, twins = len(seen), int(counts[counts > 1].sum())
     if n_originals:  # at most two twins for each original that is not distinct
         n_seen, twins = n_originals, int(np.clip(2 * (n_originals - len(distinct)), 0, n_originals))
-    found, expected = int(np.isin(new, distinct).sum()), len(new) * twins / n_seen
+    found, expected = int(is_among(new, distinct).sum()), len(new) * twins / n_seen
     # Counts would miss the fit's whole table if it is reordered, or among many more rows.
     reordered = len(distinct) >= 8 and np.array_equal(np.sort(new), seen)
-    contained = twins < n_seen / 2 and np.isin(distinct, new).mean() > 0.9
+    contained = twins < n_seen / 2 and is_among(distinct, new).mean() > 0.9
     chance = 1.0
     if found > expected:
         chance = chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2)
@@ -70,7 +69,7 @@ _MAX_COORDINATES = 48
 _MISSING_VALUE = 20.0  # its position, beyond that of nearly every number
 _TEXT_RANGE = 64.0  # a piece of text gets a position within this range, from its hash
 _LIMIT = 1e9  # a number's greatest distance from its column's centre, in spreads
-_SUMMARY_CELLS = 2**18
+_SUMMARY_CELLS = 2**17
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Positions:
             sizes = np.abs(numbers.data[np.isfinite(numbers.data) & (numbers.data != 0)])
             spread = np.array([np.median(sizes) if len(sizes) else 1.0])
             return cls(np.zeros(1), spread, None, len(np.unique(sizes)) > 0.99 * len(sizes))
-        few = tables.thin(numbers, max(256, _SUMMARY_CELLS // numbers.shape[1])).astype(float)
+        few = tables.thin(numbers, max(256, _SUMMARY_CELLS // numbers.shape[1])).astype(float, "F")
         centre = _middle(few)
         with np.errstate(over="ignore", invalid="ignore"):
             deviations = np.abs(few - centre)
@@ -239,7 +238,8 @@ def _features(points: NDArray[np.float64]) -> NDArray[np.float32]:
     return np.cos(angles.astype(np.float32))
 
 
-_MAX_ROWS, _MAX_CELLS = 2**16, 2**23  # of a larger table, an even sample is remembered
+_MAX_ROWS, _MAX_CELLS = 2**16, 2**23  # of a larger table, a random sample is remembered
+_SMALL_TABLE = 2**19  # coordinates; beyond them, a sixth of the rows is enough
 _BYTES_PER_ROW, _MIN_BYTES, _PROBES = 10, 4096, 5
 _FINEST, _COARSEST = 13, 15  # from 2**13 cells in a spread, their number is halved up to 15 times
 # Hash several subsets of the columns, so that a row still matches after two columns change. Each
@@ -265,20 +265,23 @@ class NearCopies:
     @classmethod
     def of(cls, X: Any, codes: NDArray[np.int64]) -> NearCopies:
         limit, n_rows = _row_limit(X), len(codes)
-        X, codes = tables.thin(X, limit), tables.thin(codes, limit)
+        random = np.random.default_rng(0)
+        rows = np.sort(random.permutation(n_rows)[:limit])
+        X, codes = tables.take(X, rows), codes[rows]
         positions = Positions.of(X)
         points = positions(X)
         bits = np.zeros(8 * max(_MIN_BYTES, _BYTES_PER_ROW * len(codes)), dtype=bool)
-        halvings, paired = [], []
+        halvings: list[int] = []
+        paired = []
         for view, cells in enumerate(_views(points)):
-            halvings.append(_coarsest(cells, _ALONE[view]))
+            halvings.append(_coarsest(cells, _ALONE[view], halvings[-1] if view else _FINEST))
             hashes = _hash(cells, halvings[-1], view)
             sizes = _cell_sizes(hashes)
             bits[_probes(hashes[sizes == 1], len(bits))] = True
             paired.append(sizes == 2)  # either row, if it were new, would match the other
         # A Bloom filter also reports some matches at random.
-        mistaken = fractions(salts(len(paired) * len(codes))) < bits.mean() ** _PROBES
-        matches = _matches(np.array(paired) | mistaken.reshape(len(paired), -1))
+        mistaken = random.random(np.shape(paired)) < (np.count_nonzero(bits) / len(bits)) ** _PROBES
+        matches = _matches(paired | mistaken)
         sizes = np.bincount(codes)
         large = sizes >= _MIN_CLASS
         by_class = np.array([np.bincount(codes, kind)[large] / sizes[large] for kind in matches])
@@ -316,10 +319,11 @@ class NearCopies:
 
 
 def _row_limit(X: Any) -> int:
-    cells = X.nnz if sparse.issparse(X) else np.prod(X.shape)
-    # A share of exactly a third could miss every row of a slice such as X[1::3].
-    most = min(_MAX_ROWS, max(_MAX_ROWS // 2, int(0.37 * X.shape[0])))
-    return min(most, max(1024, int(X.shape[0] * _MAX_CELLS // max(cells, 1))))
+    """Narrow rows often match by chance, so it takes more of them to show a few near copies."""
+    n_rows, width = X.shape[0], math.prod(X.shape[1:])
+    most = min(_MAX_ROWS, max(n_rows // 6, _SMALL_TABLE // min(width, _MAX_COORDINATES)))
+    cells = X.nnz if sparse.issparse(X) else n_rows * width
+    return min(most, max(1024, n_rows * _MAX_CELLS // max(cells, 1)))
 
 
 def _views(points: NDArray[np.float64]) -> Iterator[NDArray[np.uint32]]:
@@ -328,7 +332,7 @@ def _views(points: NDArray[np.float64]) -> Iterator[NDArray[np.uint32]]:
     every = np.arange(size)
     chosen = [every[~np.isin(every % 6, sets)] for sets in _LEFT_OUT]
     chosen += [every[int(start * size) : int(np.ceil(stop * size))] for start, stop in _SPANS]
-    cells = np.ascontiguousarray(np.floor(points.T * 2**_FINEST).astype(np.int64).astype(np.uint32))
+    cells = np.floor(points * 2**_FINEST).astype(np.int32).T.astype(np.uint32, "C")
     shifts = (salts(len(chosen) * size) >> np.uint64(32)).astype(np.uint32).reshape(len(chosen), -1)
     for coordinates, shift in zip(chosen, shifts, strict=True):
         coordinates = coordinates if len(coordinates) else every
@@ -351,7 +355,7 @@ def _cell_sizes(hashes: Hashes) -> NDArray[np.intp]:
     return sizes
 
 
-def _coarsest(cells: NDArray[np.uint32], share: float) -> int:
+def _coarsest(cells: NDArray[np.uint32], share: float, guess: int) -> int:
     """How often the cells can be doubled in width while `share` of the lone rows stay alone."""
     factors = salts(len(cells)).astype(np.uint32)  # a short hash is quicker, and will do to count
 
@@ -361,14 +365,16 @@ def _coarsest(cells: NDArray[np.uint32], share: float) -> int:
         return int(np.count_nonzero(differs[1:] & differs[:-1]))
 
     needed = share * alone(0)
-    return bisect.bisect(range(1, _COARSEST + 1), False, key=lambda h: alone(h) < needed)
+    if alone(guess) < needed:
+        return next(h for h in reversed(range(guess)) if alone(h) >= needed)
+    return next((h for h in range(guess, _COARSEST) if alone(h + 1) < needed), _COARSEST)
 
 
-def _probes(hashes: Hashes, size: int) -> NDArray[np.uint64]:
+def _probes(hashes: Hashes, size: int) -> NDArray[np.int64]:
     """The filter's bits for each hash."""
     words = scramble(hashes).view(np.uint32).reshape(-1, 2)
     places = words[:, 0] + np.arange(_PROBES, dtype=np.uint32)[:, None] * words[:, 1]
-    return (places * np.uint64(size)) >> np.uint64(32)
+    return (places * np.int64(size)) >> 32
 
 
 def _matches(hits: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -26,6 +26,8 @@ _PRECISION = 2.5e-9  # five times the error of ten digits, in units of a column'
 _FREQUENCY = 300.0
 _WAVES = 2
 _SUMMARY_CELLS = 2**16
+# No bound is computed from the other rows, so an even sample of this many will do to know them.
+_MOST_ROWS = 5000
 
 RowChecksums = tuple[Hashes, NDArray[np.float64]]  # a hash and a few angles for each row
 
@@ -49,10 +51,6 @@ class Sums:
         steps = len(hashes) if ordered else np.square(copies).sum()
         tolerance = _FREQUENCY * _PRECISION * math.sqrt(steps * max(n_fractional, 1))
         return cls(len(hashes), int(hashes.sum()), np.exp(1j * angles).sum(axis=0), tolerance)
-
-    def equal(self, other: Sums) -> bool:
-        near = np.abs(self.waves - other.waves).max() <= self.tolerance
-        return (self.n_rows, self.digest) == (other.n_rows, other.digest) and bool(near)
 
 
 @dataclass(frozen=True)
@@ -90,8 +88,10 @@ class SameTable:
 
     @classmethod
     def of(cls, X: Any, y: NDArray[Any], bound_rows: Indices) -> SameTable:
+        sample = tables.thin(np.arange(len(y)), _MOST_ROWS)
+        rows, n = np.r_[sample, bound_rows], len(sample)
+        X, target = tables.take(X, rows), _target(y[rows])
         numbers, words, spellings = _read(X, None)
-        target = _target(y)
         examples = [] if words is None else tables.examples(X)
         times = {j: _largest(numbers[:, j]) for j, value in enumerate(examples) if is_time(value)}
         few = np.empty((1, 0))  # sparse matrices and images are not written as text
@@ -108,25 +108,32 @@ class SameTable:
             scale = np.minimum(np.maximum(0.1, np.abs(centre)), np.where(spread, 1e4 * spread, 1))
         reader = cls(spellings, times, fractional, centre, scale, single)
         hashes, angles = reader._checksums(numbers, words, target)
-        bound = hashes[bound_rows], angles[bound_rows]
+        bound = hashes[n:], angles[n:]
         return replace(
             reader,
-            table=Sums.of((hashes, angles), len(fractional), ordered=True),
+            table=Sums.of((hashes[:n], angles[:n]), len(fractional), ordered=True),
             bound_rows=Sums.of(bound, len(fractional), ordered=False),
             bound_ranks=np.argsort(_order(bound)).astype(np.min_scalar_type(len(bound_rows))),
         )
 
-    def find(self, X: Any, y: NDArray[Any], bound_rows: Indices) -> Indices | None:
+    def find(self, X: Any, y: NDArray[Any], bound_rows: Indices, n_rows: int) -> Indices | None:
         """Where the certification rows are, if X is the table in order, or those rows in any."""
         assert self.table and self.bound_rows
-        if len(y) not in (self.table.n_rows, self.bound_rows.n_rows):
-            return None
-        checksums = self._checksums(*_read(X, self.spellings)[:2], _target(y))
-        if self.table.equal(Sums.of(checksums, len(self.fractional), ordered=True)):
-            return bound_rows
-        if self.bound_rows.equal(Sums.of(checksums, len(self.fractional), ordered=False)):
-            return _order(checksums)[self.bound_ranks]
-        return None
+        rows = np.arange(len(y))
+        if len(y) == n_rows and self._match(self.table, X, y, rows, ordered=True):
+            return bound_rows if self._match(self.bound_rows, X, y, bound_rows) else None
+        found = len(y) == len(bound_rows) and self._match(self.bound_rows, X, y, rows)
+        return _order(found)[self.bound_ranks] if found else None
+
+    def _match(
+        self, sums: Sums, X: Any, y: NDArray[Any], rows: Indices, ordered: bool = False
+    ) -> RowChecksums | None:
+        """The checksums of these rows, or of an even sample of them, if they add up to `sums`."""
+        rows = tables.thin(rows, sums.n_rows)
+        found = self._checksums(*_read(tables.take(X, rows), self.spellings)[:2], _target(y[rows]))
+        own = Sums.of(found, len(self.fractional), ordered=ordered)
+        is_near = np.abs(sums.waves - own.waves).max() <= sums.tolerance
+        return found if is_near and sums.digest == own.digest else None
 
     def _checksums(
         self, numbers: Any, words: Hashes | None, target: NDArray[np.float64]

@@ -63,7 +63,7 @@ class SeenRows:
         """Where the certification rows are in X, if X is the fit's table or only those rows."""
         rows, own_groups = None, self.groups
         if self.memory:
-            rows = self.memory.same_table.find(X, y, self.bound_rows)
+            rows = self.memory.same_table.find(X, y, self.bound_rows, len(self.hashes))
         if rows is None and len(y) == len(self.hashes):
             identity = try_to_identify(X, y)
             rows = (

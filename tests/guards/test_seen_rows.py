@@ -325,3 +325,17 @@ def test_a_few_near_copies_from_a_long_table():
 def test_the_quick_arcsinh(dtype, error):
     x = np.r_[0, np.geomspace(1e-20, 1e30, 300), -np.geomspace(1e-20, 1e30, 300)].astype(dtype)
     assert arcsinh(x) == pytest.approx(np.arcsinh(x), abs=error, rel=error)
+
+
+@pytest.mark.slow
+def test_a_long_table_is_known_by_every_certification_row():
+    X, y = np.random.default_rng(0).normal(size=(12_000, 3)), flips(0, 12_000)
+    with warnings.catch_warnings(action="ignore"):
+        model = ours().fit(X, y)
+    back = through_csv(pd.DataFrame(X), float_format="%.10g").to_numpy()
+    assert model.certify(back, y) == model.certificate_
+    for row in model.certification_indices_[:6]:
+        changed = back.copy()
+        changed[row, 0] += 1e-3
+        with pytest.raises(ValueError, match="overlap"):
+            model.certify(changed, y)
