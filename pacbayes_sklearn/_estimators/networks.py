@@ -128,21 +128,11 @@ def mlp_learner(
 
 def tree_blend_learner(model: Any, training_share: float) -> TreeBlendLearner:
     """The learner of a wrapper's ``estimator="auto"``, whose network has every default."""
-    unset: dict[str, Any] = dict.fromkeys(("rate", "epochs", "momentum", "batch_size"), "auto")
-    settings = TrainingSettings(
-        name="network",
-        rate_name="rate",
-        solver="adam",
-        class_weight=None,
-        callbacks=(),
-        verbose=model.verbose,
-        **unset,
-    )
     return TreeBlendLearner(
         training_share=training_share,
         preprocessor=TableEncoder() if isinstance(model.preprocessor, str) else model.preprocessor,
         device=torch.device("cpu"),
-        settings=settings,
+        settings=TrainingSettings(name="network", verbose=model.verbose),
         hidden=SINGLE_NETWORK_LAYERS,
         activation="relu",
         dropout=SINGLE_NETWORK_DROPOUT,
@@ -154,7 +144,6 @@ def training_settings(model: Any, phase: str, prefix: str = "", **more: Any) -> 
     """The settings of the phase whose rate and epochs are the parameters with this `prefix`."""
     return TrainingSettings(
         name=phase,
-        rate_name=f"{prefix}learning_rate_init",
         rate=getattr(model, f"{prefix}learning_rate_init"),
         epochs=getattr(model, f"{prefix}max_iter"),
         solver=model.solver,

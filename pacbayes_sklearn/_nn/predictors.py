@@ -22,8 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .blend.network import BlendNetwork
-from .pacbayes.keyed_noise import Stream, row_keys
-from .pacbayes.stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork
+from .pacbayes.stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork, Stream, row_keys
 from .train import devices
 from .train.adapter import Scorer
 from .train.mlp_shortcuts import RoughPass, is_plain_mlp, sparse_logits

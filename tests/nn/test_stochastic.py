@@ -11,8 +11,7 @@ from torch.nn import functional as F
 
 from pacbayes_sklearn import bounds
 from pacbayes_sklearn._nn.pacbayes import evaluation
-from pacbayes_sklearn._nn.pacbayes.keyed_noise import Stream, mix
-from pacbayes_sklearn._nn.pacbayes.stochastic import StochasticNetwork
+from pacbayes_sklearn._nn.pacbayes.stochastic import StochasticNetwork, Stream, mix
 from pacbayes_sklearn._nn.predictors import SampledNetwork
 from pacbayes_sklearn._nn.train import runtime
 from pacbayes_sklearn._nn.train.objectives import CrossEntropy, Objective

@@ -129,7 +129,7 @@ class BlendLearner(CostedMLPLearner):
             phase = training_phase(
                 folded, table, table.index(folds), self.settings, effort.length, seeds
             )
-            history = train_network(networks, phase, None)
+            history = train_network(networks, phase)
             members = [networks.member(folded)]
             members += fit_radial(folded, effort.n_centres, members[0].unseen_scores)
             if n_classes <= _MAX_STEPPED_CLASSES:

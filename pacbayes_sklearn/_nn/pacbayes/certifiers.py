@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,41 +29,90 @@ from ..._fit.holdout import error_evidence
 from ..._fit.protocol import Finding, FitResult, Trained
 from ...metrics._errors import Error
 from ..blend.sampling import past_the_members
-from ..predictors import FixedNetwork, NetworkPredictor, SampledNetwork, precision
+from ..predictors import FixedNetwork, SampledNetwork, precision
 from ..train import runtime
-from ..train.adapter import Scorer
 from ..train.fine_tuning import after_frozen_layers
-from ..train.learner import LearnedNetwork, history_attributes
+from ..train.learner import history_attributes
 from ..train.loop import History, Phase, train_posterior
 from ..train.objectives import CrossEntropy, Objective, ObjectiveFunction, SmoothError, best_beta
-from ..train.runtime import DeviceRows, generator
-from ..train.schedule import Auto, Schedule, TrainingSettings, UpdateRule
+from ..train.schedule import Auto, Groups, Schedule, TrainingSettings
 from . import defaults, evaluation
-from .keyed_noise import row_hashes
-from .stochastic import StochasticNetwork
+from .stochastic import StochasticNetwork, row_hashes
 
 _HISTORY_ROWS = 2048
 
 
-def tensors_of(trained: Trained) -> DeviceRows:
-    """All rows of the table, preprocessed, on the network's device."""
-    return DeviceRows(trained.inputs, trained.table.codes, trained.learned.device)
+def _means_and_scales(posterior: StochasticNetwork, schedule: Schedule) -> Groups:
+    # Adam's step size does not depend on the size of the gradient. Since rho is about ln σ,
+    # dividing its rate by σ makes σ move as fast as the mean does.
+    scale = float(posterior.scale().detach().mean())
+    rate = min(schedule.rate / scale, 0.1) if schedule.solver == "adam" else schedule.rate
+    return [{"params": [posterior.shift]}, {"params": [posterior.rho], "lr": rate}]
 
 
-def shared_noise_caveat(trained: Trained, rows: DeviceRows) -> tuple[str, ...]:
-    bound = trained.split.independent_bound_rows
-    parts = rows.index(bound).split(max(1, 2**20 // rows.width))
-    hashes = np.concatenate([row_hashes(rows.batch(part)[0]) for part in parts])
-    return context.shared_noise_caveat(hashes, trained.table.codes[bound])
+class _Fit:
+    """One fit's rows on the network's device, and what both certifiers do with them."""
 
+    def __init__(self, trained: Trained, settings: TrainingSettings, distribution: str) -> None:
+        self.trained, self.settings, self.distribution = trained, settings, distribution
+        self.table, self.learned, self.seeds = trained.table, trained.learned, trained.seeds
+        self.rows = runtime.DeviceRows(trained.inputs, self.table.codes, self.learned.device)
+        self.certifying = trained.split.independent_bound_rows  # one row of each group
+        self.estimate = partial(evaluation.estimate, n_classes=len(self.table.classes))
 
-class PosteriorRule(UpdateRule):
-    def groups(self, module: StochasticNetwork, schedule: Schedule) -> list[dict[str, Any]]:
-        # Adam's step size does not depend on the size of the gradient. Since rho is about ln σ,
-        # dividing its rate by σ makes σ move as fast as the mean does.
-        scale = float(module.scale().detach().mean())
-        rate = min(schedule.rate / scale, 0.1) if schedule.solver == "adam" else schedule.rate
-        return [{"params": [module.shift]}, {"params": [module.rho], "lr": rate}]
+    def prior(self, scale: float) -> StochasticNetwork:
+        prior = StochasticNetwork(self.learned.network, scale, self.distribution)
+        prior.find_shortcut(prior.centre.new_ones((1, *self.trained.inputs.shape[1:])))
+        return prior
+
+    def loss(self, index: Indices, floor: float | None = None) -> CrossEntropy:
+        """A smoothed error or, given a `floor` on probabilities, a bounded cross-entropy."""
+        classes, codes = self.table.classes, self.table.codes[index]
+        weights = class_weights(self.settings.class_weight, classes, codes)
+        return SmoothError(weights) if floor is None else CrossEntropy(weights, floor=floor)
+
+    def phase(self, name: str, prior: StochasticNetwork, index: Indices, is_long: bool) -> Phase:
+        """The training of a posterior on the rows at `index`."""
+        settings, scale = replace(self.settings, name=name), float(prior.scale().detach().mean())
+        usual = defaults.posterior_schedule(len(index), scale, settings.solver, is_long=is_long)
+        schedule, rows = settings.applied_to(usual, len(index)), self.rows
+        loss, seed = self.loss(index), self.seeds(name)
+        return Phase(settings, rows, rows.index(index), schedule, loss, seed, _means_and_scales)
+
+    def labels(self, predictor: FixedNetwork, index: Indices) -> NDArray[np.int64]:
+        parts = np.array_split(index, 1 + len(index) // 8192)
+        return predictor.labels((self.trained.inputs[part] for part in parts), self.rows.device)
+
+    def mistakes(self, predictor: FixedNetwork) -> NDArray[np.bool_]:
+        rows = self.certifying
+        return Error().losses(self.table.codes[rows], self.labels(predictor, rows))
+
+    def by_class(self, wrong: NDArray[np.bool_], index: Indices) -> list[dict[str, Any]]:
+        """The evidence's fields for each class. Catoni's β would suit only one, so all use "kl"."""
+        codes, n_classes = self.table.codes[index], len(self.table.classes)
+        sizes, errors = (np.bincount(own, minlength=n_classes) for own in (codes, codes[wrong]))
+        classes = zip(sizes, errors, strict=True)
+        return [{"method": "kl", "n_samples": n, "n_errors": k} for n, k in classes]
+
+    def flips(
+        self, posterior: StochasticNetwork, mean_is_wrong: NDArray[np.bool_]
+    ) -> tuple[Callable[..., evaluation.Tally], int]:
+        """A function that samples where draws differ from the mean, and the passes it can afford.
+
+        First layers that are not random run only once.
+        """
+        posterior, rows, index = past_the_members(
+            posterior, self.rows, self.rows.index(self.certifying)
+        )
+        if getattr(network := posterior.network, "n_frozen_layers", 0):
+            with runtime.full_precision_for(dtype := precision(network)):  # as in `predict`
+                found = after_frozen_layers(copy.deepcopy(network).to(dtype), rows, index)  # type: ignore[arg-type]
+            if found:
+                posterior, rows = copy.deepcopy(posterior, {id(network): found[0]}), found[1]
+                index = rows.every()
+        events = evaluation.flips(rows.index(mean_is_wrong))
+        affordable = defaults.affordable_passes(len(index), posterior.network, rows.width)
+        return partial(self.estimate, [posterior], events, rows, index), affordable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,76 +127,25 @@ class PosteriorCertifier:
     mc_share: float
     n_mc_draws: int | Auto
 
-    @property
-    def assumptions(self) -> tuple[str, ...]:
-        return (context.CALLBACKS,) if self.settings.callbacks else ()
+    def _certify(self, fit: _Fit) -> FitResult:
+        raise NotImplementedError
 
-    def prior_around(self, learned: LearnedNetwork, scale: float) -> StochasticNetwork:
-        prior = StochasticNetwork(learned.network, scale, self.weight_distribution)
-        row = torch.ones((1, *learned.row_shape), dtype=torch.float32, device=learned.device)
-        prior.find_shortcut(row)
-        return prior
+    def certify(self, trained: Trained) -> FitResult:
+        with runtime.plain_torch(grad=True), runtime.threads_for(trained.learned.network):
+            result = self._certify(fit := _Fit(trained, self.settings, self.weight_distribution))
+        assumptions = (context.CALLBACKS,) if self.settings.callbacks else ()
+        if isinstance(result.predictor, FixedNetwork):
+            return replace(result, assumptions=(*assumptions, context.DRAW))
+        parts = fit.rows.index(fit.certifying).split(max(1, 2**20 // fit.rows.width))
+        hashes = np.concatenate([row_hashes(fit.rows.batch(part)[0]) for part in parts])
+        caveats = context.shared_noise_caveat(hashes, fit.table.codes[fit.certifying])
+        return replace(result, assumptions=(*assumptions, context.STOCHASTIC), caveats=caveats)
 
-    def train_posterior(
-        self,
-        name: str,
-        trained: Trained,
-        prior: StochasticNetwork,
-        rows: DeviceRows,
-        index: Indices,
-        objective: Objective,
-        *,
-        from_scratch: bool,
-        floor: float | None,
-    ) -> tuple[StochasticNetwork, History]:
-        """Train on the rows at `index`.
-
-        The loss is a smoothed error or, given a `floor` on probabilities, the bounded
-        cross-entropy of the published objectives.
-        """
-        table, settings = trained.table, replace(self.settings, name=name)
-        weights = class_weights(settings.class_weight, table.classes, table.codes[index])
-        scale = float(prior.scale().detach().mean())
-        schedule = defaults.posterior_schedule(
-            len(index), scale, settings.solver, from_scratch=from_scratch
-        )
-        phase = Phase(
-            settings,
-            rows,
-            rows.index(index),
-            settings.applied_to(schedule, len(index)),
-            SmoothError(weights) if floor is None else CrossEntropy(weights, floor=floor),
-            trained.seeds(name),
-            PosteriorRule(),
-        )
-        posterior, history = train_posterior(prior, phase, objective, per_row=from_scratch)
-        kl = float(posterior.kl().detach())  # the epoch's own figure is from before its last step
-        history[-1].update(kl=kl, trained_kl=kl, share_kept=1.0)
-        return posterior, history
-
-    @torch.no_grad()
-    def record_pull_back(
-        self,
-        history: History,
-        trained: Trained,
-        kept: StochasticNetwork,
-        rows: DeviceRows,
-        objective: Objective,
-        share: float,
-    ) -> None:
-        """Make the last epoch describe `kept`, which lies `share` of the way from the prior."""
-        table, source = trained.table, generator(trained.seeds("history"), rows.device)
-        loss = SmoothError(class_weights(self.settings.class_weight, table.classes, table.codes))
-        sample = torch.randperm(len(rows), generator=source, device=rows.device)[:_HISTORY_ROWS]
-        batches = map(rows.batch, sample.tensor_split(math.ceil(len(sample) / 256)))
-        loss.to(rows.device)
-        risk = torch.stack([loss(kept(x, source, False), y) for x, y in batches]).mean()
-        kl = kept.kl()
-        objective.refresh(risk, kl)
-        figures = {"train_loss": objective(risk, kl), "surrogate_risk": risk, "kl": kl}
-        history[-1].update(
-            {name: float(value) for name, value in figures.items()}, share_kept=share
-        )
+    def _sampled(
+        self, counts: dict[str, Any], kl: float, n_trials: int, to_wrong: float, to_right: float
+    ) -> Stochastic:
+        flips: dict[str, Any] = {"flips_to_wrong": to_wrong, "flips_to_right": to_right}
+        return Stochastic(**counts, **flips, kl=kl, mc_share=self.mc_share, n_trials=n_trials)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,58 +163,59 @@ class PACBayesCertifier(PosteriorCertifier):
         settings = self.prior_scale, self.settings.rate, self.settings.epochs
         return self.prior != "random" and self.objective == "bound" and set(settings) == {"auto"}
 
-    def certify(self, trained: Trained) -> FitResult:
-        with runtime.plain_torch(grad=True), runtime.threads_for(trained.learned.network):
-            scale, rows = self._scale(trained), tensors_of(trained)
-            prior = self.prior_around(trained.learned, scale)
-            is_wide = self._is_wide(trained, prior)
-            terms = self._terms(trained, is_wide)
-            posterior, history = self._posterior(trained, terms, prior, rows, is_wide)
-            sampled = SampledNetwork(posterior, trained.seeds("noise"))
-            if self.predictor == "draw":
-                predictor, evidence, answers = self._draw(trained, terms, posterior)
+    def _certify(self, fit: _Fit) -> FitResult:
+        scale, is_wide = self._scale(fit)
+        terms = self._terms(fit, is_wide)
+        posterior, history = self._posterior(fit, terms, fit.prior(scale), is_wide)
+        sampled, kl = SampledNetwork(posterior, fit.seeds("noise")), posterior.certified_kl()
+        predictor: FixedNetwork | SampledNetwork = sampled
+        answers = None
+        if self.predictor == "draw":
+            source = runtime.generator(fit.seeds("draw"), fit.rows.device)
+            weights, log_ratio = posterior.draw_once(source)
+            predictor = FixedNetwork(posterior.fixed(weights, sampled.dtype))
+            draw: dict[str, Any] = {"predictor": "draw", "kl": kl, "log_density_ratio": log_ratio}
+            if self.method == "binomial":
+                answers = fit.labels(predictor, fit.trained.split.bound_rows)
+                draw["level_spacing"] = terms["level_spacing"]
+                evidence = error_evidence(fit.trained, answers, draw=draw)
             else:
-                predictor, answers = sampled, None
-                evidence = self._estimate(trained, terms, posterior, rows)
-        assumption = context.DRAW if self.predictor == "draw" else context.STOCHASTIC
+                counts = _counts(fit, terms, fit.mistakes(predictor))
+                evidence = [Draw(**own, **draw) for own in counts]
+        else:
+            evidence = self._monte_carlo(fit, terms, posterior)
+        own = {"prior_scale_": scale, "prior_history_": fit.learned.history}
         return FitResult(
             predictor=predictor,
             posterior=sampled,
             answers=answers,
             findings=[Finding(evidence[0])],
             class_evidence=evidence[1:],
-            assumptions=(*self.assumptions, assumption),
-            caveats=() if self.predictor == "draw" else shared_noise_caveat(trained, rows),
-            attributes={
-                **history_attributes(history),
-                "prior_scale_": scale,
-                "prior_history_": trained.learned.history,
-            },
+            attributes={**history_attributes(history), **own},
         )
 
-    def _scale(self, trained: Trained) -> float:
-        """The prior's scale σ0. It depends on the prior's network and the training rows alone."""
+    def _scale(self, fit: _Fit) -> tuple[float, bool]:
+        """The prior's scale σ0, and whether it adds so much noise that training must be long.
+
+        Both depend on the prior's network and the training rows alone.
+        """
+        probe, size = fit.learned.probe, defaults.weight_size(fit.learned.network)
+
+        def noise(scale: float) -> float:
+            return evaluation.sensitivity(fit.prior(scale), probe, fit.seeds("scale"))
+
         if self.prior_scale != "auto":
-            return float(self.prior_scale)
-        learned = trained.learned
-        size = defaults.weight_size(learned.network)
-        if learned.probe is None:
-            return size * (defaults.RANDOM_SCALE if self.prior == "random" else 0.02)
-        trial = 0.01 * size
-        prior = self.prior_around(learned, trial)
-        noise = evaluation.sensitivity(prior, learned.probe, trained.seeds("scale"))
-        return min(max(trial * defaults.LOGIT_NOISE / noise, 1e-8), size) if noise > 0 else trial
+            scale, may_be_wide = float(self.prior_scale), probe is not None
+            return scale, may_be_wide and self.objective == "bound" and noise(scale) > defaults.WIDE
+        if probe is None:
+            return size * (defaults.RANDOM_SCALE if self.prior == "random" else 0.02), False
+        if not (found := noise(trial := 0.01 * size)) > 0:
+            return trial, False
+        return min(max(trial * defaults.LOGIT_NOISE / found, 1e-8), size), False
 
-    def _is_wide(self, trained: Trained, prior: StochasticNetwork) -> bool:
-        """Whether the user's σ0 adds so much noise that the posterior needs long training."""
-        probe = trained.learned.probe
-        if self.objective != "bound" or self.prior_scale == "auto" or probe is None:
-            return False
-        return evaluation.sensitivity(prior, probe, trained.seeds("scale")) > defaults.WIDE_NOISE
-
-    def _terms(self, trained: Trained, is_wide: bool) -> dict[str, Any]:
+    def _terms(self, fit: _Fit, is_wide: bool) -> dict[str, Any]:
         """The parts of the evidence that are fixed before any certification row is read."""
-        n = trained.split.n_bound_units
+        n = fit.trained.split.n_bound_units
         terms: dict[str, Any] = {"method": self.method, "n_samples": n}
         if self.method == "binomial":
             terms["level_spacing"] = defaults.level_spacing(self.prior, self.objective, is_wide)
@@ -223,47 +223,30 @@ class PACBayesCertifier(PosteriorCertifier):
             nats = math.log(self.n_candidates / self.delta)
             if self.prior == "random":
                 nats += defaults.RANDOM_KL_PER_ROW * n
-            terms["beta"] = best_beta(trained.learned.error_estimate, nats / n)
+            terms["beta"] = best_beta(fit.learned.error_estimate, nats / n)
         return terms
 
     def _posterior(
-        self,
-        trained: Trained,
-        terms: dict[str, Any],
-        prior: StochasticNetwork,
-        rows: runtime.DeviceRows,
-        is_wide: bool,
+        self, fit: _Fit, terms: dict[str, Any], prior: StochasticNetwork, is_wide: bool
     ) -> tuple[StochasticNetwork, History]:
-        name, every = self.objective, np.arange(len(rows))
+        every, is_long = np.arange(len(fit.rows)), self.prior == "random" or is_wide
+        name, phase = self.objective, fit.phase("posterior", prior, every, is_long)
         if name == "bound":
             name = "kl" if self.method == "binomial" else self.method
-        beta = terms.get("beta", 1.0)
-        rises = self.objective == "bound" and self.kl_weight < 1
+        else:
+            phase = replace(phase, loss=fit.loss(every, self.min_probability))
+        beta, rises = terms.get("beta", 1.0), self.objective == "bound" and self.kl_weight < 1
         objective = Objective(name, terms["n_samples"], self.delta, self.kl_weight, beta, rises)
-        posterior, history = self.train_posterior(
-            "posterior",
-            trained,
-            prior,
-            rows,
-            every,
-            objective,
-            from_scratch=self.prior == "random" or is_wide,
-            floor=None if self.objective == "bound" else self.min_probability,
-        )
-        if self.objective == "bound" and self.prior != "random":
-            share = self._share_to_keep(trained, terms, prior, posterior, rows)
-            if share < 1:
-                posterior = prior.moved(posterior, share)
-                self.record_pull_back(history, trained, posterior, rows, objective, share)
+        posterior, history = train_posterior(prior, phase, objective, per_row=is_long)
+        may_pull_back = self.objective == "bound" and self.prior != "random"
+        if may_pull_back and (share := self._share_to_keep(fit, terms, prior, posterior)) < 1:
+            posterior = prior.moved(posterior, share)
+            figures = _figures(posterior, phase, objective, fit.seeds("history"))
+            history[-1].update(figures, share_kept=share)
         return posterior, history
 
     def _share_to_keep(
-        self,
-        trained: Trained,
-        terms: dict[str, Any],
-        prior: StochasticNetwork,
-        moved: StochasticNetwork,
-        rows: runtime.DeviceRows,
+        self, fit: _Fit, terms: dict[str, Any], prior: StochasticNetwork, moved: StochasticNetwork
     ) -> float:
         """How far from the prior towards `moved` the posterior should lie: all the way, or hardly.
 
@@ -271,232 +254,107 @@ class PACBayesCertifier(PosteriorCertifier):
         of both. The choice needs no correction for multiple comparisons: the bound holds for all
         posteriors at once, and the certified draw and its Monte Carlo trials are made afterwards.
         """
-        kl = float(moved.kl().detach())
-        negligible_kl = (
-            (terms["level_spacing"] / 2.5) ** 2 / 2 if "level_spacing" in terms else 0.003
-        )
-        if kl <= negligible_kl:
+        is_binomial = self.method == "binomial"
+        negligible_kl = (terms["level_spacing"] / 2.5) ** 2 / 2 if is_binomial else 0.003
+        if moved.certified_kl() <= negligible_kl:
             return 1.0
 
         def forecast(share: float) -> float:
-            posterior = moved if share == 1 else prior.moved(moved, share)
-            kl = float(posterior.kl().detach())
-            spread = math.sqrt(2 * kl) if self.method == "binomial" else 0.0
-            errors = self._expected_errors(trained, posterior, rows)
-            guess = {"predictor": "draw", "kl": kl, "log_density_ratio": kl + spread}
-            kind = HoldOut if self.method == "binomial" else Draw
-            evidence = kind(**{**terms, **guess, "n_errors": errors})
+            posterior = prior.moved(moved, share)
+            kl, errors = posterior.certified_kl(), self._expected_errors(fit, posterior)
+            ratio = kl + math.sqrt(2 * kl) if is_binomial else kl
+            guess = {**terms, "predictor": "draw", "kl": kl, "log_density_ratio": ratio}
+            evidence = (HoldOut if is_binomial else Draw)(**guess, n_errors=errors)
             return issue(evidence, delta=self.delta, n_candidates=self.n_candidates).risk_bound
 
-        return min((1.0, math.sqrt(negligible_kl / kl)), key=forecast)
+        return min((1.0, math.sqrt(negligible_kl / moved.certified_kl())), key=forecast)
 
-    def _expected_errors(
-        self, trained: Trained, posterior: StochasticNetwork, rows: runtime.DeviceRows
-    ) -> int:
+    def _expected_errors(self, fit: _Fit, posterior: StochasticNetwork) -> int:
         """The expected number of errors that a drawn network makes on the certification rows."""
-        wrong = _mistakes(trained, FixedNetwork.mean_of(posterior))
+        wrong = fit.mistakes(FixedNetwork.mean_of(posterior))
         if self.prior_scale == "auto" and self.prior == "learned":  # its noise hardly matters
             return int(wrong.sum())
-        passes = math.ceil(defaults.PILOT_TRIALS / len(wrong))
+        sample, passes = fit.flips(posterior, wrong)[0], defaults.pilot_passes(len(wrong))
         n_draws = passes if posterior.per_row else defaults.PILOT_DRAWS
-        bound = _random_part(posterior, rows, rows.index(trained.split.independent_bound_rows))
-        to_wrong, to_right = _flips(trained, *bound, wrong, "forecast", n_draws).rates
+        to_wrong, to_right = sample(n_draws=n_draws, seed=fit.seeds("forecast")).rates
         return round(np.clip(wrong.mean() + to_wrong - to_right, 0, 1) * len(wrong))
 
-    def _draw(
-        self, trained: Trained, terms: dict[str, Any], posterior: StochasticNetwork
-    ) -> tuple[NetworkPredictor, list[Evidence], NDArray[np.int64] | None]:
-        """Draw one network.
-
-        Returns it, the evidence on its overall error and then on each class's, and its answers
-        on the certification rows if those had to be computed.
-        """
-        source = runtime.generator(trained.seeds("draw"), trained.learned.device)
-        weights, log_ratio = posterior.draw_once(source)
-        predictor = FixedNetwork(posterior.fixed(weights, precision(posterior.network)))
-        draw = {"predictor": "draw", "kl": float(posterior.kl().detach())}
-        draw["log_density_ratio"] = log_ratio
-        if self.method != "binomial":
-            counts = _counts(trained, terms, _mistakes(trained, predictor))
-            return predictor, [Draw(**own, **draw) for own in counts], None  # type: ignore[arg-type]
-        answers = _labels(trained, predictor, trained.split.bound_rows)
-        draw["level_spacing"] = terms["level_spacing"]
-        return predictor, error_evidence(trained, answers, draw=draw), answers
-
-    def _estimate(
-        self,
-        trained: Trained,
-        terms: dict[str, Any],
-        posterior: StochasticNetwork,
-        rows: runtime.DeviceRows,
+    def _monte_carlo(
+        self, fit: _Fit, terms: dict[str, Any], posterior: StochasticNetwork
     ) -> list[Evidence]:
-        """Monte Carlo evidence on the overall error, and then on each class's."""
-        wrong = _mistakes(trained, FixedNetwork.mean_of(posterior))
-        kl, n = float(posterior.kl().detach()), len(wrong)
-        index = rows.index(trained.split.independent_bound_rows)
-        posterior, rows, index = _random_part(posterior, rows, index)
-
-        sample, n_draws = partial(_flips, trained, posterior, rows, index, wrong), self.n_mc_draws
+        """The evidence on the stochastic predictor's overall error, and then on each class's."""
+        wrong = fit.mistakes(FixedNetwork.mean_of(posterior))
+        kl, n, n_draws = posterior.certified_kl(), len(wrong), self.n_mc_draws
+        sample, affordable = fit.flips(posterior, wrong)
         if n_draws == "auto" and posterior.per_row:
             # A pilot run sets the number of passes. Its trials do not enter the evidence.
-            pilot = sample("pilot", math.ceil(defaults.PILOT_TRIALS / n))
-            n_draws = min(
-                defaults.n_passes(pilot.rates, int(wrong.sum()), kl, n, self.delta * self.mc_share),
-                defaults.affordable_passes(n, posterior.network, rows.width),
-            )
-        elif n_draws == "auto":
-            n_draws = defaults.n_whole_draws(n)
-        tally = sample("monte carlo", int(n_draws), self.settings.verbose)
-        return [
-            Stochastic(
-                **counts,
-                kl=kl,
-                mc_share=self.mc_share,
-                n_trials=n_trials,
-                flips_to_wrong=rates[0],
-                flips_to_right=rates[1],
-            )
-            for counts, n_trials, rates in zip(
-                _counts(trained, terms, wrong),
-                [tally.n_trials, *tally.class_trials],
-                [tally.rates, *tally.class_rates],
-                strict=True,
-            )
-        ]
+            rates = sample(n_draws=defaults.pilot_passes(n), seed=fit.seeds("pilot")).rates
+            wanted = defaults.n_passes(rates, int(wrong.sum()), kl, n, self.delta * self.mc_share)
+            n_draws = min(wanted, affordable)
+        n_draws = defaults.n_whole_draws(n) if n_draws == "auto" else int(n_draws)
+        tally = sample(n_draws=n_draws, seed=fit.seeds("monte carlo"), verbose=fit.settings.verbose)
+        trials, flips = [tally.n_trials, *tally.class_trials], [tally.rates, *tally.class_rates]
+        parts = zip(_counts(fit, terms, wrong), trials, flips, strict=True)
+        return [self._sampled(counts, kl, n_trials, *own) for counts, n_trials, own in parts]
 
 
-def _random_part(
-    posterior: StochasticNetwork, rows: runtime.DeviceRows, index: torch.Tensor
-) -> tuple[StochasticNetwork, runtime.DeviceRows, torch.Tensor]:
-    """The same posterior and rows, after the first layers have run, if those are not random."""
-    if not (isinstance(posterior.network, Scorer) and posterior.network.n_frozen_layers):
-        return past_the_members(posterior, rows, index)
-    dtype = precision(posterior.network)  # as in `predict`
-    with runtime.full_precision_for(dtype):
-        found = after_frozen_layers(copy.deepcopy(posterior.network).to(dtype), rows, index)
-    if found is None:
-        return posterior, rows, index
-    head = copy.deepcopy(posterior, {id(posterior.network): found[0]})
-    return head, found[1], torch.arange(len(index), device=rows.device)
+def _counts(fit: _Fit, terms: dict[str, Any], wrong: NDArray[np.bool_]) -> list[dict[str, Any]]:
+    return [{**terms, "n_errors": int(wrong.sum())}, *fit.by_class(wrong, fit.certifying)]
 
 
-def _flips(
-    trained: Trained,
-    posterior: StochasticNetwork,
-    rows: runtime.DeviceRows,
-    index: torch.Tensor,
-    mean_is_wrong: NDArray[np.bool_],
-    purpose: str,
-    n_draws: int,
-    verbose: int = 0,
-) -> evaluation.Tally:
-    """How often draws differ from the mean network at `index`. Each `purpose` has its own seed."""
-    return evaluation.estimate(
-        [posterior],
-        evaluation.flips(torch.as_tensor(mean_is_wrong, device=rows.device)),
-        rows,
-        index,
-        n_classes=len(trained.table.classes),
-        n_draws=n_draws,
-        seed=trained.seeds(purpose),
-        verbose=verbose,
-    )
-
-
-def _labels(
-    trained: Trained, predictor: NetworkPredictor, rows: NDArray[np.intp]
-) -> NDArray[np.int64]:
-    parts = np.array_split(rows, 1 + len(rows) // 8192)
-    return predictor.labels((trained.inputs[part] for part in parts), trained.learned.device)
-
-
-def _mistakes(trained: Trained, predictor: NetworkPredictor) -> NDArray[np.bool_]:
-    """Where the predictor errs, on one row of each certification group (or on each such row)."""
-    rows = trained.split.independent_bound_rows
-    return Error().losses(trained.table.codes[rows], _labels(trained, predictor, rows))
-
-
-def _counts(trained: Trained, terms: dict[str, Any], wrong: NDArray[np.bool_]) -> list[Any]:
-    """The method, rows and errors overall, and then for each class.
-
-    Classes use the kl bound: Catoni's β suits only one count and error rate, and the other
-    bounds are looser.
-    """
-    codes, n_classes = (
-        trained.table.codes[trained.split.independent_bound_rows],
-        len(trained.table.classes),
-    )
-    sizes, errors = (np.bincount(c, minlength=n_classes) for c in (codes, codes[wrong]))
-    classes = zip(sizes, errors, strict=True)
-    return [
-        {**terms, "n_errors": int(wrong.sum())},
-        *({"method": "kl", "n_samples": n, "n_errors": k} for n, k in classes),
-    ]
+@torch.no_grad()
+def _figures(
+    posterior: StochasticNetwork, phase: Phase, objective: Objective, seed: int
+) -> dict[str, float]:
+    """What an epoch of the history would say of this posterior, from a sample of the rows."""
+    rows, source = phase.rows, runtime.generator(seed, phase.rows.device)
+    sample = torch.randperm(len(rows), generator=source, device=rows.device)[:_HISTORY_ROWS]
+    batches = map(rows.batch, sample.tensor_split(math.ceil(len(sample) / 256)))
+    risk = torch.stack([phase.loss(posterior(x, source, False), y) for x, y in batches]).mean()
+    objective.refresh(risk, kl := posterior.kl())
+    total = objective(risk, kl)
+    return {"train_loss": float(total), "surrogate_risk": float(risk), "kl": float(kl)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecursiveCertifier(PosteriorCertifier):
     n_stages: int | Auto
 
-    def certify(self, trained: Trained) -> FitResult:
-        with runtime.plain_torch(grad=True), runtime.threads_for(trained.learned.network):
-            return self._certify(trained)
-
-    def _certify(self, trained: Trained) -> FitResult:
-        edges, rows, table = self._edges(trained.split), tensors_of(trained), trained.table
-        scale = self.prior_scale
+    def _certify(self, fit: _Fit) -> FitResult:
+        split, scale = fit.trained.split, self.prior_scale
         if scale == "auto":
-            scale = defaults.RANDOM_SCALE * defaults.weight_size(trained.learned.network)
-        prior = self.prior_around(trained.learned, float(scale))
+            scale = defaults.RANDOM_SCALE * defaults.weight_size(fit.learned.network)
+        edges, prior = self._edges(split), fit.prior(float(scale))
         stages: list[Stage] = []
         for t in range(1, len(edges)):
             # This posterior is the next prior, so it must not see the blocks after its own.
-            seen = trained.split.after(edges[t]).training_rows
-            bound = trained.split.after(edges[t - 1]).independent_bound_rows
-            objective = Objective("kl", len(bound), self.delta, self.kl_weight)
-            posterior, history = self.train_posterior(
-                f"stage {t}", trained, prior, rows, seen, objective, from_scratch=True, floor=None
-            )
-            tally = evaluation.estimate(
+            phase = fit.phase(f"stage {t}", prior, split.after(edges[t]).training_rows, True)
+            certifying = split.after(edges[t - 1]).independent_bound_rows
+            objective = Objective("kl", n := len(certifying), self.delta, self.kl_weight)
+            posterior, history = train_posterior(prior, phase, objective, per_row=True)
+            tally = fit.estimate(
                 [posterior, prior] if stages else [posterior],
                 evaluation.excess if stages else evaluation.errors,
-                rows,
-                rows.index(bound),
-                n_classes=len(table.classes),
-                n_draws=self._n_draws(posterior, len(bound), rows.width),
-                seed=trained.seeds(f"monte carlo {t}"),
+                fit.rows,
+                fit.rows.index(certifying),
+                n_draws=self._n_draws(posterior, n, fit.rows.width),
+                seed=fit.seeds(f"monte carlo {t}"),
                 verbose=self.settings.verbose,
             )
-            kl = float(posterior.kl().detach())
-            stages.append(
-                Stage(n_samples=len(bound), kl=kl, n_trials=tally.n_trials, rates=tally.rates)
-            )
-            prior = posterior.as_prior()
+            kl, prior = posterior.certified_kl(), posterior.as_prior()
+            stages.append(Stage(n_samples=n, kl=kl, n_trials=tally.n_trials, rates=tally.rates))
 
         # A class's certificate is the kl bound of the last stage alone, on the last block. It is
         # not measured against the mean network, so every sampled error counts as a flip to wrong.
         errors = tally.class_rates[:, 1 if len(stages) > 1 else 0]
-        sizes = np.bincount(table.codes[bound], minlength=len(table.classes))
-        shared = {"method": "kl", "kl": kl, "mc_share": self.mc_share}
-        evidence = Recursive(
-            n_samples=stages[0].n_samples, stages=tuple(stages), mc_share=self.mc_share
-        )
+        counts = fit.by_class(np.zeros(n, dtype=bool), certifying)
+        classes = zip(counts, tally.class_trials, errors, strict=True)
+        n_rows = stages[0].n_samples
+        evidence = Recursive(n_samples=n_rows, stages=tuple(stages), mc_share=self.mc_share)
         return FitResult(
-            predictor=SampledNetwork(posterior, trained.seeds("noise")),
+            predictor=SampledNetwork(posterior, fit.seeds("noise")),
             findings=[Finding(evidence)],
-            class_evidence=[
-                Stochastic(
-                    n_samples=n,
-                    n_errors=0,
-                    n_trials=n_trials,
-                    flips_to_wrong=rate,
-                    flips_to_right=0.0,
-                    **shared,  # type: ignore[arg-type]
-                )
-                for n, n_trials, rate in zip(sizes, tally.class_trials, errors, strict=True)
-            ],
-            assumptions=(*self.assumptions, context.STOCHASTIC),
-            caveats=shared_noise_caveat(trained, rows),
+            class_evidence=[self._sampled(own, kl, k, rate, 0.0) for own, k, rate in classes],
             attributes=history_attributes(history),
         )
 

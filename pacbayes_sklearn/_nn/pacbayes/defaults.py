@@ -16,13 +16,13 @@ from ...bounds import kl_inverse_upper
 from ..train.schedule import Schedule
 
 LOGIT_NOISE = 0.02  # the noise that a learnt prior's spread should add to its logits
-WIDE_NOISE = 0.3  # more noise than this causes errors, which training the posterior can correct
+WIDE = 0.3  # more noise than this causes errors, which training the posterior can correct
 RANDOM_SCALE = 1.5  # a random prior's spread, divided by the typical size of its weights
 RANDOM_KL_PER_ROW = 0.05  # a guess at a random prior's KL, which only tunes Catoni's β
 
 MC_SHARE = 0.02  # the share of delta that Monte Carlo gets
 MC_SLACK = 0.008  # the share of a certificate that sampling error is planned to add
-PILOT_TRIALS, PILOT_DRAWS = 5_000, 300
+PILOT_DRAWS = 300
 STAGE_PASSES = 50
 
 
@@ -30,12 +30,12 @@ def n_stages(n_units: int) -> int:
     return max(1 + (n_units >= 200), 1 + round(math.log2(n_units / 2000)))
 
 
-def posterior_schedule(n_rows: int, scale: float, solver: str, *, from_scratch: bool) -> Schedule:
+def posterior_schedule(n_rows: int, scale: float, solver: str, *, is_long: bool) -> Schedule:
     """The rate is proportional to the prior's `scale`.
 
     For "sgd" it is proportional to its square, because the gradient of the KL grows with 1/σ².
     """
-    if from_scratch:
+    if is_long:
         steps, batch, rate = min(100 + n_rows / 5, max(1500, n_rows / 50)), 250, 0.1
     else:
         steps, batch, rate = 8, min(max(n_rows // 8, 256), 1024), 0.001
@@ -59,6 +59,10 @@ def level_spacing(prior: str, objective: object, is_wide: bool = False) -> float
     if prior == "random":
         return 2.0
     return 0.02 if objective == "bound" and not is_wide else 0.3
+
+
+def pilot_passes(n: int) -> int:
+    return math.ceil(5_000 / n)
 
 
 def n_passes(flips: Sequence[float], n_errors: int, kl: float, n: int, mc_delta: float) -> int:

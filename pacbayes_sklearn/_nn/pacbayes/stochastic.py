@@ -1,4 +1,7 @@
-"""One wrapper that puts a prior and a posterior on any module's trainable weights."""
+"""A prior and a posterior on any module's trainable weights, and the ways to sample them.
+
+Stored models depend on the exact numbers of `Stream`.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from ..._data.identity import hash_rows
 from ..replay import per_step
 from ..train.runtime import leaves, rows_per_chunk
 
@@ -130,6 +136,9 @@ class StochasticNetwork(nn.Module):
         """KL(posterior ‖ prior). Only training may ask for less than float64."""
         ratio, shift = self._relative(dtype)
         return DISTRIBUTIONS[self.distribution].kl(ratio.log(), shift).sum().clamp(min=0)
+
+    def certified_kl(self) -> float:
+        return float(self.kl().detach())
 
     @torch.no_grad()
     def by_layer(self, *, prior: bool) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
@@ -305,7 +314,40 @@ class Laplace:
         return u.abs() - t + torch.expm1(t - u.abs() * torch.exp(-t))
 
 
-DISTRIBUTIONS: dict[str, type[Gaussian] | type[Laplace]] = {
-    "gaussian": Gaussian,
-    "laplace": Laplace,
-}
+DISTRIBUTIONS: dict[str, type[Gaussian | Laplace]] = {"gaussian": Gaussian, "laplace": Laplace}
+
+
+def mix(z: Tensor) -> Tensor:
+    """SplitMix64's output function (Steele, Lea and Flood), in place on int64."""
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None)):
+        z ^= (z >> shift).bitwise_and_(2 ** (64 - shift) - 1)
+        if multiplier:
+            z *= multiplier - 2**64  # the same bits, as a signed number
+    return z
+
+
+def row_hashes(x: Tensor) -> NDArray[np.int64]:
+    """Rows share their noise exactly if they share this."""
+    # The sum absorbs rounding residue near 0, such as PCA's, which varies by batch.
+    return hash_rows(x.flatten(1).cpu().numpy() + 2**-4).view(np.int64)
+
+
+def row_keys(x: Tensor, seed: int, device: torch.device) -> Tensor:
+    return mix(mix(torch.from_numpy(row_hashes(x)).to(device)) ^ seed)
+
+
+class Stream:
+    """Noise that follows from a row's key alone: one SplitMix64 sequence for each key."""
+
+    def __init__(self, keys: Tensor) -> None:
+        self.keys, self.used = keys, 1
+
+    def uniform(self, width: int) -> Tensor:
+        """The next `width` numbers of each sequence, on a grid of 2²⁴ points in (-1, 1)."""
+        start, self.used = self.used, self.used + (width + 1) // 2
+        steps = torch.arange(start, self.used, device=self.keys.device)
+        words = mix(self.keys[:, None] + steps * (0x9E3779B97F4A7C15 - 2**64)).view(torch.int32)
+        return words.bitwise_right_shift_(7).bitwise_or_(1).float().mul_(2.0**-24)[:, :width]
+
+    def gaussian(self, mean: Tensor) -> Tensor:
+        return Gaussian.from_uniform(self.uniform(mean.shape[1]))

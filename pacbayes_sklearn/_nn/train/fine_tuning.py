@@ -61,8 +61,11 @@ def with_only_its_head_free(network: nn.Module, n_classes: int) -> nn.Module:
     return network
 
 
-def schedule(network: nn.Module, n_rows: int) -> Schedule:
-    """Three to ten epochs. The rate is 2e-4 for MiniLM, and 4e-5 for BERT, five times as large."""
+def schedule(network: nn.Module, solver: str, n_rows: int) -> Schedule:
+    """Ten epochs from scratch. Three to ten to fine-tune, at 2e-4 for MiniLM and 4e-5 for BERT."""
+    if solver != "adam" or not is_pretrained(network):
+        steps = max(300, 10 * n_rows / 128)
+        return Schedule.of_steps(solver, 0.005, steps, 128, n_rows, weight_decay=0.05)
     rate = min(4500 / sum(weight.numel() for weight in network.parameters()), 5e-4)
     steps = min(max(150, 3 * n_rows / _BATCH), 10 * n_rows / _BATCH)
     return Schedule.of_steps("adam", rate, steps, _BATCH, n_rows, weight_decay=0.01)

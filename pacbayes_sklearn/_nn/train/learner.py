@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,9 +18,9 @@ from ..pacbayes import defaults
 from ..predictors import FixedNetwork
 from . import runtime
 from .adapter import Scorer
-from .loop import History, Phase, Validation, train_network
+from .loop import Phase, train_network
 from .objectives import CrossEntropy
-from .schedule import Schedule, TrainingSettings, UpdateRule
+from .schedule import Schedule, TrainingSettings, UpdateRule, one_group
 
 _PROBE_ROWS = 128
 
@@ -30,13 +30,12 @@ class LearnedNetwork(Learned):
     """A network that can serve as it is, or as the centre of a prior."""
 
     network: nn.Module
-    row_shape: tuple[int, ...]
-    history: Any = ()
+    history: Sequence[Any] = ()
     probe: Tensor | None = None  # a few of the training rows, preprocessed
     error_estimate: float = 0.25  # from the training rows, if it was asked for
 
 
-def history_attributes(history: History) -> dict[str, Any]:
+def history_attributes(history: Sequence[Any]) -> dict[str, Any]:
     curve = [epoch["train_loss"] for epoch in history]
     return {"history_": history, "loss_curve_": curve, "n_iter_": len(history)}
 
@@ -60,6 +59,9 @@ class NetworkLearner(Learner):
     settings: TrainingSettings | None  # None leaves the network at its initial weights
     estimates_error: bool = False
 
+    def class_weights(self, rows: TrainingRows) -> Any:
+        return class_weights(self.settings and self.settings.class_weight, rows.classes, rows.codes)
+
     def train(
         self,
         network: nn.Module,
@@ -67,20 +69,18 @@ class NetworkLearner(Learner):
         tensors: runtime.DeviceRows,
         seeds: Seeds,
         schedule: Schedule,
-        rule: UpdateRule,
+        rule: UpdateRule = one_group,
     ) -> dict[str, Any]:
         """Train `network` in place, and return what that adds to a `LearnedNetwork`."""
         assert self.settings is not None
-        schedule = self.settings.applied_to(schedule, len(rows))
-        weights = class_weights(self.settings.class_weight, rows.classes, rows.codes)
-        loss, every = CrossEntropy(weights, smoothing=schedule.smoothing), np.arange(len(rows))
-        phase = Phase(
-            self.settings, tensors, tensors.index(every), schedule, loss, seeds("batches"), rule
-        )
-        validation = Validation(min(len(rows) // 6, 2000) if self.estimates_error else 0)
+        schedule, every = self.settings.applied_to(schedule, len(rows)), tensors.every()
+        loss = CrossEntropy(self.class_weights(rows), smoothing=schedule.smoothing)
+        phase = Phase(self.settings, tensors, every, schedule, loss, seeds("batches"), rule)
+        n_withheld = min(len(rows) // 6, 2000) if self.estimates_error else 0
         with runtime.threads_for(network):
-            history = train_network(network, phase, validation)
-        estimate = defaults.error_estimate(validation.n_errors, validation.n_scored)
+            history = train_network(network, phase, n_withheld)
+        counts = [epoch["withheld_errors"] for epoch in history if "withheld_errors" in epoch]
+        estimate = defaults.error_estimate(sum(counts), n_withheld * len(counts))
         return {"history": history, "error_estimate": estimate}
 
     def learned(
@@ -91,7 +91,7 @@ class NetworkLearner(Learner):
         assumptions: tuple[str, ...] = (),
         **trained: Any,
     ) -> LearnedNetwork:
-        spread = np.arange(0, len(rows), 1 + len(rows) // _PROBE_ROWS)
+        spread = tensors.every()[:: 1 + len(rows) // _PROBE_ROWS]
         if self.settings and self.settings.callbacks:
             assumptions = (context.CALLBACKS, *assumptions)
         return LearnedNetwork(
@@ -101,7 +101,6 @@ class NetworkLearner(Learner):
             assumptions=assumptions,
             record={"trained_model": _description(network)},
             network=network,
-            row_shape=tuple(rows.inputs.shape[1:]),
-            probe=tensors.batch(tensors.index(spread))[0] if self.settings else None,
+            probe=tensors.batch(spread)[0] if self.settings else None,
             **trained,
         )

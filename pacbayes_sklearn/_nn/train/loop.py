@@ -5,28 +5,18 @@ from __future__ import annotations
 import copy
 import math
 import reprlib
-from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
-from skorch import NeuralNet
-from skorch.callbacks import (
-    Callback,
-    Checkpoint,
-    EarlyStopping,
-    EpochScoring,
-    EpochTimer,
-    LoadInitState,
-    LRScheduler,
-)
-from skorch.dataset import Dataset
+from skorch import NeuralNet, callbacks
 from skorch.history import History
 from torch import Tensor, nn
+from torch.utils.data import Subset
 
 from ..._progress import progress_bar
 from .. import replay
@@ -35,7 +25,7 @@ from .adapter import Scorer
 from .fine_tuning import layers_with_fixed_statistics
 from .objectives import CrossEntropy, Objective
 from .runtime import DeviceRows, cudnn, generator, tensors_in
-from .schedule import Schedule, TrainingSettings, UpdateRule
+from .schedule import Schedule, TrainingSettings, UpdateRule, one_group
 
 _RISING_SHARE = 0.05  # share of the steps over which Adam's rate rises
 _DIVERGED_GROWTH = 1e6  # growth of the largest weight that counts as divergence
@@ -51,51 +41,14 @@ class Phase:
     schedule: Schedule
     loss: CrossEntropy
     seed: int
-    rule: UpdateRule = field(default_factory=UpdateRule)
-
-
-@dataclass
-class Validation:
-    """Training rows that are withheld for the first half of the epochs, to estimate the error."""
-
-    n_rows: int
-    n_errors: int = field(default=0, init=False)
-    n_scored: int = field(default=0, init=False)
-
-
-class _Batches:
-    """The rows of each batch in an epoch: shuffled, and of at most two sizes."""
-
-    def __init__(self, phase: Phase) -> None:
-        self.rows, self.index = phase.rows, phase.index
-        self.count = math.ceil(len(self.index) / phase.schedule.batch_size)
-        self.count = max(1, min(self.count, len(self.index) // 2))  # BatchNorm needs two rows
-        self.source = generator(phase.seed, self.rows.device)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        order = torch.randperm(len(self.index), generator=self.source, device=self.rows.device)
-        return iter(self.index[order].tensor_split(min(self.count, max(1, len(order) // 2))))
-
-
-class _PhaseDataset(Dataset):
-    """The phase's rows, and no others, for callbacks that score them."""
-
-    def __init__(self, phase: Phase) -> None:
-        self.phase = phase
-
-    def __len__(self) -> int:
-        return len(self.phase.index)
-
-    def __getitem__(self, i: int) -> tuple[Tensor, Tensor]:
-        x, y = self.phase.rows.batch(self.phase.index[i].reshape(1))
-        return x[0], y[0]
+    rule: UpdateRule = one_group
 
 
 def _own_copy(item: Any) -> Any:
     """A callback, or a pair of a name and one, that training may change."""
     if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
         return item[0], _own_copy(item[1])
-    if not all(hasattr(item, name) for name in dir(Callback) if name.startswith("on_")):
+    if not all(hasattr(item, name) for name in dir(callbacks.Callback) if name.startswith("on_")):
         raise TypeError(
             "callbacks must hold skorch callbacks, or pairs of a name and one; got "
             f"{reprlib.repr(item)}. Subclass skorch.callbacks.Callback."
@@ -107,9 +60,8 @@ def _own_copy(item: Any) -> Any:
 
 
 def _check_callback(name: str, callback: Any) -> None:
-    if isinstance(callback, LoadInitState) or (
-        isinstance(callback, Checkpoint) and callback.load_best
-    ):
+    loads_the_best = isinstance(callback, callbacks.Checkpoint) and callback.load_best
+    if loads_the_best or isinstance(callback, callbacks.LoadInitState):
         raise ValueError(
             f"Callback {name} loads weights from a file. Another fit may have written it after "
             "seeing this fit's certification rows, which would void the certificate. Remove it, "
@@ -120,7 +72,7 @@ def _check_callback(name: str, callback: Any) -> None:
             f"Callback {name} monitors {callback.monitor!r}, but no rows are set aside for "
             'validation. Pass monitor="train_loss".'
         )
-    if isinstance(callback, EpochScoring) and not callback.use_caching:
+    if isinstance(callback, callbacks.EpochScoring) and not callback.use_caching:
         raise ValueError(f"Callback {name} must score the epoch's outputs. Pass use_caching=True.")
     if getattr(callback, "on_train", True) is False:
         raise ValueError(
@@ -144,9 +96,11 @@ class _Engine(ClassifierMixin, NeuralNet):
             predict_nonlinearity=partial(torch.softmax, dim=1),
             verbose=0,
         )
-        self._phase = phase
-        self._batches = _Batches(phase)
-        self._step = 0
+        self._phase, self._step = phase, 0
+        self._in_use = phase.index  # the rows that the next epoch trains on
+        n_rows = len(phase.index)  # BatchNorm needs two rows in each batch
+        self._n_batches = max(1, min(math.ceil(n_rows / self.batch_size), n_rows // 2))
+        self._shuffler = generator(phase.seed, phase.rows.device)
         self._kept_in_eval = layers_with_fixed_statistics(module)
 
     def _training_mode(self) -> None:
@@ -155,18 +109,15 @@ class _Engine(ClassifierMixin, NeuralNet):
             layer.eval()
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
-        return [("epoch_timer", EpochTimer())]
+        return [("epoch_timer", callbacks.EpochTimer())]
 
     def initialize_optimizer(self, triggered_directly: Any = None) -> _Engine:
         schedule = self._phase.schedule
-        self.optimizer_ = self._phase.rule.optimizer(self.module_, schedule)
-        own = any(isinstance(callback, LRScheduler) for _, callback in self.callbacks_)
+        self.optimizer_ = schedule.optimizer(self._phase.rule(self.module_, schedule))
+        own = any(isinstance(callback, callbacks.LRScheduler) for _, callback in self.callbacks_)
         annealed = schedule.solver == "adam" and not own
         self._annealed = [(g, g["lr"]) for g in self.optimizer_.param_groups] if annealed else []
         return self
-
-    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
-        return self._batches if training else super().get_iterator(dataset)
 
     def load_params(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError("A callback may not load weights, which may have seen all the rows.")
@@ -174,29 +125,21 @@ class _Engine(ClassifierMixin, NeuralNet):
     @property
     def classes_(self) -> Any:
         """For scorers, which see each label as its index."""
-        first = self._phase.rows.batch(self._phase.index[:1])
-        output = self.evaluation_step(first)
+        output = self.evaluation_step(self._phase.rows.batch(self._phase.index[:1]))
         return np.arange((output[0] if isinstance(output, tuple) else output).shape[1])
 
     def predict(self, X: Any) -> Any:
         return self.predict_proba(X).argmax(axis=1)
-
-    def evaluation_step(self, batch: Any, training: bool = False) -> Tensor:
-        with torch.no_grad():
-            self.module_.eval()
-            logits = self.infer(batch[0].to(self.device))
-            self._training_mode()
-            return logits
 
     def _measures(self, loss: Tensor) -> tuple[Tensor, ...]:
         """What to minimise, and then whatever else `_end_epoch` is to get from each step."""
         return (loss,)
 
     def _progress(self) -> float:
-        return self._step / (self.max_epochs * self._batches.count)
+        return self._step / (self.max_epochs * self._n_batches)
 
     def _rate(self, peak: float) -> float:
-        total = self.max_epochs * self._batches.count
+        total = self.max_epochs * self._n_batches
         rise = min(1.0, (self._step + 1) / max(1.0, _RISING_SHARE * total))
         return peak * rise * (1 - self._progress())
 
@@ -206,6 +149,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         batch = phase.rows.batch(index)
         if phase.settings.callbacks:
             self.notify("on_batch_begin", batch=batch, training=True)
+            self._training_mode()  # a callback that predicts leaves it
         for group, peak in self._annealed:
             group["lr"] = replay.per_step(partial(self._rate, peak))
             group["capturable"] = replay.is_capturing()  # fused Adam checks this, but is the same
@@ -214,7 +158,6 @@ class _Engine(ClassifierMixin, NeuralNet):
         logits = self.infer(batch[0])
         measures = self._measures(self.criterion_.of_batch(logits, batch[1], index))
         measures[0].backward()
-        phase.rule.penalise(self.module_)
         if phase.settings.callbacks:
             named = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
@@ -240,13 +183,16 @@ class _Engine(ClassifierMixin, NeuralNet):
         return [tensor for tensor in tensors if tensor.layout == torch.strided]
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
-        return self.module_(x)
+        return self.module_(x.to(self.device))
 
     def run_single_epoch(self, iterator: Any, training: bool, prefix: str, **_: Any) -> None:
-        if iterator is None:
+        """The batches are shuffled on the device, and have at most two sizes."""
+        if not training:
             return
-        steps = []
-        for index in iterator:
+        self._training_mode()
+        n_rows, steps = len(self._in_use), []
+        order = torch.randperm(n_rows, generator=self._shuffler, device=self.device)
+        for index in self._in_use[order].tensor_split(min(self._n_batches, n_rows // 2) or 1):
             self._index = index
             steps.append(self._run_step(len(index)))
             self._step += 1
@@ -264,12 +210,13 @@ class _Engine(ClassifierMixin, NeuralNet):
         """Subclasses record their own figures here."""
 
     def _diverged(self, symptom: str) -> ValueError:
-        settings = self._phase.settings
+        name = self._phase.settings.name
+        rate = "prior_learning_rate_init" if name == "prior" else "learning_rate_init"
         return ValueError(
-            f"Training of the {settings.name} diverged by epoch {len(self.history)}: {symptom}, "
+            f"Training of the {name} diverged by epoch {len(self.history)}: {symptom}, "
             "so there is no model to certify. The likely cause is too high a learning rate "
-            f"({settings.rate_name}={self.lr:g}) or unscaled inputs. Lower the rate, or use "
-            'preprocessor="auto".'
+            f"({rate}={self.lr:g}) or unscaled inputs. "
+            'Lower the rate, or use preprocessor="auto".'
         )
 
     def _largest_weight(self) -> float:
@@ -278,7 +225,7 @@ class _Engine(ClassifierMixin, NeuralNet):
     def _stopped_early(self) -> bool:
         """skorch's EarlyStopping ends training with the exception that Ctrl-C raises."""
         return any(
-            isinstance(callback, EarlyStopping) and callback.misses_ >= callback.patience
+            isinstance(callback, callbacks.EarlyStopping) and callback.misses_ >= callback.patience
             for _, callback in self.callbacks_
         )
 
@@ -288,12 +235,10 @@ class _Engine(ClassifierMixin, NeuralNet):
             _check_callback(name, callback)
         self._weights = [w for group in self.optimizer_.param_groups for w in group["params"]]
         limit = _DIVERGED_GROWTH * (1 + self._largest_weight())
-        data = _PhaseDataset(self._phase)
-        self._training_mode()
+        data = Subset(self._phase.rows, self._phase.index.cpu().numpy())
         self.notify("on_train_begin", X=data, y=None)
-        self._bar = progress_bar(
-            self._phase.settings.name, self.max_epochs, "epoch", self._phase.settings.verbose
-        )
+        settings = self._phase.settings
+        self._bar = progress_bar(settings.name, self.max_epochs, "epoch", settings.verbose)
         steps = replay.repeating(self._learn, self._state, self._graphs())
         with self._bar, steps as self._run_step:
             try:
@@ -309,25 +254,20 @@ class _Engine(ClassifierMixin, NeuralNet):
         return self.history
 
 
-class _NetworkEngine(_Engine):
-    def __init__(self, network: nn.Module, phase: Phase, validation: Validation | None) -> None:
+class _WithholdingEngine(_Engine):
+    """Keeps some rows out of the first half of the epochs, and counts its errors on them then."""
+
+    def __init__(self, network: nn.Module, phase: Phase, n_withheld: int) -> None:
         super().__init__(network, phase)
-        self._validation = validation
-        if validation and validation.n_rows:
-            order = torch.randperm(len(phase.index), generator=generator(phase.seed + 1))
-            shuffled = phase.index[order.to(phase.index.device)]
-            self._withheld, self._batches.index = shuffled.tensor_split([validation.n_rows])
+        order = torch.randperm(len(phase.index), generator=generator(phase.seed + 1))
+        self._withheld, self._in_use = phase.index[order].tensor_split([n_withheld])
 
     def _end_epoch(self, *measures: Tensor) -> None:
-        validation = self._validation
-        if validation and validation.n_rows and len(self.history) == max(1, self.max_epochs // 2):
-            for part in self._withheld.split(256):
-                batch = self._phase.rows.batch(part)
-                validation.n_errors += int(
-                    (self.evaluation_step(batch).argmax(1) != batch[1]).sum()
-                )
-            validation.n_scored = validation.n_rows
-            self._batches.index = self._phase.index
+        if len(self.history) == max(1, self.max_epochs // 2):
+            batches = map(self._phase.rows.batch, self._withheld.split(256))
+            n_errors = sum((self.evaluation_step((x, y)).argmax(1) != y).sum() for x, y in batches)
+            self.history.record("withheld_errors", int(n_errors))
+            self._in_use = self._phase.index
 
 
 class _PosteriorEngine(_Engine):
@@ -340,7 +280,7 @@ class _PosteriorEngine(_Engine):
         self._source = generator(phase.seed + 1, phase.rows.device)
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
-        return self.module_(x, self._source, self._per_row)
+        return self.module_(x.to(self.device), self._source, self._per_row)
 
     def _graphs(self) -> replay.CudaGraphs | None:
         return None if callable(self._objective.name) else super()._graphs()
@@ -358,9 +298,11 @@ class _PosteriorEngine(_Engine):
         self.history.record("kl", float(kl))
 
 
-def train_network(network: nn.Module, phase: Phase, validation: Validation | None) -> History:
+def train_network(network: nn.Module, phase: Phase, n_withheld: int = 0) -> History:
     """Train an ordinary network in place."""
-    return _NetworkEngine(network, phase, validation).run()
+    if n_withheld:
+        return _WithholdingEngine(network, phase, n_withheld).run()
+    return _Engine(network, phase).run()
 
 
 def train_posterior(
@@ -376,4 +318,6 @@ def train_posterior(
     is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in trainee.modules())
     with cudnn(enabled=False) if is_recurrent else nullcontext():
         history = _PosteriorEngine(trainee, phase, objective, per_row).run()
+    kl = trainee.certified_kl()  # the epoch's own figure is from before its last step
+    history[-1].update(kl=kl, trained_kl=kl, share_kept=1.0)
     return start.moved(trainee), history

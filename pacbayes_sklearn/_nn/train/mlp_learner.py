@@ -9,37 +9,29 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from torch import nn
+from torch import Tensor, nn
 
 from ..._data.split import Seeds
-from ..._data.validation import class_weights
 from ..._fit.protocol import TrainingRows
 from . import runtime
 from .learner import LearnedNetwork, NetworkLearner
 from .mlp import NoisyInput, build_mlp
-from .schedule import Schedule, TrainingSettings, UpdateRule
-from .tabular import FirstLayerMuon, add_group_lasso, column_statistics
+from .schedule import Groups, Schedule, UpdateRule, one_group
 
 _ROW_LENGTH = 10.0
 
 
 @dataclass(frozen=True)
-class FirstLayerRule(UpdateRule):
+class FirstLayerRule:
     """Muon and a group lasso on the first layer, where the columns come in."""
 
     lasso: float
     muon_rate: float = 4.0  # as a multiple of Adam's rate
 
-    def groups(self, module: Any, schedule: Schedule) -> list[dict[str, Any]]:
-        (first, *others), times = module.parameters(), self.muon_rate
+    def __call__(self, network: nn.Module, schedule: Schedule) -> Groups:
+        (first, *others), times = network.parameters(), self.muon_rate
         own = {"lr": times * schedule.rate, "weight_decay": schedule.weight_decay / times}
-        return [{"params": others}, {"params": [first], "muon": True, **own}]
-
-    def adam(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.Optimizer:
-        return FirstLayerMuon(groups, **options)
-
-    def penalise(self, module: Any) -> None:
-        add_group_lasso(next(module.parameters()), self.lasso)
+        return [{"params": others}, {"params": [first], "lasso": self.lasso, **own}]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +55,13 @@ class MLPLearner(NetworkLearner):
 
         n = len(rows)
         steps, batch = 80 * (n / 50) ** 0.33, max(128, int(2 * math.sqrt(n)))
+        rule: UpdateRule = one_group
         if self.settings.solver == "sgd":  # plain, for published protocols
-            schedule, rule = Schedule.of_steps("sgd", 0.01, 4 * steps, batch, n), UpdateRule()
+            schedule = Schedule.of_steps("sgd", 0.01, 4 * steps, batch, n)
         else:
             tuned = {"momentum": 0.8, "weight_decay": 0.2, "smoothing": 0.1}
             schedule = Schedule.of_steps("adam", 0.02, steps, batch, n, **tuned)
-            _start_well(network, rows, seeds, self.settings, schedule.smoothing)
+            self._start_well(network, rows, seeds, schedule.smoothing)
             with runtime.threads_for(network):
                 network = nn.Sequential(_input_layer(rows, tensors, seeds), *network)
             # Each word occurs in so few rows that the lasso would switch all of them off.
@@ -76,8 +69,24 @@ class MLPLearner(NetworkLearner):
         trained = self.train(network, rows, tensors, seeds, schedule, rule)
         return self.learned(network, rows, tensors, **trained)
 
+    @torch.no_grad()
+    def _start_well(self, network: Any, rows: TrainingRows, seeds: Seeds, smoothing: float) -> None:
+        """Start near the scores with the least loss among those that ignore the input.
 
-def input_noise(explained: torch.Tensor, n_rows: int) -> torch.Tensor:
+        A network that starts elsewhere can switch off all its units on the way there, and then
+        never predicts a rare class.
+        """
+        if len(network) > 1:  # spread the biases out, so that some units respond to extreme inputs
+            bias, source = network[0].bias, runtime.generator(seeds("biases"))
+            bias.copy_(torch.empty_like(bias, device=runtime.CPU).uniform_(-1, 1, generator=source))
+        weights, n_classes = self.class_weights(rows), len(rows.classes)
+        mass = np.bincount(rows.codes, None if weights is None else weights[rows.codes], n_classes)
+        scores = np.log((1 - smoothing) * mass / (mass.sum() or 1) + smoothing / n_classes)
+        network[-1].weight.mul_(0.2)  # so that the biases decide the first predictions
+        network[-1].bias.copy_(torch.from_numpy(scores - scores.mean()))
+
+
+def input_noise(explained: Tensor, n_rows: int) -> Tensor:
     """More noise for more columns and fewer rows, and less on columns that predict the class."""
     return min(1.2, 0.26 * (len(explained) / 30 * 250 / n_rows) ** 0.45) * (1 - explained) ** 0.75
 
@@ -86,7 +95,7 @@ def input_noise(explained: torch.Tensor, n_rows: int) -> torch.Tensor:
 def _input_layer(rows: TrainingRows, tensors: runtime.DeviceRows, seeds: Seeds) -> NoisyInput:
     """Scale each column by how much of it the class explains, and add noise to the others."""
     n, n_classes = len(rows), len(rows.classes)
-    deviation, explained = column_statistics(tensors, n_classes)
+    deviation, explained = _column_statistics(tensors, n_classes)
     relevance = (explained + 2 * (n_classes - 1) / n) ** 0.4
     noise = input_noise(explained, n)
     relevance /= relevance.square().mean().sqrt()
@@ -99,27 +108,17 @@ def _input_layer(rows: TrainingRows, tensors: runtime.DeviceRows, seeds: Seeds) 
     return NoisyInput(relevance, noise, seeds("inputs"))
 
 
-@torch.no_grad()
-def _start_well(
-    network: nn.Sequential,
-    rows: TrainingRows,
-    seeds: Seeds,
-    settings: TrainingSettings,
-    smoothing: float,
-) -> None:
-    """Start near the scores with the least loss among those that ignore the input.
-
-    A network that starts elsewhere can switch off all its units on the way there, and then
-    never predicts a rare class.
-    """
-    if len(network) > 1:  # spread the biases out, so that some units respond to extreme inputs
-        bias, source = network.get_parameter("0.bias"), runtime.generator(seeds("biases"))
-        bias.copy_(torch.empty_like(bias, device=runtime.CPU).uniform_(-1, 1, generator=source))
-    weights = class_weights(settings.class_weight, rows.classes, rows.codes)
-    n_classes = len(rows.classes)
-    mass = np.bincount(rows.codes, None if weights is None else weights[rows.codes], n_classes)
-    scores = np.log((1 - smoothing) * mass / (mass.sum() or 1) + smoothing / n_classes)
-    last = network[-1]
-    assert isinstance(last, nn.Linear)
-    last.weight.mul_(0.2)  # so that the biases decide the first predictions
-    last.bias.copy_(torch.from_numpy(scores - scores.mean()))
+def _column_statistics(rows: runtime.DeviceRows, n_classes: int) -> tuple[Tensor, Tensor]:
+    """Each column's standard deviation, and the share of its variance that the class explains."""
+    sums = torch.zeros((n_classes, rows.width), dtype=torch.float64, device=rows.device)
+    squares, counts = torch.zeros_like(sums[0]), torch.zeros_like(sums[:, 0])
+    for index in rows.every().split(max(1, 2**22 // max(rows.width, n_classes))):
+        x, y = rows.batch(index)
+        x, members = x.double(), nn.functional.one_hot(y, n_classes).double()
+        sums += members.T @ x
+        squares += x.square_().sum(0)
+        counts += members.sum(0)
+    mean = sums.sum(0) / len(rows)
+    variance = (squares / len(rows) - mean.square()).clamp(min=0)
+    between = counts / len(rows) @ (sums / counts.clamp(min=1)[:, None] - mean).square()
+    return variance.sqrt().float(), (between / (variance + 1e-9)).clamp(max=0.99).float()

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..._certify import context
@@ -17,7 +16,6 @@ from ..pacbayes.certifiers import PACBayesCertifier
 from . import adapter, devices, fine_tuning, runtime
 from .containers import Layout
 from .learner import LearnedNetwork, NetworkLearner
-from .schedule import Schedule, UpdateRule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,21 +37,16 @@ class ModuleLearner(NetworkLearner):
             noise = torch.rand((6, *shape), dtype=torch.float32) * 2
             adapter.audit(network, noise)  # before training, so that a refusal comes quickly
             adapter.check_gradients(network, noise)
-            if (
-                self.device_is_auto
-                and self.device != runtime.CPU
-                and not self._runs(network, noise)
-            ):
+            if self.device_is_auto and not self._runs(network, noise):
                 return replace(self, device=runtime.CPU).learn(rows, seeds)
             network.to(self.device)
             tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
             network.n_frozen_layers = fine_tuning.count_frozen_layers(network)
             if self.settings and self.settings.epochs != 0:
-                every = tensors.index(np.arange(len(rows)))
-                shortcut = fine_tuning.after_frozen_layers(network, tensors, every)
+                shortcut = fine_tuning.after_frozen_layers(network, tensors, tensors.every())
                 trainee, inputs = shortcut or (network, tensors)
-                schedule = _schedule(network, self.settings.solver, len(rows))
-                trained = self.train(trainee, rows, inputs, seeds, schedule, UpdateRule())
+                schedule = fine_tuning.schedule(network, self.settings.solver, len(rows))
+                trained = self.train(trainee, rows, inputs, seeds, schedule)
         if self.settings:
             adapter.freeze_normalisation(network)
         assumptions = context.PRETRAINED, context.PURE_MODULE
@@ -65,14 +58,7 @@ class ModuleLearner(NetworkLearner):
             for is_training in False, True:
                 moved.train(is_training)(x.to(self.device))
 
-        return devices.can_run(trial)
-
-
-def _schedule(network: adapter.Scorer, solver: str, n_rows: int) -> Schedule:
-    if solver == "adam" and fine_tuning.is_pretrained(network):
-        return fine_tuning.schedule(network, n_rows)
-    steps = max(300, 10 * n_rows / 128)
-    return Schedule.of_steps(solver, 0.005, steps, 128, n_rows, weight_decay=0.05)
+        return self.device == runtime.CPU or devices.can_run(trial)
 
 
 @dataclass(frozen=True)

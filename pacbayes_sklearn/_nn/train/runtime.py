@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 _T = TypeVar("_T")
 
@@ -94,15 +95,12 @@ _ON_CUDA = _FullPrecision(  # the older switch for products acts on the CPU's to
 @contextmanager
 def full_precision_for(dtype: torch.dtype) -> Iterator[None]:
     """Keep certified float32 scores from being multiplied as TF32 or bfloat16."""
-    if dtype == torch.float64:
-        yield
-        return
-    with _ON_CPU, _ON_CUDA if torch.cuda.is_available() else nullcontext():
+    on_cuda = _ON_CUDA if dtype != torch.float64 and torch.cuda.is_available() else nullcontext()
+    with _ON_CPU if dtype != torch.float64 else nullcontext(), on_cuda:
         yield
 
 
-@contextmanager
-def threads_for(network: nn.Module) -> Iterator[None]:
+def threads_for(network: nn.Module) -> AbstractContextManager[None]:
     """Give a small dense network one thread.
 
     More would not speed it up, and the order of its sums, and so the model, would depend on
@@ -110,8 +108,7 @@ def threads_for(network: nn.Module) -> Iterator[None]:
     """
     weights = list(network.parameters())
     small = sum(w.numel() for w in weights) < _SMALL_NETWORK and all(w.ndim <= 2 for w in weights)
-    with one_thread() if small else nullcontext():
-        yield
+    return one_thread() if small else nullcontext()
 
 
 @contextmanager
@@ -153,15 +150,11 @@ def borrowed_generator(seed: int, device: torch.device) -> Iterator[None]:
 @contextmanager
 def cudnn(**switches: bool) -> Iterator[None]:
     """Set these switches only. torch's own `flags` resets the others, precision among them."""
-    with GLOBAL_STATE:
-        before = {name: getattr(torch.backends.cudnn, name) for name in switches}
-        try:
-            for name, value in switches.items():
-                setattr(torch.backends.cudnn, name, value)
-            yield
-        finally:
-            for name, value in before.items():
-                setattr(torch.backends.cudnn, name, value)
+    with GLOBAL_STATE, ExitStack() as undo:
+        for name, value in switches.items():
+            undo.callback(setattr, _CUDNN, name, getattr(_CUDNN, name))
+            setattr(_CUDNN, name, value)
+        yield
 
 
 def copy_sharing_weights(network: nn.Module) -> Any:
@@ -169,7 +162,7 @@ def copy_sharing_weights(network: nn.Module) -> Any:
     return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
 
 
-class DeviceRows:
+class DeviceRows(Dataset[tuple[Tensor, Tensor]]):
     """Inputs and labels on a device. CSR and `OneHotRows` stay on the host until a batch."""
 
     def __init__(self, inputs: Any, labels: Any, device: torch.device) -> None:
@@ -181,6 +174,13 @@ class DeviceRows:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
+        x, y = self.batch(self.index([row]))
+        return x[0], y[0]
+
+    def every(self) -> Tensor:
+        return torch.arange(len(self), device=self.device)
 
     def index(self, rows: Any) -> Tensor:
         return torch.as_tensor(rows, device=self.device)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 Auto = Literal["auto"]
 
@@ -18,47 +19,27 @@ class Schedule:
 
     solver: str
     rate: float
-    momentum: float
     epochs: int
     batch_size: int
+    momentum: float = 0.9
     weight_decay: float = 0.0
     smoothing: float = 0.0  # of the labels
 
     @classmethod
     def of_steps(
-        cls, solver: str, rate: float, steps: float, batch: int, n_rows: int, **for_adam: Any
+        cls, solver: str, rate: float, steps: float, batch: int, n_rows: int, **for_adam: float
     ) -> Schedule:
         epochs = math.ceil(steps / math.ceil(n_rows / batch))
-        if solver == "sgd":
-            return cls("sgd", rate, 0.95, epochs, batch)
-        return cls("adam", rate, for_adam.pop("momentum", 0.9), epochs, batch, **for_adam)
+        options = for_adam if solver == "adam" else {"momentum": 0.95}
+        return cls(solver, rate, epochs, batch, **options)
 
-
-@dataclass(frozen=True)
-class UpdateRule:
-    """A network's parameter groups, optimiser and penalty. By default, one group and none."""
-
-    def groups(self, module: Any, schedule: Schedule) -> list[dict[str, Any]]:
-        return [{"params": [w for w in module.parameters() if w.requires_grad]}]
-
-    def adam(self, groups: list[dict[str, Any]], **options: Any) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, **options)
-
-    def penalise(self, module: Any) -> None:
-        """Add a penalty's gradient to that of the loss."""
-
-    def optimizer(self, module: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-        options: dict[str, Any] = {"lr": schedule.rate, "weight_decay": schedule.weight_decay}
+    def optimizer(self, groups: Groups) -> torch.optim.Optimizer:
         # Fused kernels need weights in the usual memory order, which channels_last is not.
-        options["fused"] = all(w.is_contiguous() for w in module.parameters())
-        groups = self.groups(module, schedule)
-        if schedule.solver == "sgd":
-            return torch.optim.SGD(groups, momentum=schedule.momentum, **options)
-        adam = self.adam(groups, betas=(schedule.momentum, 0.99), **options)
-        if groups[0]["params"][0].device.type == "cpu":
-            # In torch 2.13 this check on every step asks for CUDA's stream, which starts CUDA.
-            vars(adam)["_accelerator_graph_capture_health_check"] = lambda: None
-        return adam
+        fused = all(weight.is_contiguous() for group in groups for weight in group["params"])
+        shared: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": fused}
+        if self.solver == "sgd":
+            return torch.optim.SGD(groups, self.rate, self.momentum, **shared)
+        return _AdamWithMuon(groups, self.rate, (self.momentum, 0.99), **shared)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,17 +47,16 @@ class TrainingSettings:
     """What the user has set for one phase. "auto" leaves a default schedule as it is."""
 
     name: str  # of the phase, in progress bars and errors
-    rate_name: str  # of the parameter that sets `rate`
-    solver: str
-    rate: float | Auto
-    epochs: int | Auto
-    momentum: float | Auto
-    batch_size: int | Auto
-    class_weight: Any
-    callbacks: tuple[Any, ...]
-    verbose: int
+    solver: str = "adam"
+    rate: float | Auto = "auto"
+    epochs: int | Auto = "auto"
+    momentum: float | Auto = "auto"
+    batch_size: int | Auto = "auto"
     weight_decay: float | Auto = "auto"
     smoothing: float | Auto = "auto"
+    class_weight: Any = None
+    callbacks: tuple[Any, ...] = ()
+    verbose: int = 0
 
     def applied_to(self, schedule: Schedule, n_rows: int) -> Schedule:
         steps = schedule.epochs * math.ceil(n_rows / schedule.batch_size)
@@ -91,3 +71,63 @@ class TrainingSettings:
         names = "rate", "epochs", "momentum", "weight_decay", "smoothing"
         chosen = {name: getattr(self, name) for name in names}
         return replace(schedule, **{k: v for k, v in chosen.items() if v != "auto"})
+
+
+Groups = list[dict[str, Any]]  # an optimiser's parameter groups
+UpdateRule = Callable[[Any, Schedule], Groups]  # makes them for a network
+
+
+def one_group(network: nn.Module, schedule: Schedule) -> Groups:
+    return [{"params": [weight for weight in network.parameters() if weight.requires_grad]}]
+
+
+class _AdamWithMuon(torch.optim.AdamW):
+    """AdamW, except that a group with a "lasso" gets that group lasso and is updated by Muon.
+
+    The lasso penalises the norm of each input's weights, which switches useless inputs off.
+    Muon (Jordan et al., "Muon: An optimizer for hidden layers in neural networks") moves
+    along weak directions as fast as strong ones, which matters when columns are correlated.
+    torch's own version computes in bfloat16, which is slow on most CPUs.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"] if "lasso" in group else ():
+                gradient, weight.grad = weight.grad, None  # so that AdamW passes over it
+                norms = weight.square().sum(-2, keepdim=True).sqrt_()
+                gradient.addcdiv_(weight, norms.add_(1e-8), value=group["lasso"])
+                beta, rate, state = group["betas"][0], group["lr"], self.state[weight]
+                if not state:
+                    state["momentum"] = torch.zeros_like(weight)
+                momentum = state["momentum"].mul_(beta).add_(gradient)
+                weight.mul_(1 - rate * group["weight_decay"])
+                direction = _orthogonalise(gradient.add_(momentum, alpha=beta))
+                if isinstance(rate, Tensor):  # as in a CUDA graph, where `alpha` is a constant
+                    direction, rate = direction.mul_(rate), 1
+                weight.sub_(direction, alpha=rate)
+        return super().step(closure)
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """In torch 2.13, this check on every step starts CUDA even for weights on the CPU."""
+        if self.param_groups[0]["params"][0].device.type != "cpu":
+            super()._accelerator_graph_capture_health_check()
+
+
+def _orthogonalise(matrix: Tensor) -> Tensor:
+    """Push singular values towards 1 by three Newton-Schulz steps on the small Gram matrix.
+
+    It may be a stack of matrices.
+    """
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return _orthogonalise(matrix.mT).mT
+    add_product = torch.addmm if matrix.ndim == 2 else torch.baddbmm
+    matrix = matrix / (torch.linalg.vector_norm(matrix, dim=(-2, -1), keepdim=True) + 1e-12)
+    gram, factors = matrix @ matrix.mT, []
+    for remaining in (2, 1, 0):
+        factor = add_product(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=-2, dim2=-1).add_(3.4445)
+        factors.append(factor)
+        if remaining:
+            gram = factor @ gram @ factor
+    return factors[2] @ (factors[1] @ factors[0]) @ matrix
