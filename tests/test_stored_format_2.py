@@ -55,7 +55,7 @@ def test_estimators(name):
 @pytest.mark.parametrize("name", [name for name in MODELS if name.endswith(".onnx")])
 def test_onnx_files(name, tmp_path):
     path, kind = FILES.extract(name, tmp_path), name.split(".")[0]
-    stored = read_onnx(path)
+    stored, _ = read_onnx(path)
     first = next(iter(stored.values())) if isinstance(stored, pb.CertificateTable) else stored
     assert first.bound == RECORDED[kind]["bound"]
     inputs = {c: X[[c]][:20].to_numpy(object if c == "shop" else float) for c in X}

@@ -45,9 +45,9 @@ class VerifiedFile:
         content, certified, verdict = path.read_bytes(), None, None
         has_graph = content.startswith(_ONNX_START) or path.suffix.lower() == ".onnx"
         if has_graph:
-            from .._export.onnx_record import read_onnx, read_verdict
+            from .._export.onnx_record import read_onnx
 
-            certified, verdict = read_onnx(path), read_verdict(path)
+            certified, verdict = read_onnx(path)
         else:
             try:
                 if _is_verdict(content):

@@ -71,16 +71,13 @@ def keep_categories(graph: Graph, step: NativeCategories, features: Features) ->
 
 
 def _refuse_parsing(encoder: TableEncoder, columns: Features, skipped: Sequence[int]) -> None:
+    """Refuse the columns that only Python can read."""
     for j in encoder.free_text_.keys() - skipped:
-        raise NotExportable(
-            f"column {columns[j].name!r}: it holds free text, whose encoding ONNX cannot reproduce",
-            "Drop the column, or give it a categorical dtype.",
-        )
-    unreadable = {j: f"text such as {cell[:40]!r}" for j, cell in encoder.text_.items() if cell}
-    for j, mark in enumerate(encoder.decimal_marks_):
-        if mark == ",":
-            unreadable[j] = "numbers with a decimal comma"
-    for j, what in (unreadable | dict.fromkeys(encoder.times_, "dates or times")).items():
+        cure = "Drop the column, or give it a categorical dtype."
+        raise NotExportable(f"column {columns[j].name!r}: ONNX cannot encode its free text", cure)
+    found = {j: f"text such as {cell[:40]!r}" for j, cell in encoder.text_.items() if cell}
+    found |= {j: "a decimal comma" for j, mark in enumerate(encoder.decimal_marks_) if mark == ","}
+    for j, what in (found | dict.fromkeys(encoder.times_, "dates or times")).items():
         raise NotExportable(
             f"column {columns[j].name!r}: it holds {what}, which ONNX cannot parse",
             "Convert it to plain numbers before fit, and in the same way where the file is run, "
@@ -100,22 +97,19 @@ def _squash(graph: Graph, numbers: str, constants: Floats) -> Values:
     asinh = cast(op("Mul", op("Log", size), sign), np.float32)
     squashed = cast(op("Sub", op("Mul", asinh, gain), offset), np.float64)
     before_logarithm = op("Where", is_missing, np.nan, op("Mul", size, sign))
-    for_trees = TreeInput(before_logarithm, partial(_before_logarithm, gain, offset))
+    for_trees = TreeInput(before_logarithm, partial(_before_logarithm, np.array([gain, offset])))
     return Values(op("Where", is_missing, 0.0, squashed), (len(gain),), for_trees=for_trees)
 
 
 def _before_logarithm(
-    gains: NDArray[np.float32],
-    offsets: NDArray[np.float32],
-    columns: NDArray[np.intp],
-    thresholds: Floats,
+    constants: NDArray[np.float32], columns: NDArray[np.intp], thresholds: Floats
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Turn thresholds on the scaled numbers into thresholds on the logarithm's signed argument.
 
     A tree may split exactly at a value that many rows have, so that the logarithm's last bit would
     pick the branch. A bisection over all floats finds the greatest argument that goes left.
     """
-    gain, offset = gains[columns], offsets[columns]
+    gain, offset = constants[:, columns]
 
     def argument(rank: NDArray[np.int64]) -> NDArray[np.float32]:
         size = (np.abs(rank) + _ONE).astype(np.int32).view(np.float32)
@@ -132,14 +126,10 @@ def _before_logarithm(
     return argument(rank).astype(np.float64), thresholds >= 0
 
 
-def _literal(text: str) -> str:
-    return re.sub(r"[^\w ]", lambda match: rf"\x{{{ord(match[0]):x}}}", text)
-
-
 def _in_any_case(texts: Iterable[str]) -> str:
     forms = {*texts}
     forms |= {unicodedata.normalize("NFD", text) for text in forms}
-    words = (f"{_SPACE}+".join(map(_literal, text.split())) for text in sorted(forms))
+    words = (f"{_SPACE}+".join(map(re.escape, text.split())) for text in sorted(forms))
     return f"(?i:{'|'.join(words)})"
 
 
@@ -194,51 +184,40 @@ def _read_numbers(graph: Graph, column: Values) -> Values:
 def _slots(graph: Graph, column: Values, levels: Levels) -> str:
     """What `Levels.slot` gives for each cell."""
     if not levels.names:  # as in a column of IDs, no level is common
-        return graph.op("Expand", levels.rest, graph.op("Shape", column.name))
-    if not column.is_text:
-        return _slot_of_number(graph, column.name, levels)
-    distinct, _, rows = graph.node("Unique", [column.name], 3)
-    return graph.op(
-        "Gather", _slot_of_text(graph, graph.op("Unsqueeze", distinct, [1]), levels), rows
-    )
+        return graph.look_up(column.name, {}, levels.rest)
+    if column.is_text:
+        distinct, _, rows = graph.node("Unique", [column.name], 3)
+        slots = _slot_of_text(graph, graph.op("Unsqueeze", distinct, [1]), levels)
+        return graph.op("Gather", slots, rows)
+    numbers = (float(key) for key in levels.exact if re.fullmatch(NUMERAL, str(key)))
+    exact = {number: levels.slot(number) for number in numbers}
+    found = graph.look_up(column.name, exact, _by_meaning(graph, column.name, levels))
+    return graph.op("Where", graph.op("IsNaN", column.name), levels.slot(None), found)
 
 
 def _slot_of_text(graph: Graph, cells: str, levels: Levels) -> str:
     spellings = defaultdict(list)
     for name, slot in levels.exact.items():
         if isinstance(name, str) and slot != levels.rest:
-            spellings[slot].append(_literal(name))
+            spellings[slot].append(re.escape(name))
     if (missing := levels.slot(None)) != levels.rest:
         spellings[missing] += [
-            _literal(word) for word in _PRINTED_AS_MISSING if word not in levels.exact
+            re.escape(word) for word in _PRINTED_AS_MISSING if word not in levels.exact
         ]
     for key, slot in levels.respelt.items():
         if not isinstance(key, float):
             forms = MISSING_WORDS if key is None else [key, levels.names[slot]]
             spellings[slot].append(_in_any_case(forms))
-    found = graph.constant(levels.rest)
-    if any(isinstance(key, float) for key in levels.respelt):
-        found = _by_meaning(graph, _parse(graph, cells)[0], levels, found)
+    found = _by_meaning(graph, _parse(graph, cells)[0], levels)
     for slot, patterns in spellings.items():
         found = graph.op("Where", _matches(graph, cells, *patterns), slot, found)
     return found
 
 
-def _slot_of_number(graph: Graph, numbers: str, levels: Levels) -> str:
-    found = _by_meaning(graph, numbers, levels, graph.constant(levels.rest))
-    spelt = [float(key) for key in levels.exact if re.fullmatch(NUMERAL, str(key))]
-    found = _look_up(graph, numbers, {number: levels.slot(number) for number in spelt}, found)
-    return graph.op("Where", graph.op("IsNaN", numbers), levels.slot(None), found)
-
-
-def _by_meaning(graph: Graph, numbers: str, levels: Levels, otherwise: str) -> str:
+def _by_meaning(graph: Graph, numbers: str, levels: Levels) -> str:
+    """The slot of each number, after the rounding that `Levels` allows."""
+    if not (slots := {key: slot for key, slot in levels.respelt.items() if isinstance(key, float)}):
+        return graph.constant(levels.rest)
     is_small = graph.op("Less", graph.op("Abs", numbers), float(ROUNDED_BELOW))
     rounded = graph.cast(graph.cast(numbers, np.float32), np.float64)
-    slots = {key: slot for key, slot in levels.respelt.items() if isinstance(key, float)}
-    return _look_up(graph, graph.op("Where", is_small, rounded, numbers), slots, otherwise)
-
-
-def _look_up(graph: Graph, numbers: str, slots: dict[float, int], otherwise: str) -> str:
-    for number, slot in slots.items():
-        otherwise = graph.op("Where", graph.op("Equal", numbers, number), slot, otherwise)
-    return otherwise
+    return graph.look_up(graph.op("Where", is_small, rounded, numbers), slots, levels.rest)

@@ -6,31 +6,21 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from onnx import helper, numpy_helper
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
+from onnx import ModelProto, helper, numpy_helper
 from onnxscript.optimizer import remove_unused_nodes
 
 from .._version import __version__
 from ..bounds._numerics import Floats
 
 ML = "ai.onnx.ml"
-OPSETS = {"": 20, ML: 3}  # 20 is the first with regular expressions
-RUNTIME_ERRORS = (
-    runtime_state.Fail,
-    runtime_state.InvalidArgument,
-    runtime_state.InvalidGraph,
-    runtime_state.NotImplemented,
-    runtime_state.RuntimeException,
-)
-_IR_VERSION = 9
+OPSETS = {"": 20, ML: 4}  # the first with regular expressions, and with look-ups of doubles
 _OWN = "pacbayes_sklearn/"  # a prefix that keeps our tensors' names apart from column names
 
 
@@ -42,9 +32,8 @@ class NotExportable(ValueError):
         super().__init__(f"Cannot export {cause}. {otherwise} the model with skops.io.dump.")
 
 
-@dataclass(frozen=True)
-class TreeInput:
-    """An exact substitute for features whose last bits depend on the runtime, for trees to read.
+class TreeInput(NamedTuple):
+    """What trees read in place of features whose last bits depend on the runtime.
 
     The tensor `name` sorts the rows as the features do. `split` takes columns and thresholds on
     the features. It returns thresholds on the tensor, and whether missing values go left at each.
@@ -54,8 +43,7 @@ class TreeInput:
     split: Callable[[NDArray[np.intp], Floats], tuple[Floats, NDArray[np.bool_]]]
 
 
-@dataclass(frozen=True)
-class Values:
+class Values(NamedTuple):
     """A tensor of doubles or strings, with one item of `shape` for each row."""
 
     name: str
@@ -76,10 +64,9 @@ Features = Sequence[Values]  # a step's input or output: the columns of all thes
 class Graph:
     def __init__(self, inputs: Features) -> None:
         declared = [_declared(v.name, object if v.is_text else float, v.shape) for v in inputs]
-        graph = helper.make_graph([], "pacbayes_sklearn", declared, [])
         self.model = helper.make_model(
-            graph,
-            ir_version=_IR_VERSION,
+            helper.make_graph([], "pacbayes_sklearn", declared, []),
+            ir_version=9,  # the oldest version of the file format that has these operators
             opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
             producer_name="pacbayes_sklearn",
             producer_version=__version__,
@@ -88,12 +75,6 @@ class Graph:
 
     def _fresh(self, hint: str) -> str:
         return f"{_OWN}{hint}_{next(self._numbers)}"
-
-    def output(self, name: str, value: str, dtype: DTypeLike, *shape: int) -> None:
-        while any(name == given.name for given in self._graph.input):
-            name += "_"
-        self._graph.node.append(helper.make_node("Identity", [value], [name]))
-        self._graph.output.append(_declared(name, dtype, shape))
 
     def constant(self, value: ArrayLike) -> str:
         name = self._fresh("constant")
@@ -115,6 +96,15 @@ class Graph:
 
     def take(self, value: str, columns: ArrayLike) -> str:
         return self.op("Gather", value, np.asarray(columns, np.int64), axis=1)
+
+    def look_up(self, cells: str, table: Mapping[Any, int], otherwise: ArrayLike) -> str:
+        """Each cell's entry in `table`, whose keys are texts or floats, or else `otherwise`."""
+        if not table:
+            return self.op("Expand", otherwise, self.op("Shape", cells))
+        keys, indices = numpy_helper.from_array(np.array(list(table))), [*range(len(table))]
+        index = self.op("LabelEncoder", cells, domain=ML, keys_tensor=keys, values_int64s=indices)
+        entry = self.op("Gather", list(table.values()), index)
+        return self.op("Where", self.op("Less", index, 0), otherwise, entry)
 
     def refusing(self, value: str, is_bad: str, message: str) -> str:
         """Pass the doubles `value` through, but stop the run if `is_bad` is true anywhere.
@@ -155,7 +145,7 @@ class Graph:
             for j in range(values.width)
         ]
 
-    def include(self, part: onnx.ModelProto, inputs: Sequence[str]) -> list[str]:
+    def include(self, part: ModelProto, inputs: Sequence[str]) -> list[str]:
         """Feed `inputs` to a converter's model, and return its outputs."""
         graph = onnx.compose.add_prefix_graph(part.graph, self._fresh("part") + "/")
         for given, own in zip(inputs, graph.input, strict=True):
@@ -164,28 +154,27 @@ class Graph:
         self._graph.initializer.extend(graph.initializer)
         return [output.name for output in graph.output]
 
-    def finish(self) -> None:
-        """Remove what no output needs, and run the remaining nodes only if the batch has rows.
+    def finish(self, outputs: Mapping[str, tuple[str, DTypeLike, Sequence[int]]]) -> None:
+        """Give each output its tensor, its type and the shape of one row.
 
-        Some of onnxruntime's operators fail on an empty batch, and its GRU ends the process.
+        The nodes run only if the batch has rows. Some of onnxruntime's operators fail on an empty
+        batch, and its GRU ends the process.
         """
-        remove_unused_nodes(self.model)
-        self._graph = graph = self.model.graph
-        full = helper.make_graph(graph.node, "some rows", [], graph.output)
-        empty = helper.make_graph([], "no rows", [], graph.output)
-        names = [output.name for output in graph.output]
-        for name, result, nothing in zip(names, full.output, empty.output, strict=True):
-            result.name, nothing.name = self._fresh("result"), self._fresh("nothing")
-            next(node for node in full.node if name in node.output).output[0] = result.name
-            kind = nothing.type.tensor_type
-            shape = [0, *(dimension.dim_value for dimension in kind.shape.dim[1:])]
-            value = helper.make_tensor(nothing.name, kind.elem_type, shape, [])
-            empty.node.append(helper.make_node("Constant", [], [nothing.name], value=value))
+        graph, empty, results = self._graph, helper.make_graph([], "no rows", [], []), []
+        for name, (value, dtype, shape) in outputs.items():
+            while any(name == given.name for given in graph.input):
+                name += "_"
+            graph.output.append(_declared(name, dtype, shape))
+            results.append(_declared(self.op("Identity", value), dtype, shape))
+            empty.output.append(_declared(nothing := self._fresh("nothing"), dtype, shape))
+            no_rows = numpy_helper.from_array(np.empty((0, *shape), dtype))
+            empty.node.append(helper.make_node("Constant", [], [nothing], value=no_rows))
+        full = helper.make_graph(graph.node, "some rows", [], results)
         del graph.node[:]
         has_rows = self.op("Greater", self.op("Size", graph.input[0].name), 0)
-        graph.node.append(
-            helper.make_node("If", [has_rows], names, then_branch=full, else_branch=empty)
-        )
+        self.node("If", [has_rows], len(results), then_branch=full, else_branch=empty)
+        graph.node[-1].output[:] = [output.name for output in graph.output]
+        remove_unused_nodes(self.model)
 
 
 def _declared(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
@@ -193,8 +182,8 @@ def _declared(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueIn
     return helper.make_tensor_value_info(name, kind, ["rows", *shape])
 
 
-def load(model: onnx.ModelProto) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[Any]]]:
-    """A function from inputs to outputs. Failures are raised as `RUNTIME_ERRORS`, not logged."""
+def load(model: ModelProto) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[Any]]]:
+    """A function from inputs to outputs. Failures are raised, and not logged."""
     options, run_options = onnxruntime.SessionOptions(), onnxruntime.RunOptions()
     options.log_severity_level = run_options.log_severity_level = 4
     options.intra_op_num_threads = 1
@@ -205,21 +194,19 @@ def load(model: onnx.ModelProto) -> Callable[[Mapping[str, NDArray[Any]]], list[
 
 
 @contextmanager
-def converting(what: str) -> Iterator[None]:
-    """Silence a converter's warnings, and turn any failure into a refusal that names `what`."""
+def refused_on_failure(cause: str, cure: str = "") -> Iterator[None]:
+    """Silence warnings from a converter or the runtime, and turn its errors into a refusal."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except Exception as error:  # converters raise every kind
+    except Exception as error:  # they raise every kind
         reason = str(error).partition("\n")[0]
-        raise NotExportable(f"{what}, since its conversion failed ({reason:.300})") from error
+        raise NotExportable(f"{cause} ({reason:.300})", cure) from error
 
 
-def most_precise(
-    convert: Callable[[type], onnx.ModelProto], what: str
-) -> tuple[onnx.ModelProto, type]:
+def most_precise(convert: Callable[[type], ModelProto], what: str) -> tuple[ModelProto, type]:
     """`convert(dtype)` and that dtype: float64 if onnxruntime can run it, else float32."""
-    with converting(what):
+    with refused_on_failure(f"{what}, since its conversion failed"):
         with suppress(Exception):
             load(part := convert(np.float64))
             return part, np.float64

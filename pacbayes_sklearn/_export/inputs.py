@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx
 import pandas as pd
-from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import is_regressor
@@ -26,7 +25,7 @@ from .._fit.boosters import library_of
 from .._guards.changed_columns import Categories
 from .._guards.changed_model import learnt_numbers
 from ..bounds._numerics import Floats
-from .graph import RUNTIME_ERRORS, Features, NotExportable, Values, load
+from .graph import Features, NotExportable, Values, load, refused_on_failure
 
 _METHODS = "predict", "predict_proba", "decides"  # in the order of the file's outputs
 _PROBABILITY_TOLERANCE = 1e-3  # the default network can magnify float32's rounding to about 1e-5
@@ -61,9 +60,7 @@ def inputs_of(model: CertifiedEstimator, X: Any) -> Features:
         return [Values("X", shape)]
     names = [str(label) for label in labels] if labels else [f"x{j}" for j in range(shape[0])]
     if "" in names or len(set(names)) < len(names):
-        raise NotExportable(
-            "columns whose names are empty or repeated", "Give each its own name before fit."
-        )
+        raise NotExportable("empty or repeated column names", "Rename the columns before fit.")
     reader = _first_reader(model)
     text, profile = _text_columns(reader, X), reader._fitted_.profile
     is_sparse = bool(profile and profile.pooled)
@@ -71,18 +68,24 @@ def inputs_of(model: CertifiedEstimator, X: Any) -> Features:
 
 
 def _text_columns(model: CertifiedEstimator, X: Any) -> set[int]:
-    encoder, profile = _own_encoder(model), model._fitted_.profile
-    if encoder:
+    if encoder := _own_encoder(model):
         return set(encoder.text_)
-    if profile:
-        return {
-            j
-            for j, reader in enumerate(profile.readers)
-            if isinstance(reader, Categories)
-            and not any(isinstance(cell, float) for cell in reader.spelt or ())
-        }
+    if model._fitted_.profile:
+        levels = _common_cells(model).items()
+        return {j for j, cells in levels if not any(isinstance(cell, float) for cell in cells)}
     examples = [] if X is None or sparse.issparse(X) else tables.examples(X)
     return {j for j, value in enumerate(examples) if isinstance(value, str)}
+
+
+def _common_cells(model: CertifiedEstimator) -> dict[int, list[Any]]:
+    """The levels of each column of categories, without the rare ones and the missing value."""
+    if encoder := _own_encoder(model):
+        levels = model._fitted_.preprocessing.steps[0].levels_.items()
+        kinds = {j: str if j in encoder.text_ else float for j, _ in levels}
+        return {j: [kinds[j](name) for name in one.names if name] for j, one in levels}
+    readers = enumerate(model._fitted_.profile.readers if model._fitted_.profile else ())
+    found = {j: reader.spelt or set() for j, reader in readers if isinstance(reader, Categories)}
+    return {j: sorted(cells - {None}, key=str) for j, cells in found.items()}
 
 
 def _feed(inputs: Features, X: Any) -> dict[str, NDArray[Any]]:
@@ -117,30 +120,27 @@ def compare(exported: onnx.ModelProto, model: CertifiedEstimator, inputs: Featur
     inner = list(parts(getattr(model, "estimator_", model), inside_frozen=True))
     name = f"this {type(inner[-1]).__name__}"
     methods = [method for method in _METHODS if hasattr(model, method)]
-    try:
+    with refused_on_failure(f"{name}: onnxruntime refuses it", _CURE):
         run = load(exported)
-    except RUNTIME_ERRORS as error:
-        raise NotExportable(f"{name}: onnxruntime refuses it ({error})", _CURE) from error
 
     def check(rows: Any, expected: list[NDArray[Any]], what: str) -> None:
-        try:
-            outputs = run(_feed(inputs, rows))
-        except RUNTIME_ERRORS as error:
-            raise NotExportable(f"{name}: the file fails on {what} ({error})", _CURE) from error
+        feed = _feed(inputs, rows)
+        with refused_on_failure(f"{name}: the file fails on {what}", _CURE):
+            outputs = run(feed)
         for method, theirs, ours in zip(methods, expected, outputs, strict=True):
-            if n_wrong := _n_rows_differing(theirs, ours, is_regressor(model)):
+            if n_wrong := np.sum(~_agree(theirs, ours, is_regressor(model))):
                 where = f"{n_wrong} of {len(theirs)} {what}"
                 raise NotExportable(f"{name}: the file and {method} differ on {where}", _CURE)
 
     n_checked, refusal = 0, None
-    with warnings.catch_warnings(action="ignore"):  # the rows are odd on purpose
-        for oddity, rows in _trial_batches(model, inputs):
+    with warnings.catch_warnings(action="ignore"):  # the rows are unusual on purpose
+        for kind, rows in _trial_batches(model, inputs):
             try:
                 expected = [getattr(model, method)(rows) for method in methods]
             except (ValueError, TypeError, IndexError, RuntimeError) as error:
                 refusal = error
                 continue
-            check(rows, expected, f"made-up rows with {oddity}")
+            check(rows, expected, f"made-up rows with {kind}")
             n_checked += 1
     if X is None and not n_checked:
         raise ValueError(
@@ -153,24 +153,23 @@ def compare(exported: onnx.ModelProto, model: CertifiedEstimator, inputs: Featur
         check(rows, expected, f"rows of X, from row {start} on")
 
 
-def _n_rows_differing(expected: NDArray[Any], got: NDArray[Any], is_regression: bool) -> int:
+def _agree(expected: NDArray[Any], got: NDArray[Any], is_regression: bool) -> NDArray[np.bool_]:
     if expected.shape != got.shape:
-        return len(expected)
+        return np.zeros(len(expected), dtype=bool)
     if expected.ndim == 2:
-        return int(np.sum(~(np.abs(expected - got) <= _PROBABILITY_TOLERANCE).all(axis=1)))
-    if is_regression:
-        size = np.abs(expected) + np.median(np.abs(expected))
-        return int(np.sum(~(np.abs(expected - got) <= _NUMBER_TOLERANCE * size)))
-    return int(np.sum(expected != got))
+        return (np.abs(expected - got) <= _PROBABILITY_TOLERANCE).all(axis=1)
+    if not is_regression:
+        return expected == got
+    return abs(expected - got) <= _NUMBER_TOLERANCE * (abs(expected) + np.median(abs(expected)))
 
 
 def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tuple[str, Any]]:
-    """Made-up tables, each with words for what is special in it. `predict` may refuse some."""
+    """Made-up tables, each with its description. `predict` may refuse some."""
     reader, width = _first_reader(model), sum(values.width for values in inputs)
     random = np.random.default_rng(0)
     size = int(np.clip(_CELLS // width, _LEAST_ROWS, _MOST_ROWS)), width
     low, middle, high = _ranges(reader, width)
-    levels = _levels(reader, inputs)
+    levels = _common_cells(reader)
     inside = parts(getattr(reader, "estimator_", None), inside_frozen=True)
     boosters = set() if _own_encoder(reader) else set(map(library_of, inside)) - {None}
 
@@ -185,7 +184,8 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
         cells = numbers.astype(object if any(is_text) else float)
         for j in np.flatnonzero(is_text):
             cells[:, j] = [None if np.isnan(x) else repr(x) for x in numbers[:, j].tolist()]
-        for column, known in levels.items():
+        for column, common in levels.items():
+            known = np.array(common or ["unseen" if is_text[column] else 0.0], dtype=object)
             cells[:, column] = random.permutation(np.resize(known, size[0]))
             cells[np.isnan(numbers[:, column]), column] = np.nan
             if respell:
@@ -198,7 +198,9 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
             return cells
         frame = pd.DataFrame(cells, columns=labels).infer_objects()
         for column in levels if boosters else ():
-            frame.isetitem(column, pd.Categorical(list(map(_as_category, cells[:, column]))))
+            # XGBoost refuses floats as categories, even whole ones.
+            found = (int(c) if isinstance(c, float) and c % 1 == 0 else c for c in cells[:, column])
+            frame.isetitem(column, pd.Categorical(list(found)))
         return frame
 
     yield "ordinary values", table(draw())
@@ -213,13 +215,13 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
         yield "unseen levels", table(draw(), lambda c: "unseen" if isinstance(c, str) else -12.75)
         yield "other spellings", table(draw(), _respelt)
     if not _own_encoder(reader):
-        at_thresholds = _at_learnt_numbers(reader, low, high, draw(), random)
-        yield "values at the model's thresholds", table(at_thresholds)
-
-
-def _as_category(cell: object) -> object:
-    """XGBoost refuses floats as categories, even whole ones."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+        # The model's own numbers, and the next float above each, are where rounding matters most.
+        learnt = learnt_numbers([reader._fitted_.preprocessing.steps, reader._fitted_.predictor])
+        pool = np.unique(np.concatenate([[0.0], *learnt], axis=None))
+        first, last = np.searchsorted(pool, low), np.searchsorted(pool, high, "right")
+        chosen = pool.take(random.integers(first, np.maximum(last, first + 1), size), mode="clip")
+        chosen = np.where(random.random(size) < 0.5, chosen, np.nextafter(chosen, np.inf))
+        yield "values at the model's thresholds", table(np.where(last > first, chosen, draw()))
 
 
 def _respelt(cell: object) -> object:
@@ -228,46 +230,15 @@ def _respelt(cell: object) -> object:
 
 def _ranges(model: CertifiedEstimator, width: int) -> tuple[Floats, Floats, Floats]:
     """Each column's least, typical and greatest value, roughly."""
-    low, high = np.full(width, -3.0), np.full(width, 3.0)
+    low, middle, high = np.outer([-3.0, 0, 3], np.ones(width))
     encoder, profile = _own_encoder(model), model._fitted_.profile
-    middle = np.zeros(width)
     if encoder and encoder.scaler_:
         numeric = [j for j, mark in enumerate(encoder.decimal_marks_) if mark]
         centre, scale, least, most = encoder.scaler_.table_[:4]
         ends = centre + np.clip([least, most], -10, 10) / np.where(scale > 0, scale, 1)
         (low[numeric], high[numeric]), middle[numeric] = ends, centre
     elif profile:
-        is_known = np.isfinite(profile.low) & np.isfinite(profile.high)
-        high = np.where(is_known, profile.high, high)
-        low = np.where(is_known, np.minimum(profile.low, 0) if profile.pooled else profile.low, low)
+        known = np.minimum(profile.low, 0) if profile.pooled else profile.low, profile.high
+        low, high = np.where(np.isfinite([profile.low, profile.high]).all(0), known, [low, high])
         middle = (low + high) / 2
     return low, middle, high
-
-
-def _levels(model: CertifiedEstimator, inputs: Features) -> dict[int, NDArray[Any]]:
-    """The common cells of each column of categories."""
-    found: dict[int, list[Any]] = {}
-    if _own_encoder(model):
-        for j, levels in model._fitted_.preprocessing.steps[0].levels_.items():
-            as_cell = str if inputs[j].is_text else float
-            found[j] = [as_cell(name) for name in levels.names if name]
-    elif model._fitted_.profile:
-        for j, reader in enumerate(model._fitted_.profile.readers):
-            if isinstance(reader, Categories):
-                found[j] = sorted((reader.spelt or set()) - {None}, key=str)
-    return {
-        j: np.array(cells or ["unseen" if inputs[j].is_text else 0.0], dtype=object)
-        for j, cells in found.items()
-    }
-
-
-def _at_learnt_numbers(
-    model: CertifiedEstimator, low: Floats, high: Floats, rows: Floats, random: Generator
-) -> Floats:
-    """Fill `rows` with numbers at or just above the model's own, where rounding matters most."""
-    learnt = learnt_numbers([model._fitted_.preprocessing.steps, model._fitted_.predictor])
-    pool = np.unique(np.concatenate([[0.0], *learnt], axis=None))
-    first, last = np.searchsorted(pool, low), np.searchsorted(pool, high, "right")
-    chosen = pool.take(random.integers(first, np.maximum(last, first + 1), rows.shape), mode="clip")
-    chosen = np.where(random.random(rows.shape) < 0.5, chosen, np.nextafter(chosen, np.inf))
-    return np.where(last > first, chosen, rows)

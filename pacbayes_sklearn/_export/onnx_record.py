@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from .._certificate import serialization
@@ -40,18 +39,8 @@ def attach(model: onnx.ModelProto, certificate: Certified, verdict: Verdict | No
         model.metadata_props.add(key=key, value=value)
 
 
-def read_onnx(path: str | os.PathLike[str]) -> Certified:
-    """The certificate in a file that `to_onnx` wrote. Raise if either it or the graph changed."""
-    return _verified(path)[0]
-
-
-def read_verdict(path: str | os.PathLike[str]) -> Verdict | None:
-    """The verdict in such a file, if it has one, checked in the same way."""
-    text = _verified(path)[1]
-    return None if text is None else Verdict.from_json(text)
-
-
-def _verified(path: str | os.PathLike[str]) -> tuple[Certified, str | None]:
+def read_onnx(path: str | os.PathLike[str]) -> tuple[Certified, Verdict | None]:
+    """The certificate and any verdict in a file from `to_onnx`. Raise if the file was changed."""
     try:
         model = onnx.load_model_from_string(Path(path).read_bytes())
     except DecodeError:
@@ -61,33 +50,29 @@ def _verified(path: str | os.PathLike[str]) -> tuple[Certified, str | None]:
     keys = *_KINDS, GRAPH_SHA256, EXPORT_SHA256, VERDICT
     ours = [(entry.key, entry.value) for entry in model.metadata_props if entry.key in keys]
     entries = dict(ours)
-    kinds = [kind for kind in _KINDS if kind in entries]
-    if not kinds:
+    if not (kinds := [kind for kind in _KINDS if kind in entries]):
         raise ValueError(
             f"{os.fspath(path)} holds no certificate: it was not written by to_onnx, or another "
             f"tool dropped its metadata. {_CURE}"
         )
-    if len(kinds) > 1 or len(ours) != len(entries) or len(entries.keys() - {VERDICT}) != 3:
-        raise CertificateVerificationError(
-            f"The file's metadata was edited: a certificate or a checksum is repeated or missing. "
-            f"{_CURE}"
-        )
     certificate = from_json(entries[kinds[0]])
-    if any(tensor.external_data for tensor in _tensors(model)):
-        raise CertificateVerificationError(
-            f"The graph takes weights from other files, which no checksum covers. {_CURE}"
-        )
-    if entries[GRAPH_SHA256] != _graph_digest(model):
-        raise CertificateVerificationError(
+    if len(kinds) > 1 or len(ours) != len(entries) or len(entries.keys() - {VERDICT}) != 3:
+        problem = "The file was edited: a certificate or a checksum is repeated or missing."
+    elif _has_external_data(model):
+        problem = "The graph takes weights from other files, which no checksum covers."
+    elif entries[GRAPH_SHA256] != _graph_digest(model):
+        problem = (
             "The graph is not the one that was exported: it was edited, optimised or quantised "
-            f"since, so the certificate is not about it. {_CURE}"
+            "since, so the certificate is not about it."
         )
-    if entries[EXPORT_SHA256] != _export_digest(entries, kinds[0]):
-        raise CertificateVerificationError(
+    elif entries[EXPORT_SHA256] != _export_digest(entries, kinds[0]):
+        problem = (
             "The certificate is not the one that was exported with this graph, or a verdict was "
-            f"added, changed or removed. {_CURE}"
+            "added, changed or removed."
         )
-    return certificate, entries.get(VERDICT)
+    else:
+        return certificate, Verdict.from_json(entries[VERDICT]) if VERDICT in entries else None
+    raise CertificateVerificationError(f"{problem} {_CURE}")
 
 
 def _graph_digest(model: onnx.ModelProto) -> str:
@@ -104,12 +89,10 @@ def _export_digest(entries: dict[str, str], kind: str) -> str:
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()
 
 
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Every tensor, wherever it sits: among weights, attributes, subgraphs or functions."""
+def _has_external_data(message: Message) -> bool:
+    """Look at every tensor: among weights, attributes, subgraphs and functions."""
     if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for item in [value] if isinstance(value, Message) else value:
-                yield from _tensors(item)
+        return bool(message.external_data)
+    inner = (value for field, value in message.ListFields() if field.message_type is not None)
+    lists = ([value] if isinstance(value, Message) else value for value in inner)
+    return any(_has_external_data(item) for items in lists for item in items)

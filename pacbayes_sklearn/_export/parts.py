@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import reduce
+import copy
+import io
+import logging
+from contextlib import ExitStack, redirect_stderr
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import torch
 from numpy.typing import ArrayLike, NDArray
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
@@ -32,16 +37,19 @@ from .._fit.thresholds.abstention import ConfidenceRule, EliminationRule
 from .._fit.thresholds.binary import ThresholdRule
 from .._fit.thresholds.scores import ScoreRule
 from .._nn.blend.trees import FLOOR, TreeBlendClassifier
-from . import networks, trees
+from .._nn.predictors import FixedNetwork
+from .._nn.train.runtime import plain_torch
+from . import trees
 from .encoder import encode, keep_categories
-from .graph import OPSETS, Features, Graph, NotExportable, Values, most_precise
+from .graph import OPSETS, Features, Graph, NotExportable, Values, load, most_precise
 
 _THRESHOLDED = FixedThresholdClassifier, TunedThresholdClassifierCV
 _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "U": object, "O": object}
+_EXAMPLE_ROWS = 7  # torch takes a size of 0 or 1 for a constant
+_ANY_ROWS = ({0: torch.export.Dim.DYNAMIC},)
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(NamedTuple):
     """Names of a model's results in the graph."""
 
     answer: str  # each row's index among the model's classes, or a regressor's number
@@ -50,39 +58,25 @@ class Outputs:
 
 
 def model_graph(model: CertifiedEstimator, inputs: Features) -> onnx.ModelProto:
-    graph = Graph(inputs)
-    outputs = _certified(graph, model, inputs)
+    answer, scores, decides = _estimator(graph := Graph(inputs), model, inputs)
     if not hasattr(model, "classes_"):
-        graph.output("prediction", outputs.answer, np.float64)
+        outputs: dict[str, Any] = {"prediction": (answer, np.float64, ())}
     elif dtype := _LABEL_TYPES.get(model.classes_.dtype.kind):
-        labels = graph.op("Gather", model.classes_.astype(dtype), outputs.answer)
-        graph.output("label", labels, dtype)
+        outputs = {"label": (graph.op("Gather", model.classes_.astype(dtype), answer), dtype, ())}
     else:
         raise NotExportable(f"labels of type {model.classes_.dtype}", "Fit on y.astype(str).")
     if hasattr(model, "predict_proba"):
-        graph.output("probabilities", outputs.scores, np.float64, len(model.classes_))
+        outputs["probabilities"] = scores, np.float64, model.classes_.shape
     if hasattr(model, "decides"):
-        graph.output("decides", outputs.decides, bool)
-    graph.finish()
+        outputs["decides"] = decides, bool, ()
+    graph.finish(outputs)
     return graph.model
-
-
-def _certified(graph: Graph, model: CertifiedEstimator, features: Features) -> Outputs:
-    if model._fitted_.preprocessing.merge:
-        raise NotExportable("a network on thousands of sparse columns, as ONNX takes dense rows")
-    for step in model._fitted_.preprocessing.steps:
-        features = _transform(graph, step, features)
-    return _predictor(graph, model._fitted_.predictor, features)
 
 
 def _predictor(graph: Graph, predictor: object, features: Features) -> Outputs:
     op = graph.op
     if isinstance(predictor, EstimatorPredictor):
-        inner = _estimator(graph, predictor.estimator, features)
-        if not len(predictor.classes):
-            return inner
-        absent = 0.0 if hasattr(predictor.estimator, "predict_proba") else -np.inf
-        return _among_all_classes(graph, predictor, inner, absent)
+        return _among_all_classes(graph, predictor, features)
     if isinstance(predictor, WithinRange):
         unclipped = _predictor(graph, predictor.inner, features).answer
         return Outputs(op("Clip", unclipped, *predictor.y_range))
@@ -90,10 +84,10 @@ def _predictor(graph: Graph, predictor: object, features: Features) -> Outputs:
         scores = _predictor(graph, predictor.inner, features).scores
         compared = _ranking_scores(graph, predictor, features, scores)
         if isinstance(predictor, ConfidenceRule):
-            return replace(_abstaining(graph, predictor, compared), scores=scores)
+            return _abstaining(graph, predictor, compared)._replace(scores=scores)
         return Outputs(_at_least(graph, compared, predictor.positive, predictor.cutoffs), scores)
-    logits = networks.logits(graph, predictor, features)
-    return replace(_highest(graph, logits), scores=op("Softmax", logits, axis=1))
+    logits = _logits(graph, predictor, features)
+    return Outputs(_highest(graph, logits).answer, op("Softmax", logits, axis=1))
 
 
 def _ranking_scores(graph: Graph, rule: ScoreRule, features: Features, scores: str) -> str:
@@ -103,8 +97,7 @@ def _ranking_scores(graph: Graph, rule: ScoreRule, features: Features, scores: s
     is_extreme = np.abs(rule.thresholds[np.isfinite(rule.thresholds)] - 0.5) >= 0.5 - SATURATED
     if rule.reads_raw_scores or not (has_both and is_extreme.any()):
         return scores
-    raw = _estimator(graph, model, features, margins=True)
-    margins = _among_all_classes(graph, rule.inner, raw, -np.inf).scores
+    margins = _among_all_classes(graph, rule.inner, features, margins=True).scores
     if len(rule.inner.estimator.classes_) > 2:
         top = op("ReduceMax", margins, [1])
         is_top = op("Equal", margins, top)
@@ -146,7 +139,7 @@ def _abstaining(graph: Graph, rule: ConfidenceRule, scores: str) -> Outputs:
     op, top = graph.op, _highest(graph, scores)
     if not isinstance(rule, EliminationRule):
         best = op("ReduceMax", scores, [1], keepdims=0)
-        return replace(top, decides=op("GreaterOrEqual", best, rule.cutoffs))
+        return top._replace(decides=op("GreaterOrEqual", best, rule.cutoffs))
     is_top = op("Equal", op("Unsqueeze", top.answer, [1]), np.arange(len(rule.thresholds)))
     has_threshold = ~np.isnan(rule.thresholds)
     passes = op("GreaterOrEqual", scores, np.where(has_threshold, rule.thresholds, 0))
@@ -158,17 +151,20 @@ def _abstaining(graph: Graph, rule: ConfidenceRule, scores: str) -> Outputs:
 
 
 def _among_all_classes(
-    graph: Graph, predictor: EstimatorPredictor, inner: Outputs, absent: float
+    graph: Graph, predictor: EstimatorPredictor, features: Features, margins: bool = False
 ) -> Outputs:
-    codes = predictor.codes(np.asarray(predictor.estimator.classes_))
+    """The estimator's outputs, in terms of all classes: its training rows may have lacked some."""
+    inner = _estimator(graph, model := predictor.estimator, features, margins)
+    if not len(predictor.classes):
+        return inner
+    codes = predictor.codes(np.asarray(model.classes_))
+    absent = 0.0 if hasattr(model, "predict_proba") and not margins else -np.inf
     scores = _spread(graph, inner.scores, codes, len(predictor.classes), absent)
     return Outputs(graph.op("Gather", codes, inner.answer), scores)
 
 
-def _spread(
-    graph: Graph, scores: str, codes: NDArray[np.integer], n_classes: int, absent: float
-) -> str:
-    """Scores for the classes `codes` as scores for all, with `absent` for those never met."""
+def _spread(graph: Graph, scores: str, codes: NDArray[Any], n_classes: int, absent: float) -> str:
+    """Widen scores for the classes `codes` to all classes, with `absent` for the others."""
     source = np.full(n_classes, len(codes))
     source[codes] = np.arange(len(codes))
     return graph.take(graph.op("Pad", scores, [0, 0, 0, 1], absent), source)
@@ -180,15 +176,18 @@ def _estimator(
     """With `margins`, the scores are those of `decision_function`."""
     kind, op = type(model), graph.op  # a subclass may predict in a way of its own
     if isinstance(model, CertifiedEstimator):
-        return _certified(graph, model, features)
+        preprocessing = model._fitted_.preprocessing
+        if preprocessing.merge:
+            raise NotExportable("a network on thousands of sparse columns: ONNX takes dense rows")
+        features = _transform(graph, preprocessing.steps, features)
+        return _predictor(graph, model._fitted_.predictor, features)
     if kind is FrozenEstimator:
         return _estimator(graph, model.estimator, features, margins)
     if hasattr(model, "best_estimator_"):
         return _estimator(graph, model.best_estimator_, features, margins)
     if isinstance(model, Pipeline):
-        for _, step in model.steps[:-1]:
-            features = _transform(graph, step, features)
-        return _estimator(graph, model.steps[-1][1], features, margins)
+        *steps, last = (step for _, step in model.steps)
+        return _estimator(graph, last, _transform(graph, steps, features), margins)
     if kind in _THRESHOLDED:
         return _thresholded(graph, model, features)
     if kind is TreeBlendClassifier:
@@ -207,12 +206,11 @@ def _estimator(
 
 
 def _weighted_sum(graph: Graph, terms: list[str], shares: NDArray[np.float64]) -> str:
-    weighted = [graph.op("Mul", *pair) for pair in zip(terms, shares, strict=True)]
-    return reduce(lambda a, b: graph.op("Add", a, b), weighted)
+    return graph.op("Sum", *(graph.op("Mul", *pair) for pair in zip(terms, shares, strict=True)))
 
 
 def _blended_logits(graph: Graph, blend: TreeBlendClassifier, features: Features) -> str:
-    terms, n_classes = [networks.logits(graph, blend.network_, features)], len(blend.classes_)
+    terms, n_classes = [_logits(graph, blend.network_, features)], len(blend.classes_)
     for model in blend.trees_:
         own = _estimator(graph, model, features).scores
         probabilities = _spread(graph, own, model.classes_, n_classes, 0.0)
@@ -220,31 +218,60 @@ def _blended_logits(graph: Graph, blend: TreeBlendClassifier, features: Features
     return graph.op("Add", _weighted_sum(graph, terms, blend.shares_), blend.bias_)
 
 
+def _logits(graph: Graph, predictor: object, features: Features) -> str:
+    """A fixed torch network, through torch's own exporter."""
+    if not isinstance(predictor, FixedNetwork):
+        raise NotExportable(
+            "the stochastic predictor: it draws new weights for each row",
+            'Fit SelfCertifiedMLPClassifier or SelfCertifiedClassifier with predictor="draw", '
+            "which certifies one fixed network.",
+        )
+    x = features[0] if len(features[0].shape) > 1 else graph.matrix(features)
+
+    def convert(dtype: type) -> onnx.ModelProto:
+        rows = torch.from_numpy(np.zeros((_EXAMPLE_ROWS, *x.shape), dtype))
+        network = copy.deepcopy(predictor.network).to(rows.dtype)
+        capture = partial(torch.export.export, network, (rows,), dynamic_shapes=_ANY_ROWS)
+        try:
+            program = capture()
+        except Exception:  # this way is slower, but does not take len(x) for a constant
+            program = capture(strict=True)
+        exported: Any = torch.onnx.export(program, opset_version=OPSETS[""], verbose=False)
+        part = exported.model_proto
+        load(part)({part.graph.input[0].name: rows.numpy()})  # some operators fail only as they run
+        return part
+
+    with plain_torch(grad=False), redirect_stderr(io.StringIO()), ExitStack() as afterwards:
+        afterwards.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)  # torch logs each failed attempt
+        part, dtype = most_precise(convert, "the network")
+    complete = graph.complete(x.name, "The network")
+    return graph.cast(graph.include(part, [graph.cast(complete, dtype)])[0], np.float64)
+
+
 def _converted_classifier(
     graph: Graph, model: BaseEstimator, features: Features, margins: bool
 ) -> Outputs:
     (labels, scores), _ = _convert(graph, model, features, margins)
     classes = np.asarray(model.classes_)
-    classes = classes.astype(object if classes.dtype.kind in "OSU" else np.int64)
-    labels = graph.op("Reshape", labels, [-1, 1])
-    labels = labels if classes.dtype == object else graph.cast(labels, np.int64)
-    is_class = graph.cast(graph.op("Equal", labels, classes), np.float64)
+    is_text, labels = classes.dtype.kind in "OSU", graph.op("Reshape", labels, [-1])
+    index = {key: i for i, key in enumerate(classes.astype(str if is_text else float).tolist())}
+    answer = graph.look_up(labels if is_text else graph.cast(labels, np.float64), index, 0)
     scores = graph.cast(scores, np.float64)
     if isinstance(model, SVC | NuSVC) and len(classes) == 2 and not hasattr(model, "predict_proba"):
         scores = graph.op("Neg", scores)  # ONNX keeps libsvm's sign, which scikit-learn reverses
-    return Outputs(_highest(graph, is_class).answer, scores)
+    return Outputs(answer, scores)
 
 
-def _transform(graph: Graph, step: BaseEstimator | str | None, features: Features) -> Features:
+def _transform(graph: Graph, step: Any, features: Features) -> Features:
     if step is None or isinstance(step, str) or hasattr(step, "fit_resample"):
         return features
-    kind = type(step)
-    if kind is FunctionTransformer and step.func is None:
+    if (kind := type(step)) is FunctionTransformer and step.func is None:
         return features
     if kind is FrozenEstimator:
         return _transform(graph, step.estimator, features)
-    if isinstance(step, Pipeline):
-        for _, inner in step.steps:
+    if isinstance(step, Pipeline | list | tuple):
+        for inner in (pair[1] for pair in step.steps) if isinstance(step, Pipeline) else step:
             features = _transform(graph, inner, features)
         return features
     if kind is TableEncoder:
@@ -257,7 +284,7 @@ def _transform(graph: Graph, step: BaseEstimator | str | None, features: Feature
     if kind is ColumnTransformer and not step.transformer_weights:
         columns, chosen = graph.columns(features), step._transformer_to_input_indices
         return [
-            replace(values, is_sparse=step.sparse_output_)
+            values._replace(is_sparse=step.sparse_output_)
             for name, inner, _ in step.transformers_
             if inner != "drop" and len(chosen[name])
             for values in _transform(graph, inner, [columns[j] for j in chosen[name]])
@@ -277,7 +304,7 @@ def _impute(graph: Graph, imputer: SimpleImputer, features: Features) -> Feature
     if fills.dtype != object and not np.isnan(fills).any():
         return [filled(graph.matrix(features), fills)]
     pairs = zip(graph.columns(features), fills, strict=True)
-    return [filled(column, [fill]) for column, fill in pairs if fill == fill]  # it drops empty ones
+    return [filled(column, [fill]) for column, fill in pairs if fill == fill]  # NaN: dropped
 
 
 def _convert(
@@ -296,7 +323,11 @@ def _convert(
         ]
         options = {"raw_scores": True} if margins or type(step) is LinearSVC else None
         part = convert_sklearn(step, initial_types=types, target_opset=OPSETS, options=options)
-        return _without_dicts(part)
+        for node in part.graph.node:
+            if node.op_type == "ZipMap":  # which makes dicts; some converters cannot leave it out
+                node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+                part.graph.output[1].ClearField("type")
+        return part
 
     part, dtype = most_precise(with_numbers_as, type(step).__name__)
     names, takes_nan = [values.name for values in inputs], get_tags(step).input_tags.allow_nan
@@ -339,12 +370,3 @@ def _refuse_silent_changes(step: BaseEstimator) -> None:
                 f"{type(inner).__name__}{where}: skl2onnx does not keep its thresholds",
                 "Use it alone, in a Pipeline, or in a VotingClassifier with soft voting.",
             )
-
-
-def _without_dicts(part: onnx.ModelProto) -> onnx.ModelProto:
-    """Make the scores a tensor. Some classifiers refuse skl2onnx's own option for that."""
-    for node in part.graph.node:
-        if node.op_type == "ZipMap":
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
-            part.graph.output[1].ClearField("type")
-    return part

@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,8 +27,7 @@ from sklearn import ensemble, tree
 from sklearn.base import BaseEstimator, is_classifier
 
 from .._fit.boosters import library_of
-from ..bounds._numerics import Floats
-from .graph import ML, Features, Graph, NotExportable, Values, converting
+from .graph import ML, Features, Graph, NotExportable, Values, refused_on_failure
 
 _FORESTS = (
     tree.DecisionTreeClassifier,
@@ -44,25 +43,16 @@ _GRADIENT_BOOSTERS = ensemble.GradientBoostingClassifier, ensemble.GradientBoost
 HISTOGRAM_BOOSTERS = ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
 _OPSET = 15  # the newest that onnxmltools writes
 _ON_LOG_SCALE = "Poisson", "Tweedie"  # losses after which CatBoost's predict takes the exponential
+_UNCONVERTED = [("linear_tree", True), ("zero_as_missing", True), ("boosting", "rf")]
+_UNCONVERTED += [("boosting_type", "rf"), ("booster", "gblinear"), ("booster", "dart")]
 
 Trees = dict[str, NDArray[Any]]  # the attributes of ONNX's tree operator, by name
+# A tree's nodes, as arrays: the column, the threshold, whether missing values go left, the left
+# child (at most 0 for a leaf), the right child, and the values as nodes × outputs.
+_Nodes = Sequence[NDArray[Any]]
 
 
-class _Nodes(NamedTuple):
-    """One tree, or several end to end. A row goes left if its value is at most the threshold."""
-
-    is_leaf: NDArray[np.bool_]
-    column: NDArray[np.integer]
-    threshold: Floats
-    missing_go_left: NDArray[np.integer]
-    left: NDArray[np.integer]
-    right: NDArray[np.integer]
-    value: Floats  # nodes × outputs
-
-
-def scores(
-    graph: Graph, model: BaseEstimator, features: Features, margins: bool = False
-) -> str | None:
+def scores(graph: Graph, model: BaseEstimator, features: Features, margins: bool) -> str | None:
     """Probabilities or `margins`, or a regressor's predictions as rows × 1. None if not trees."""
     kind = type(model)  # a subclass may predict in its own way, so it is not recognised
     if library_of(model) == kind.__module__.partition(".")[0]:
@@ -91,8 +81,8 @@ def scores(
 
 def _nodes(estimator: tree.BaseDecisionTree, weight: float = 1.0) -> _Nodes:
     one = estimator.tree_
-    left, right, value = one.children_left, one.children_right, weight * one.value[:, 0]
-    return _Nodes(left < 0, one.feature, one.threshold, one.missing_go_to_left, left, right, value)
+    splits = one.feature, one.threshold, one.missing_go_to_left
+    return *splits, one.children_left, one.children_right, weight * one.value[:, 0]
 
 
 def _histogram_trees(model: BaseEstimator) -> list[_Nodes]:
@@ -101,11 +91,9 @@ def _histogram_trees(model: BaseEstimator) -> list[_Nodes]:
             f"{type(model).__name__} with categorical features",
             "Leave categorical_features unset, and the categories to the preprocessor.",
         )
-    fields = "is_leaf", "feature_idx", "num_threshold", "missing_go_to_left", "left", "right"
-    return [
-        _Nodes._make([*(nodes[name] for name in fields), nodes["value"][:, None]])
-        for nodes in (one.nodes for step in model._predictors for one in step)
-    ]
+    fields = "feature_idx", "num_threshold", "missing_go_to_left", "left", "right"
+    trees = (one.nodes for step in model._predictors for one in step)
+    return [[*(nodes[name] for name in fields), nodes["value"][:, None]] for nodes in trees]
 
 
 def _sum_of_leaves(graph: Graph, trees: Trees, features: Features, reads_float32: bool) -> str:
@@ -133,12 +121,10 @@ def _sum_of_leaves(graph: Graph, trees: Trees, features: Features, reads_float32
     )
 
 
-def _leaf_values(
-    graph: Graph, model: BaseEstimator, trees: Sequence[_Nodes], features: Features
-) -> str:
+def _leaf_values(graph: Graph, model: object, trees: list[_Nodes], features: Features) -> str:
     """The value of the leaf that each row reaches, as rows × trees × outputs."""
-    nodes = _Nodes(*map(np.concatenate, zip(*trees, strict=True)))
-    sizes, is_leaf = [len(one.is_leaf) for one in trees], nodes.is_leaf > 0
+    column, limit, nan_left, left, right, value = map(np.concatenate, zip(*trees, strict=True))
+    sizes, is_leaf = [len(one[0]) for one in trees], left <= 0
     tree_of = np.repeat(np.arange(len(trees)), sizes)
     starts = np.cumsum([0, *sizes[:-1]])
     within = np.arange(len(tree_of)) - starts[tree_of]
@@ -148,24 +134,24 @@ def _leaf_values(
         "nodes_treeids": tree_of,
         "nodes_nodeids": within,
         "nodes_modes": np.where(is_leaf, b"LEAF", b"BRANCH_LEQ"),
-        "nodes_featureids": np.where(is_leaf, 0, nodes.column),
-        "nodes_values": nodes.threshold,
-        "nodes_missing_value_tracks_true": np.where(is_leaf, 0, nodes.missing_go_left),
-        "nodes_truenodeids": np.where(is_leaf, 0, nodes.left),
-        "nodes_falsenodeids": np.where(is_leaf, 0, nodes.right),
+        "nodes_featureids": np.where(is_leaf, 0, column),
+        "nodes_values": limit,
+        "nodes_missing_value_tracks_true": np.where(is_leaf, 0, nan_left),
+        "nodes_truenodeids": np.where(is_leaf, 0, left),
+        "nodes_falsenodeids": np.where(is_leaf, 0, right),
         "target_treeids": tree_of[is_leaf],
         "target_nodeids": within[is_leaf],
         "target_ids": tree_of[is_leaf],  # each tree has an output of its own: its leaf's index
         "target_weights": within[is_leaf].astype(float),
     }
     leaf = _sum_of_leaves(graph, attributes, features, type(model) not in HISTOGRAM_BOOSTERS)
-    return graph.op("Gather", nodes.value, graph.op("Add", graph.cast(leaf, np.int64), starts))
+    return graph.op("Gather", value, graph.op("Add", graph.cast(leaf, np.int64), starts))
 
 
-def _booster_scores(graph: Graph, model: Any, features: Features) -> str:
+def _booster_scores(graph: Graph, model: BaseEstimator, features: Features) -> str:
     library = library_of(model)
     _refuse_unconverted(model)
-    with converting(type(model).__name__):
+    with refused_on_failure(f"{type(model).__name__}, since its conversion failed"):
         part = _converted(model, sum(values.width for values in features))
     node = next(node for node in part.graph.node if node.op_type.startswith("TreeEnsemble"))
     trees = {
@@ -191,26 +177,20 @@ def _booster_scores(graph: Graph, model: Any, features: Features) -> str:
     return raw
 
 
-def _refuse_unconverted(model: Any) -> None:
-    name, params = type(model).__name__, model.get_params()
-    if library_of(model) == "catboost" and (
-        model.get_cat_feature_indices() or model.get_text_feature_indices()
-    ):
+def _refuse_unconverted(model: BaseEstimator) -> None:
+    name, params, library = type(model).__name__, model.get_params(), library_of(model)
+    if library == "catboost" and model.get_cat_feature_indices() + model.get_text_feature_indices():
         raise NotExportable(
             f"{name} with categories or text: it has no converter",
             "Use preprocessor=TableEncoder() and no cat_features, or LightGBM or XGBoost.",
         )
-    unconverted = [key for key in ("linear_tree", "zero_as_missing") if params.get(key)]
-    for key in "booster", "boosting", "boosting_type":
-        if params.get(key) in ("gblinear", "rf") or (key, params.get(key)) == ("booster", "dart"):
-            unconverted.append(f"{key}={params[key]!r}")
-    if unconverted:
-        raise NotExportable(
-            f"{name} with {unconverted[0]}: it has no faithful converter", "Fit it without that."
-        )
+    for key, value in _UNCONVERTED:
+        if params.get(key) == value:
+            cause = f"{name} with {key}={value!r}: it has no faithful converter"
+            raise NotExportable(cause, "Fit it without that.")
 
 
-def _converted(model: Any, width: int) -> onnx.ModelProto:
+def _converted(model: BaseEstimator, width: int) -> onnx.ModelProto:
     """What the booster's converter makes of a copy with no column names and numbered classes."""
     library, inputs = library_of(model), [("x", FloatTensorType([None, width]))]
     if library == "lightgbm":
@@ -233,7 +213,7 @@ def _converted(model: Any, width: int) -> onnx.ModelProto:
         return onnx.load(path)
 
 
-def _with_exact_splits(model: Any, trees: Trees) -> Trees:
+def _with_exact_splits(model: BaseEstimator, trees: Trees) -> Trees:
     """The converter's trees, in which every split on a number tests "at most" an exact value."""
     modes, rounded = trees["nodes_modes"], trees["nodes_values"].astype(np.float32)
     thresholds = np.where(modes == b"BRANCH_LT", np.nextafter(rounded, -np.inf), rounded)
@@ -256,7 +236,7 @@ def _with_exact_splits(model: Any, trees: Trees) -> Trees:
 
 
 @np.errstate(over="ignore")
-def _lightgbm_thresholds(model: Any) -> dict[tuple[int, int, float], float]:
+def _lightgbm_thresholds(model: BaseEstimator) -> dict[tuple[int, int, float], float]:
     """Each numeric split's threshold, by its tree, its column and its threshold in float32."""
     exact: dict[tuple[int, int, float], float] = {}
     nodes = list(enumerate(t["tree_structure"] for t in model.booster_.dump_model()["tree_info"]))
@@ -273,7 +253,7 @@ def _lightgbm_thresholds(model: Any) -> dict[tuple[int, int, float], float]:
     return exact
 
 
-def _as_numbers(graph: Graph, model: Any, features: Features, trees: Trees) -> Features:
+def _as_numbers(graph: Graph, model: BaseEstimator, features: Features, trees: Trees) -> Features:
     """The features as the model reads them: categories as numbers, and sparse zeros as NaN."""
     op, library = graph.op, library_of(model)
     if library == "xgboost" and any(values.is_sparse for values in features):
@@ -288,8 +268,10 @@ def _as_numbers(graph: Graph, model: Any, features: Features, trees: Trees) -> F
     columns = graph.columns(features)
     for j, column in enumerate(columns):
         if j in categories:
-            index = _position_among(graph, column, categories[j])
-            if library == "xgboost":  # which has no answer for an unseen category
+            keys = map(str if column.is_text else float, categories[j])
+            found = graph.look_up(column.name, {key: i for i, key in enumerate(keys)}, -1)
+            index = op("Where", op("Less", found, 0), np.nan, graph.cast(found, np.float64))
+            if library == "xgboost":  # its predict refuses an unseen category
                 is_unseen = op("And", op("IsNaN", index), op("Not", graph.is_missing(column)))
                 index = graph.refusing(index, is_unseen, f"{column.name} has an unseen category")
             columns[j] = Values(index)
@@ -301,7 +283,7 @@ def _as_numbers(graph: Graph, model: Any, features: Features, trees: Trees) -> F
     return columns
 
 
-def _categories(model: Any, features: Features) -> dict[int, list[Any]]:
+def _categories(model: BaseEstimator, features: Features) -> dict[int, list[Any]]:
     """For each column that had a categorical type at fit, its categories in order."""
     if library_of(model) == "xgboost":
         found = enumerate(_stored(model).get("cats", {}).get("enc", ()))
@@ -309,8 +291,8 @@ def _categories(model: Any, features: Features) -> dict[int, list[Any]]:
     if library_of(model) != "lightgbm" or not (lists := model.booster_.pandas_categorical):
         return {}
     is_text = [values.is_text for values in features for _ in range(values.width)]
-    declared = re.findall(r"(?m)^\[categorical_feature: (.*)\]$", model.booster_.model_to_string())
-    text = set(np.flatnonzero(is_text).tolist())
+    text, stored = set(np.flatnonzero(is_text).tolist()), model.booster_.model_to_string()
+    declared = re.findall(r"(?m)^\[categorical_feature: (.*)\]$", stored)  # only its file has them
     for columns in text, text | set(map(int, re.findall(r"\d+", "".join(declared)))):
         if len(columns) == len(lists):
             return dict(zip(sorted(columns), lists, strict=True))
@@ -320,7 +302,7 @@ def _categories(model: Any, features: Features) -> dict[int, list[Any]]:
     )
 
 
-def _stored(xgboost: Any) -> dict[str, Any]:
+def _stored(xgboost: BaseEstimator) -> dict[str, Any]:
     learner = json.loads(xgboost.get_booster().save_raw("json"))["learner"]
     return learner["gradient_booster"]["model"]
 
@@ -335,23 +317,3 @@ def _decoded(values: list[int], offsets: list[int] | None = None, **_: object) -
             'Fit it with preprocessor="auto".',
         )
     return [bytes(values[start:end]).decode() for start, end in pairwise(offsets)]
-
-
-def _position_among(graph: Graph, column: Values, categories: list[Any]) -> str:
-    """Each cell's index among `categories`, or NaN."""
-    keys: NDArray[Any] = np.array(categories, dtype=object if column.is_text else None)
-    kind = {"O": "strings", "f": "floats"}.get(keys.dtype.kind, "int64s")
-    dtype = np.float32 if kind == "floats" else np.int64
-    cells = column.name if column.is_text else graph.cast(column.name, dtype)
-    index = graph.op(
-        "LabelEncoder",
-        cells,
-        domain=ML,
-        values_int64s=list(range(len(keys))),
-        **{f"keys_{kind}": keys.tolist()},
-    )
-    is_known = graph.op("GreaterOrEqual", index, 0)
-    if kind == "int64s":  # so that neither 2.5 nor NaN passes for a whole number
-        is_whole = graph.op("Equal", graph.cast(cells, np.float64), column.name)
-        is_known = graph.op("And", is_known, is_whole)
-    return graph.op("Where", is_known, graph.cast(index, np.float64), np.nan)

@@ -32,7 +32,7 @@ from torch import nn
 
 import pacbayes_sklearn as pb
 from pacbayes_sklearn._export import parts, trees
-from pacbayes_sklearn._export.onnx_record import read_onnx, read_verdict
+from pacbayes_sklearn._export.onnx_record import read_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 
@@ -117,7 +117,7 @@ def test_classifiers(kind, path):
     assert_agrees(path, model, pd.concat([TABLE, messy(1)]))
     assert all(len(output) == 0 for output in run(path, TABLE[:0]))
     is_table = len(model.certificates_) > 1
-    assert read_onnx(path) == (model.certificates_ if is_table else model.certificate_)
+    assert read_onnx(path)[0] == (model.certificates_ if is_table else model.certificate_)
 
 
 @pytest.mark.parametrize(
@@ -284,11 +284,12 @@ def test_searches_are_paid_for(path):
     search = pb.CertificateSearch(linear(), grid).fit(NUMBERS, Y)
     pb.to_onnx(search, path)
     assert_agrees(path, search, NUMBERS)
-    assert read_onnx(path) == search.certificate_ and read_onnx(path).n_candidates == 3
+    assert read_onnx(path)[0] == search.certificate_ and read_onnx(path)[0].n_candidates == 3
     inner = pb.CertifiedThresholdClassifier(LogisticRegression(), random_state=0)
     search = GridSearchCV(inner, grid, cv=2).fit(NUMBERS, CODES)
     pb.to_onnx(search, path)
-    paid, unpaid = read_onnx(path), search.best_estimator_.certificates_
+    alone = inner.set_params(**search.best_params_).fit(NUMBERS, CODES)
+    paid, unpaid = read_onnx(path)[0], alone.certificates_
     assert [c.n_candidates for c in paid.values()] == [3, 3]
     assert all(paid[metric].bound < unpaid[metric].bound for metric in unpaid)
 
@@ -297,7 +298,7 @@ def test_a_verdict_travels_with_its_own_model_only(path):
     needs, (new, codes) = pb.Requirements(at_most={"error": 0.3}), blobs(400, gap=1.5, seed=1)
     search = pb.CertificateSearch(linear(), {"estimator__C": [0.1, 1]}).fit(NUMBERS, CODES)
     pb.to_onnx(search, path, verdict=(verdict := needs.check(search, new, codes)))
-    assert verdict and read_verdict(path) == verdict and read_onnx(path) == search.certificate_
+    assert verdict and read_onnx(path) == (search.certificate_, verdict)
     stripped = onnx.load(path)
     del stripped.metadata_props[2]
     onnx.save(stripped, path)
@@ -313,7 +314,7 @@ def test_a_verdict_travels_with_its_own_model_only(path):
         with pytest.raises(ValueError, match="not known to be about this model"):
             pb.to_onnx(model, path, verdict=other)
     pb.to_onnx(model, path)
-    assert read_verdict(path) is None
+    assert read_onnx(path)[1] is None
 
 
 def changed():
@@ -431,10 +432,10 @@ def test_reading_needs_only_onnx(exported):
 import sys
 sys.modules.update(torch=None, sklearn=None, onnxruntime=None)
 from pacbayes_sklearn._export.onnx_record import read_onnx
-print(read_onnx({str(exported[0])!r}).risk_bound)
+print(read_onnx({str(exported[0])!r})[0].risk_bound)
 """
     output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT)
-    assert float(output) == read_onnx(exported[0]).risk_bound
+    assert float(output) == read_onnx(exported[0])[0].risk_bound
 
 
 def test_a_missing_package_names_the_extra(path, monkeypatch):
