@@ -179,6 +179,11 @@ def test_quick_benchmarks(suite, line, quick):
 
 
 @pytest.mark.slow
+def test_quick_doubts(quick):
+    assert "| breast_cancer | 0 | 0 | 0 |" in quick("benchmarks.doubts")
+
+
+@pytest.mark.slow
 def test_quick_fashion_control(quick):
     assert "Error on the 597 test images" in quick("reproduce.fashion_control")
 
