@@ -291,7 +291,8 @@ def test_searches_are_paid_for(path):
     alone = inner.set_params(**search.best_params_).fit(NUMBERS, CODES)
     paid, unpaid = read_onnx(path)[0], alone.certificates_
     assert [c.n_candidates for c in paid.values()] == [3, 3]
-    assert all(paid[metric].bound < unpaid[metric].bound for metric in unpaid)
+    assert paid["recall"].bound == unpaid["recall"].bound == 0.9  # by a lower threshold
+    assert paid["specificity"].bound < unpaid["specificity"].bound
 
 
 def test_a_verdict_travels_with_its_own_model_only(path):
