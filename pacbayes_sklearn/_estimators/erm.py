@@ -12,7 +12,7 @@ from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
 from .networks import NetworkMethods
-from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints
+from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints, store_parameters
 
 
 @documented
@@ -84,32 +84,12 @@ class ERMTestBoundClassifier(NetworkMethods, ClassifierMethods, CertifiedEstimat
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.effort = effort
-        self.label_smoothing = label_smoothing
-        self.bound = bound
-        self.holdout_fraction = holdout_fraction
-        self.alpha = alpha
-        self.dropout = dropout
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.class_weight = class_weight
-        self.solver = solver
-        self.learning_rate_init = learning_rate_init
-        self.momentum = momentum
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = shares.before_holdout(self.holdout_fraction, schema)
-        settings = networks.training_settings(self, "network", weight_decay=self.alpha)
+        chosen = {"weight_decay": self.alpha, "smoothing": self.label_smoothing}
+        settings = networks.training_settings(self, "network", **chosen)
         fields = networks.learner_settings(self, schema, share, settings)
         own = "alpha", "dropout", "learning_rate_init", "max_iter"
-        return networks.mlp_learner(self, fields, self.dropout, own), HoldOutCertifier(self.bound)
+        return networks.mlp_learner(self, fields, self.dropout, *own), HoldOutCertifier(self.bound)

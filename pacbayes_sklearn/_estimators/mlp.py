@@ -10,7 +10,7 @@ from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
 from .networks import PosteriorMethods
-from .parameters import AUTO, BELOW_ONE, Constraints
+from .parameters import AUTO, BELOW_ONE, Constraints, store_parameters
 
 
 @documented
@@ -92,41 +92,10 @@ class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedE
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.effort = effort
-        self.label_smoothing = label_smoothing
-        self.prior = prior
-        self.prior_fraction = prior_fraction
-        self.prior_scale = prior_scale
-        self.prior_max_iter = prior_max_iter
-        self.prior_learning_rate_init = prior_learning_rate_init
-        self.prior_dropout = prior_dropout
-        self.objective = objective
-        self.bound = bound
-        self.weight_distribution = weight_distribution
-        self.predictor = predictor
-        self.kl_weight = kl_weight
-        self.min_probability = min_probability
-        self.mc_delta = mc_delta
-        self.n_mc_draws = n_mc_draws
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.class_weight = class_weight
-        self.solver = solver
-        self.learning_rate_init = learning_rate_init
-        self.momentum = momentum
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         learner, certifier = networks.self_certified(self, schema)
         dropout = self.prior_dropout if self.prior == "learned" else 0
         own = "prior", "prior_dropout", "prior_learning_rate_init", "prior_max_iter"
-        return networks.mlp_learner(self, learner, dropout, own), certifier
+        return networks.mlp_learner(self, learner, dropout, *own), certifier

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,16 +19,16 @@ from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
 from .networks import PosteriorMethods, posterior_of
-from .parameters import Constraints
+from .parameters import Constraints, store_parameters
 
 _PREFIX = "module__"
 _STEM = "module_"  # scikit-learn sets "module_params", so such names are refused only by fit
-_LOOKUPS = (nn.Embedding, nn.EmbeddingBag)
 
 
-def _unknown(name: str) -> TypeError:
-    cure = f"For the module's, write {_PREFIX}{name.removeprefix(_STEM)}."
-    return TypeError(f"Unknown parameter {name!r}. {cure}")
+def _check_names(names: Iterable[str], start: str) -> None:
+    if odd := [name for name in names if not name.startswith(start)]:
+        cure = f"For the module's, write {_PREFIX}{odd[0].removeprefix(_STEM)}."
+        raise TypeError(f"Unknown parameter {odd[0]!r}. {cure}")
 
 
 @documented
@@ -115,38 +116,8 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         verbose: int = 0,
         **module_params: Any,
     ) -> None:
-        self.module = module
-        self.prior = prior
-        self.prior_fraction = prior_fraction
-        self.prior_scale = prior_scale
-        self.prior_max_iter = prior_max_iter
-        self.prior_learning_rate_init = prior_learning_rate_init
-        self.objective = objective
-        self.bound = bound
-        self.weight_distribution = weight_distribution
-        self.predictor = predictor
-        self.kl_weight = kl_weight
-        self.min_probability = min_probability
-        self.mc_delta = mc_delta
-        self.n_mc_draws = n_mc_draws
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.class_weight = class_weight
-        self.solver = solver
-        self.learning_rate_init = learning_rate_init
-        self.momentum = momentum
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
-        for name, value in module_params.items():
-            if not name.startswith(_STEM):
-                raise _unknown(name)
-            setattr(self, name, value)
+        store_parameters(self, {**locals(), **module_params})
+        _check_names(module_params, _STEM)
 
     def _module_params(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name.startswith(_STEM)}
@@ -159,8 +130,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         """Set parameters. ``module__name`` goes to the module's constructor."""
         for name in [name for name in params if name.startswith(_STEM)]:
             setattr(self, name, params.pop(name))
-        super().set_params(**params)
-        return self
+        return super().set_params(**params)
 
     @refuses_weights
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
@@ -199,8 +169,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         learner, certifier = networks.self_certified(self, schema)
-        if odd := [name for name in self._module_params() if not name.startswith(_PREFIX)]:
-            raise _unknown(odd[0])
+        _check_names(self._module_params(), _PREFIX)
         if isinstance(self.preprocessor, str):  # the module fixes the width, so add no columns
             as_is = schema.layout or not learner["training_share"] or self._expects_raw_numbers()
             learner["preprocessor"] = (
@@ -229,10 +198,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
     def _expects_raw_numbers(self) -> bool:
         """Whether it has weights that were made for the input as it is."""
         module = self._instance()
-        return (
-            self.prior == "pretrained"
-            or self.prior_max_iter == 0
-            or not all(weight.requires_grad for weight in module.parameters())
-            or any(isinstance(layer, _LOOKUPS) for layer in module.modules())
-            or fine_tuning.is_pretrained(module)
-        )
+        is_ready = self.prior == "pretrained" or self.prior_max_iter == 0
+        is_partly_frozen = not all(weight.requires_grad for weight in module.parameters())
+        takes_indices = any(isinstance(layer, adapter.LOOKUPS) for layer in module.modules())
+        return is_ready or is_partly_frozen or takes_indices or fine_tuning.is_pretrained(module)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
 from itertools import islice, pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -48,8 +47,7 @@ from .parameters import (
 
 MAX_DRAWS = 10**7
 MAX_TRIALS = 10**10
-SINGLE_NETWORK_LAYERS = (100, 100)
-SINGLE_NETWORK_DROPOUT = 0.1
+_SINGLE_NETWORK: dict[str, Any] = {"hidden": (100, 100), "activation": "relu", "dropout": 0.1}
 
 NETWORK: Constraints = {
     **COMMON,
@@ -95,17 +93,13 @@ SELF_CERTIFIED: Constraints = {
 
 def layers(model: Any) -> dict[str, Any]:
     sizes = model.hidden_layer_sizes
-    hidden = np.atleast_1d(SINGLE_NETWORK_LAYERS if isinstance(sizes, str) else sizes).tolist()
+    hidden = np.atleast_1d(_SINGLE_NETWORK["hidden"] if isinstance(sizes, str) else sizes).tolist()
     if not all(isinstance(size, int) and size > 0 for size in hidden):
-        raise ValueError(
-            f"hidden_layer_sizes must be positive integers; got {model.hidden_layer_sizes}."
-        )
+        raise ValueError(f"hidden_layer_sizes must be positive integers; got {sizes}.")
     return {"hidden": tuple(hidden), "activation": model.activation}
 
 
-def mlp_learner(
-    model: Any, fields: dict[str, Any], dropout: Any, own: tuple[str, ...]
-) -> MLPLearner:
+def mlp_learner(model: Any, fields: dict[str, Any], dropout: float | str, *own: str) -> MLPLearner:
     """A blend, unless the user has described a single network, perhaps by the `own` parameters."""
     names = "hidden_layer_sizes", "activation", "solver", "momentum", "batch_size", *own
     values, usual = model.get_params(deep=False), default_parameters(type(model))
@@ -116,9 +110,7 @@ def mlp_learner(
             'describe a single network. Leave those at their defaults, or use effort="auto".'
         )
     fields = {**fields, **layers(model)}
-    fields["dropout"] = SINGLE_NETWORK_DROPOUT if dropout == "auto" else dropout
-    if fields["settings"]:
-        fields["settings"] = replace(fields["settings"], smoothing=model.label_smoothing)
+    fields["dropout"] = _SINGLE_NETWORK["dropout"] if dropout == "auto" else dropout
     if changed:
         return MLPLearner(**fields)
     if model.effort == "fast":
@@ -133,10 +125,8 @@ def tree_blend_learner(model: Any, training_share: float) -> TreeBlendLearner:
         preprocessor=TableEncoder() if isinstance(model.preprocessor, str) else model.preprocessor,
         device=torch.device("cpu"),
         settings=TrainingSettings(name="network", verbose=model.verbose),
-        hidden=SINGLE_NETWORK_LAYERS,
-        activation="relu",
-        dropout=SINGLE_NETWORK_DROPOUT,
         effort="auto",
+        **_SINGLE_NETWORK,
     )
 
 
@@ -146,37 +136,33 @@ def training_settings(model: Any, phase: str, prefix: str = "", **more: Any) -> 
         name=phase,
         rate=getattr(model, f"{prefix}learning_rate_init"),
         epochs=getattr(model, f"{prefix}max_iter"),
-        solver=model.solver,
-        momentum=model.momentum,
-        batch_size=model.batch_size,
-        class_weight=model.class_weight,
         callbacks=tuple(model.callbacks or ()),
-        verbose=model.verbose,
+        **_some(model, "solver", "momentum", "batch_size", "class_weight", "verbose"),
         **more,
     )
 
 
-def _work_per_row(model: Any, width: int) -> int:
-    if hasattr(model, "module"):
-        return devices.work_per_row(model._instance(), width)
-    hidden = np.atleast_1d(model.hidden_layer_sizes)
-    sizes = hidden.tolist() if hidden.dtype.kind == "i" else [100, 100]
-    return sum(a * b for a, b in pairwise([width, *sizes, 1]))
+def _some(model: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in names}
 
 
 def learner_settings(
-    model: Any, schema: Schema, training_share: float, settings: TrainingSettings | None
+    model: Any, schema: Schema, share: float, settings: TrainingSettings | None
 ) -> dict[str, Any]:
-    """The fields that every `NetworkLearner` has."""
-    is_auto = isinstance(model.preprocessor, str)
+    """The fields that every `NetworkLearner` has. It trains on this `share` of the rows."""
+    is_auto, has_module = isinstance(model.preprocessor, str), hasattr(model, "module")
+
+    def work() -> int:
+        if has_module:
+            return schema.n_rows * devices.work_per_row(model._instance(), schema.row_size)
+        sizes = schema.row_size, *layers(model)["hidden"], 1
+        return schema.n_rows * sum(a * b for a, b in pairwise(sizes))
+
+    replayed = not (model.callbacks or schema.is_sparse or has_module)
     return {
-        "training_share": training_share,
-        "preprocessor": TableEncoder(learn=training_share > 0) if is_auto else model.preprocessor,
-        "device": devices.for_fit(
-            model.device,
-            lambda: schema.n_rows * _work_per_row(model, schema.row_size),
-            replayed=not (model.callbacks or schema.is_sparse or hasattr(model, "module")),
-        ),
+        "training_share": share,
+        "preprocessor": TableEncoder(learn=share > 0) if is_auto else model.preprocessor,
+        "device": devices.for_fit(model.device, work, replayed=replayed),
         "settings": settings,
     }
 
@@ -193,10 +179,9 @@ def posterior_settings(model: Any, schema: Schema) -> dict[str, Any]:
             f"n_mc_draws={draws:,} on {schema.n_rows:,} rows would not finish: the limit is "
             f'{MAX_DRAWS:,} draws, and {MAX_TRIALS:,} draws × rows. Use n_mc_draws="auto".'
         )
-    names = "delta", "prior_scale", "weight_distribution", "kl_weight", "n_mc_draws"
     is_auto = model.mc_delta == "auto"
     return {
-        **{name: getattr(model, name) for name in names},
+        **_some(model, "delta", "prior_scale", "weight_distribution", "kl_weight", "n_mc_draws"),
         "settings": training_settings(model, "posterior"),
         "mc_share": defaults.MC_SHARE if is_auto else float(model.mc_delta / model.delta),
     }
@@ -205,15 +190,12 @@ def posterior_settings(model: Any, schema: Schema) -> dict[str, Any]:
 def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayesCertifier]:
     """The fields of a self-certified estimator's `NetworkLearner`, and its certifier."""
     method, is_learnt = model.bound, model.prior == "learned"
-    if method == "binomial" and model.predictor == "stochastic":
+    needed = {"binomial": "draw", **dict.fromkeys(RELAXATIONS, "stochastic")}.get(method)
+    if needed not in (None, model.predictor):
+        subject = "one drawn network" if needed == "draw" else "the stochastic predictor"
         raise ValueError(
-            'bound="binomial" certifies one drawn network. Use predictor="draw", or for the '
-            'stochastic predictor bound="catoni" or "kl".'
-        )
-    if method in RELAXATIONS and model.predictor != "stochastic":
-        raise ValueError(
-            f'bound="{method}" certifies the stochastic predictor. Use predictor="stochastic", or '
-            'for one drawn network bound="binomial", "catoni" or "kl".'
+            f'bound="{method}" certifies {subject}. Use predictor="{needed}", or a bound that '
+            'serves both predictors: "catoni" or "kl".'
         )
     if method == "auto":
         method = "binomial" if model.predictor == "draw" else "catoni" if is_learnt else "kl"
@@ -225,15 +207,12 @@ def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayes
     elif share == 0:
         raise ValueError('A learned prior needs rows. Raise prior_fraction, or use prior="random".')
 
-    settings = training_settings(model, "prior", "prior_") if is_learnt else None
-    learner = learner_settings(model, schema, share, settings)
+    smoothing = getattr(model, "label_smoothing", "auto")
+    settings = training_settings(model, "prior", "prior_", smoothing=smoothing)
+    learner = learner_settings(model, schema, share, settings if is_learnt else None)
     learner["estimates_error"] = is_learnt and method == "catoni"
-    names = "prior", "objective", "predictor", "min_probability", "n_candidates"
-    return learner, PACBayesCertifier(
-        method=method,
-        **{name: getattr(model, name) for name in names},
-        **posterior_settings(model, schema),
-    )
+    own = _some(model, "prior", "objective", "predictor", "min_probability", "n_candidates")
+    return learner, PACBayesCertifier(method=method, **own, **posterior_settings(model, schema))
 
 
 def posterior_of(model: Any) -> SampledNetwork:

@@ -1,4 +1,4 @@
-"""The constraints on parameters that several estimators share."""
+"""The parameters that several estimators share: their constraints, defaults and storage."""
 
 from __future__ import annotations
 
@@ -38,3 +38,10 @@ HOLD_OUT: Constraints = {
 def default_parameters(cls: type) -> dict[str, Any]:
     parameters = inspect.signature(cls).parameters.values()
     return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def store_parameters(model: object, arguments: Mapping[str, Any]) -> None:
+    """Keep each of a constructor's `arguments` unchanged, as scikit-learn requires."""
+    for name, value in arguments.items():
+        if name not in ("self", "module_params"):
+            setattr(model, name, value)

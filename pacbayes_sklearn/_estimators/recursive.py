@@ -15,7 +15,7 @@ from .base import CertifiedEstimator
 from .classifier_methods import ClassifierMethods
 from .docstrings import documented
 from .networks import PosteriorMethods
-from .parameters import AUTO, Constraints
+from .parameters import AUTO, Constraints, store_parameters
 
 
 @documented
@@ -90,36 +90,11 @@ class RecursivePACBayesClassifier(PosteriorMethods, ClassifierMethods, Certified
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.n_stages = n_stages
-        self.prior_fraction = prior_fraction
-        self.prior_scale = prior_scale
-        self.weight_distribution = weight_distribution
-        self.kl_weight = kl_weight
-        self.mc_delta = mc_delta
-        self.n_mc_draws = n_mc_draws
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.class_weight = class_weight
-        self.solver = solver
-        self.learning_rate_init = learning_rate_init
-        self.momentum = momentum
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = shares.for_preprocessor(self.preprocessor, self.prior_fraction, schema)
         posterior = networks.posterior_settings(self, schema)
-        return (
-            MLPLearner(
-                **networks.layers(self), **networks.learner_settings(self, schema, share, None)
-            ),
-            RecursiveCertifier(n_stages=self.n_stages, **posterior),
-        )
+        fields = networks.learner_settings(self, schema, share, None)
+        learner = MLPLearner(**networks.layers(self), **fields)
+        return learner, RecursiveCertifier(n_stages=self.n_stages, **posterior)

@@ -21,6 +21,7 @@ from ..._guards.batches import depends_on_batch
 from .containers import Layout
 from .runtime import copy_sharing_weights, leaves, on_cpu
 
+LOOKUPS = nn.Embedding, nn.EmbeddingBag
 _CURE = "In evaluation mode, forward must be a fixed function of each row and the weights."
 
 
@@ -86,9 +87,9 @@ def instantiate(module: Any, params: dict[str, Any]) -> nn.Module:
                 f"{where} normalises by its batch even when predicting. Set "
                 "track_running_stats=True, or use LayerNorm or GroupNorm."
             )
-        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None:
+        if isinstance(layer, LOOKUPS) and layer.max_norm is not None:
             raise ValueError(f"{where} rewrites its weights as it sees rows. Drop max_norm.")
-        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+        if isinstance(layer, LOOKUPS):
             layer.sparse = False  # the same function, with gradients that every optimiser takes
         for attribute, value in vars(layer).items():
             cells = value.__closure__ or () if isinstance(value, FunctionType) else ()
