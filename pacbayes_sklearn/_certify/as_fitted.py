@@ -29,7 +29,7 @@ def certify_as_fitted(
 ) -> Certificate:
     """On `metric`, or else on the one that the fit certified."""
     subject = Subject.of(model, X, y, groups)
-    fitted: Any = subject.nesting and subject.nesting.estimator._fitted_.metric
+    fitted: Any = subject.nesting and subject.nesting.model.metric
     metric = metric or fitted
     if subject.bound_rows is not None and metric.key == fitted.key and terms.bound is None:
         certificate = _restated(subject, terms)
@@ -48,7 +48,7 @@ def certify_classes(
     """Without X and y, on the fit's bound rows."""
     nesting = unwrap(model)
     if X is None and y is None:
-        nesting.estimator._check_unchanged()
+        nesting.model.check_unchanged()
         subject = Subject(model, X, y, nesting, nesting.estimator.certification_indices_)
     else:
         subject = Subject.of(model, X, y, groups)

@@ -10,6 +10,7 @@ import numpy as np
 from .._certificate.core import Certificate
 from .._data.split import Indices
 from .._evidence.caveats import Caveat
+from .fitted_state import FittedModel
 from .observations import Observations, Origin
 
 _IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256"
@@ -54,17 +55,17 @@ def shared(subjects: list[Any], groups: Any) -> tuple[Indices | None, Any]:
 
 def _groups_at_fit(model: Any, groups: Any) -> Any:
     """The group of each bound row."""
-    if model._fitted_.chose_on_bound_rows:
+    if FittedModel.of(model).chose_on_bound_rows:
         raise ValueError(
             f"These are the rows on which {type(model).__name__} chose its threshold, so they "
             "cannot certify anything else about it. Read its certificates_, or pass new rows."
         )
     every = groups_of_all_rows(model, groups)
-    return None if every is None else every[model._fitted_.seen.bound_rows]
+    return None if every is None else every[FittedModel.of(model).seen.bound_rows]
 
 
 def groups_of_all_rows(model: Any, groups: Any) -> Any:
-    seen = model._fitted_.seen
+    seen = FittedModel.of(model).seen
     if seen.groups is None or seen.group_of_row is not None:
         return seen.group_of_row
     if groups is not None and len(groups) == model.certificate_.record["n_rows"]:
@@ -85,7 +86,9 @@ def sampler_for(subjects: list[Any], X: Any, groups: Any) -> Any:
             'or fit it with predictor="draw".'
         )
     model = own[0].estimator
-    return model._sampler(model._check_rows(own[0].inputs(X)), groups_of_all_rows(model, groups))
+    return model._sampler(
+        FittedModel.of(model).check_rows(own[0].inputs(X)), groups_of_all_rows(model, groups)
+    )
 
 
 def joined(observations: Observations, new: Origin, old: Origin | None = None) -> Origin:

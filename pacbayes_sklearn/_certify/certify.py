@@ -16,6 +16,7 @@ from ..metrics._base import Metric
 from ..metrics._derived import innermost
 from ..metrics._errors import BalancedError, ClassError, Error
 from ..metrics._sample import Sample
+from .fitted_state import FittedModel
 from .observations import Observations, one_of_each_group
 
 MAX_RATES = 20_000  # classes times subgroups, for a balanced error
@@ -148,11 +149,11 @@ def class_certificates(
 
 def classes_on_bound_rows(model: Any, overall: Certificate) -> ClassCertificates:
     """A fit's own evidence on each class, on the terms of `overall`."""
-    if not model._fitted_.class_evidence:
+    if not FittedModel.of(model).class_evidence:
         raise TypeError(
             f"{type(model).__name__} has no per-class certificates from its fit. Use "
             "certify_metrics on new rows."
         )
     names = "delta", "n_candidates", "unit", "leaked_steps", "assumptions", "limitations", "record"
     fields = {name: getattr(overall, name) for name in (*names, "n_repeated")}
-    return class_certificates(model.classes_.tolist(), model._fitted_.class_evidence, fields)
+    return class_certificates(model.classes_.tolist(), FittedModel.of(model).class_evidence, fields)

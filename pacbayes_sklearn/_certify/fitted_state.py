@@ -1,18 +1,25 @@
-"""What a fitted estimator keeps beside its public attributes, as its ``_fitted_``."""
+"""What a fitted estimator keeps, and what the rest of the package may ask of it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._certificate.core import Certificate
+from .._data import tables
+from .._data.encoder import as_numbers_again
 from .._data.preprocessing import Preprocessing
+from .._data.split import Indices
+from .._data.validation import check_column
 from .._evidence.base import Evidence
 from .._guards import changed_model
 from .._guards.changed_columns import Profile
-from .._guards.seen_rows import SeenRows
+from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from ..metrics._base import Metric
 
 
@@ -23,6 +30,8 @@ def step_seal(step: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class FittedState:
+    """What `fit` stores beside the public attributes."""
+
     # What `predict` runs.
     preprocessing: Preprocessing
     predictor: Any  # a `Predictor`
@@ -43,7 +52,7 @@ class FittedState:
     row_shape: tuple[int, ...]
     profile: Profile | None
     seen: SeenRows
-    first_answers: NDArray[Any] | None  # of `predict`, on the first bound rows
+    first_answers: NDArray[Any] | None  # of `predict`, on the first certification rows
     seal: tuple[str, ...] = ()  # `fingerprints`, as they were at fit
 
     def fingerprints(self, classes: Any) -> tuple[str, ...]:
@@ -53,3 +62,77 @@ class FittedState:
 
     def sealed(self, classes: Any) -> Self:
         return replace(self, seal=self.fingerprints(classes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedModel(FittedState):
+    """That state together with its estimator, whose parameters a user may have changed since."""
+
+    estimator: Any
+    certificate: Certificate
+    classes: NDArray[Any]  # empty in regression
+    device: Any  # the user's setting
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        check_is_fitted(estimator)
+        return cls(
+            **{own.name: getattr(estimator._fitted_, own.name) for own in fields(FittedState)},
+            estimator=estimator,
+            certificate=estimator.certificate_,
+            classes=getattr(estimator, "classes_", np.array([])),
+            device=getattr(estimator, "device", "cpu"),
+        )
+
+    def check_rows(self, X: Any) -> Any:
+        """X as a table, if it has the columns that `fit` saw."""
+        X = self.estimator._as_table(X)
+        validate_data(self.estimator, X, reset=False, skip_check_array=True)
+        given = tables.column_labels(X)  # scikit-learn compares only names that are text
+        if self.columns and given and self.columns != given:
+            raise ValueError(
+                f"X has columns {given}, but fit saw {self.columns}. Pass the same, in order."
+            )
+        if tuple(X.shape[1:]) != self.row_shape:
+            raise ValueError(
+                f"X has rows of shape {X.shape[1:]}, but fit saw {self.row_shape}. Reshape X."
+            )
+        return X
+
+    def blocks(self, X: Any) -> Iterator[Any]:
+        """X, checked and preprocessed, a block of rows at a time."""
+        X = self.check_rows(X)
+        if self.profile:
+            if self.profile.takes_only_numbers and self.estimator.preprocessor == "auto":
+                X = as_numbers_again(X)
+            self.profile.check(X, stacklevel=3)
+        return self.preprocessing.blocks(X)
+
+    def decisions(self, X: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """An abstaining classifier's `predict` and `decides`, from one run of its estimator."""
+        codes, decided = self.predictor.decide(self.predictor.scores(self.blocks(X), self.device))
+        return self.classes[codes], decided
+
+    def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Indices | None:
+        """Where the fit's certification rows are in X, or None if X holds new rows."""
+        X = self.check_rows(X)
+        rows = self.seen.find_bound_rows(X, check_column(y, "y", X.shape[0]), groups)
+        if rows is not None:
+            first = tables.take(X, rows[:REMEMBERED_ANSWERS])
+            self.check_unchanged(first if self.seen.is_verbatim(first) else None)
+        return rows
+
+    def check_unchanged(self, first_bound_rows: Any = None) -> None:
+        """Raise if the fit's evidence is no longer about what `predict` does."""
+        names = "model's weights", "preprocessor", "classes_"
+        pairs = zip(names, self.seal, self.fingerprints(self.classes), strict=True)
+        changed = [name for name, then, now in pairs if then != now]
+        if not changed and first_bound_rows is not None and self.first_answers is not None:
+            answers = self.predictor.labels(self.blocks(first_bound_rows), self.device)
+            if changed_model.n_differences(self.first_answers, answers) > len(answers) // 500:
+                changed.append("predictions")
+        if changed:
+            raise ValueError(
+                f"The {' and the '.join(changed)} changed after fit, so the fit's certificate is "
+                "not about this model. Refit it, or certify it on new rows."
+            )

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .._certificate.core import Certificate
-from .._data.copies import clone
+from .._data.copies import clone, is_certified
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.preprocessing import learns_from_rows, transformed
 from .._evidence.caveats import Caveat
@@ -20,7 +20,7 @@ from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV
 from . import context
 from .advice import warn_about
 from .certify import classes_on_bound_rows
-from .fitted_state import step_seal
+from .fitted_state import FittedModel, step_seal
 
 
 class NoCertificate(TypeError):
@@ -36,30 +36,29 @@ class Nesting:
     steps: list[tuple[str, Any]] = field(default_factory=list)
     n_outside_frozen: int = 0  # how many of the searches chose among models that were fitted before
 
+    @property
+    def model(self) -> FittedModel:
+        return FittedModel.of(self.estimator)
+
     def inputs(self, X: Any) -> Any:
         """X as it reaches the estimator."""
         return transformed(self.steps, X)
 
     def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Any:
         """Where the estimator's certification rows are in X, or None if X holds new rows."""
-        return self.estimator._find_bound_rows(self.inputs(X), y, groups)
+        return self.model.find_bound_rows(self.inputs(X), y, groups)
 
     @property
     def n_compared_by_hand(self) -> int:
         """The candidates that the user declared, without those of any search."""
-        return self.estimator._fitted_.n_declared or self.estimator.certificate_.n_candidates
+        return self.model.n_declared or self.model.certificate.n_candidates
 
     def task_fields(self) -> dict[str, Any]:
         """What the fit says about the task, as fields of `Task`."""
         model = self.estimator
         is_declared = not isinstance(getattr(model, "y_range", "auto"), str)
         limits = {"y_range": getattr(model, "y_range_", None), "clips_misses": not is_declared}
-        return {"fitted_metric": model._fitted_.metric, **limits}
-
-
-def is_certified(model: Any) -> bool:
-    """Whether it is one of this package's estimators, fitted or not, and no wrapper of one."""
-    return hasattr(type(model), "_find_bound_rows")
+        return {"fitted_metric": self.model.metric, **limits}
 
 
 def is_search(estimator: Any) -> bool:
@@ -190,15 +189,15 @@ def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certif
     A fit accounts for its callers itself. This adds what it never saw, as when the Pipeline was
     put together from fitted parts, or was stored by a release whose fits did not look.
     """
-    certificate, state = own or nesting.estimator.certificate_, nesting.estimator._fitted_
+    certificate, state = own or nesting.model.certificate, nesting.model
     outside, inside = (
-        [search for search in some if not hasattr(search, "certify")]  # ours always counts itself
+        [search for search in some if not is_certified(search, or_search=True)]
         for some in (
             nesting.searches[: nesting.n_outside_frozen],
             nesting.searches[nesting.n_outside_frozen :],
         )
     )
-    n_candidates, caveats = certificate.n_candidates, []
+    n_candidates, caveats = certificate.n_candidates, list[Caveat]()
     for search in outside + inside[::-1][state.n_searches :]:
         settings = getattr(search, "cv_results_", {}).get("params")
         count, found = search_terms(search, settings, certificate.unit != "row")
@@ -250,7 +249,7 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
     2
     """
     nesting = unwrap(fitted)
-    nesting.estimator._check_unchanged()
+    nesting.model.check_unchanged()
     certificate = paid_certificate(nesting)
     result = classes_on_bound_rows(nesting.estimator, certificate) if per_class else certificate
     warn_about(result)

@@ -60,7 +60,7 @@ class Subject:
             nesting = unwrap(model)
         except NoCertificate:
             return cls(model, X, y)
-        if hasattr(nesting.estimator, "_as_arrays") and not nesting.steps:
+        if not nesting.steps:
             X, y, _ = nesting.estimator._as_arrays(X, y)
         has_labels = not Column.read(y, "y", n_rows(X)).missing.any()
         return cls(
@@ -94,7 +94,9 @@ class Subject:
             return {name: model(X)}
         final: Any = self.nesting and self.nesting.estimator
         if self.nesting and hasattr(final, "decides") and "predicted" in wanted:
-            answers["predicted"], answers["decided"] = final._decisions(self.nesting.inputs(X))
+            answers["predicted"], answers["decided"] = self.nesting.model.decisions(
+                self.nesting.inputs(X)
+            )
         elif "predicted" in wanted:
             answers["predicted"] = model.predict(X)
         if "scores" in wanted and is_classifier(model):
@@ -204,8 +206,8 @@ def model_record(model: Any) -> dict[str, Any]:
     """What a certificate on new rows records of a model, beside its parameters."""
     record: dict[str, Any] = {"versions": library_versions(model)}
     if len(inside := [inner.model for inner in islice(certified_inside(model), 2)]) == 1:
-        record["seed"] = inside[0].certificate_.record["seed"]
-        record["weights_sha256"] = inside[0]._fitted_.predictor.fingerprint()
+        record["seed"] = inside[0].certificate.record["seed"]
+        record["weights_sha256"] = inside[0].predictor.fingerprint()
     elif _is_estimator(model):
         state, numbers = ForeignState.of(model), digest(model)
         record["weights_sha256"] = state.fingerprint(model, numbers) if state else numbers

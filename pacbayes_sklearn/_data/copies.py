@@ -1,4 +1,4 @@
-"""Copying a user's estimator or transformer, so that a fit never changes theirs."""
+"""Looking inside a user's estimator, and copying it so that a fit never changes theirs."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ def _keep_frozen(value: object) -> None:
             vars(part)["__deepcopy__"] = None
 
 
-class CopiedWhole:
-    """For estimators that wrap others: a clone or a copy keeps every part as it is."""
+class OurEstimator:
+    """The base of this package's estimators. A clone or a copy keeps every part as it is."""
 
     def __sklearn_clone__(self) -> Any:
         return _clone_around_catboost(self)
@@ -74,6 +74,16 @@ class CopiedWhole:
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         _keep_frozen(self)
         return super().__reduce_ex__(protocol)
+
+
+def is_certified(model: Any, *, or_search: bool = False) -> bool:
+    """Whether it is one of this package's estimators, fitted or not, and no wrapper around one."""
+    return isinstance(model, OurEstimator) and (or_search or not hasattr(model, "param_grid"))
+
+
+def fitted_model(model: Any) -> Any:
+    """Its `FittedModel`, which the lower folders cannot import; None unless ours and fitted."""
+    return model._model if is_certified(model) and model.__sklearn_is_fitted__() else None
 
 
 def seeded_copy(estimator: Any, seed: int) -> Any:

@@ -20,6 +20,7 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 
 from . import tables
 from .cells import as_category, is_missing
+from .copies import is_certified
 from .levels import MAX_CATEGORIES
 from .pictures import IMAGE_HINT, is_image
 
@@ -154,7 +155,7 @@ def first_step(step: Any) -> Any:
         return first_step(step.steps[0][1])
     if isinstance(step, FrozenEstimator):
         return first_step(step.estimator)
-    if not hasattr(step, "certify"):
+    if not is_certified(step, or_search=True):
         return step
     own, inner = (
         vars(step).get(f"{name}_", vars(step).get(name)) for name in ("preprocessor", "estimator")

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 
 from .._sklearn_private import _ovr_decision_function
 from ..bounds._numerics import Floats
+from .copies import is_certified
 
 SATURATED = 1e-5  # this close to 0 or 1, rounding starts to make probabilities tie
 
@@ -55,7 +56,7 @@ def _compares_pairs(model: Any) -> bool:
         return _compares_pairs(model[-1])
     if isinstance(model, FrozenEstimator):
         return _compares_pairs(model.estimator)
-    if isinstance(model, AdaBoostClassifier) or hasattr(model, "certify"):
+    if isinstance(model, AdaBoostClassifier) or is_certified(model):
         return False  # these give a margin for each class, whatever they hold
     for name in ("best_estimator_", "final_estimator_", "estimator_"):
         if hasattr(model, name):

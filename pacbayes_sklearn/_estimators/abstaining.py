@@ -134,15 +134,9 @@ class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
         ndarray of bool, of shape (n_samples,)
             False where it abstains.
         """
-        return self._decisions(X)[1]
+        return self._model.decisions(X)[1]
 
     predict_proba = available_if(has_probabilities)(ClassifierMethods.predict_proba)
-
-    def _decisions(self, X: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """`predict` and `decides`, from one run of the estimator."""
-        blocks, rule = self._blocks(X), self._fitted_.predictor
-        codes, decided = rule.decide(rule.scores(blocks, self._device))
-        return self.classes_[codes], decided
 
     def __sklearn_tags__(self) -> Tags:
         return inherit_input_tags(super().__sklearn_tags__(), self)

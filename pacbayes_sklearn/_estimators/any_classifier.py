@@ -87,8 +87,7 @@ class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """The estimator's scores: one for each row with two classes, else one for each class."""
-        blocks = self._blocks(X)
-        scores = self._fitted_.predictor.margins(blocks)
+        scores = self._model.predictor.margins(self._model.blocks(X))
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def __sklearn_tags__(self) -> Tags:

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._certificate.core import Certificate
 from .._certificate.table import CertificateTable
 from .._certify.as_fitted import certify_as_fitted
 from .._certify.certify import Terms
-from .._certify.fitted_state import FittedState
-from .._data import tables
-from .._data.copies import CopiedWhole
-from .._data.encoder import as_numbers_again
-from .._data.split import Indices
-from .._data.validation import check_column
-from .._fit.arguments import as_table, refuses_weights
+from .._certify.fitted_state import FittedModel
+from .._data.copies import OurEstimator
+from .._data.documents import FrozenEncoder, as_documents, first_step
+from .._data.pictures import IMAGE_HINT
+from .._data.validation import check_table
+from .._fit.arguments import refuses_weights
 from .._fit.fit import fit_estimator
 from .._fit.protocol import Certifier, Learner, Schema
-from .._guards import changed_model
-from .._guards.seen_rows import REMEMBERED_ANSWERS
 from .._portable import Portable, unpacked
 from .parameters import COMMON, Constraints
 
 
-class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
+class CertifiedEstimator(OurEstimator, Portable, BaseEstimator):
     """A subclass holds its parameters, and names a learner and a certifier in `_parts`."""
 
     _parameter_constraints: ClassVar[Constraints] = COMMON
@@ -44,7 +39,6 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
     classes_: NDArray[Any]
     certificate_: Certificate
     certificates_: CertificateTable
-    _fitted_: FittedState
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         raise NotImplementedError
@@ -85,9 +79,9 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
         ndarray of shape (n_samples,)
             A row gets the same answer in any batch, order or process.
         """
-        blocks = self._blocks(X)
-        answers = self._fitted_.predictor.labels(blocks, self._device)
-        return self.classes_[answers] if hasattr(self, "classes_") else answers
+        model = self._model
+        answers = model.predictor.labels(model.blocks(X), model.device)
+        return model.classes[answers] if len(model.classes) else answers
 
     def certify(
         self,
@@ -121,65 +115,26 @@ class CertifiedEstimator(CopiedWhole, Portable, BaseEstimator):
         return certify_as_fitted(self, X, y, Terms(delta), groups, check_overlap)
 
     @property
-    def _device(self) -> Any:
-        return vars(self).get("device", "cpu")
+    def _model(self) -> FittedModel:
+        return FittedModel.of(self)
 
-    def _check_rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        X = as_table(self, X)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        labels, shape, given = (
-            self._fitted_.columns,
-            self._fitted_.row_shape,
-            tables.column_labels(X),
-        )
-        if labels and given and labels != given:  # scikit-learn compares only text names
+    def _as_arrays(self, X: Any, y: Any) -> tuple[Any, Any, Any]:
+        """X and y, out of torch's containers if the model takes those, and how X was packed."""
+        return X, y, None
+
+    def _as_table(self, X: Any) -> Any:
+        """X as `check_table` gives it, or as a column of texts or images."""
+        X = self._as_arrays(X, None)[0]
+        if isinstance(reader := first_step(self), FrozenEncoder):
+            return reader.read(X)
+        if (documents := as_documents(X)) is not None:
+            return documents
+        if not self._takes_images and len(getattr(X, "shape", ())) > 2:
             raise ValueError(
-                f"X has columns {given}, but fit saw {labels}. Pass the same, in order."
+                f"Found an array with dim {len(X.shape)}, but X must be a table. Flatten each row. "
+                f"{IMAGE_HINT}"
             )
-        if tuple(X.shape[1:]) != shape:
-            raise ValueError(f"X has rows of shape {X.shape[1:]}, but fit saw {shape}. Reshape X.")
-        return X
-
-    def _blocks(self, X: Any) -> Iterator[Any]:
-        """X, checked and preprocessed, a run of rows at a time."""
-        X = self._check_rows(X)
-        if self._fitted_.profile:
-            if self._fitted_.profile.takes_only_numbers and self.preprocessor == "auto":
-                X = as_numbers_again(X)
-            self._fitted_.profile.check(X, stacklevel=3)
-        return self._fitted_.preprocessing.blocks(X)
-
-    def _find_bound_rows(self, X: Any, y: Any, groups: Any) -> Indices | None:
-        """Where the fit's bound rows are in X, or None if X holds new rows."""
-        X = self._check_rows(X)
-        rows = self._fitted_.seen.find_bound_rows(X, check_column(y, "y", X.shape[0]), groups)
-        if rows is not None:
-            first = tables.take(X, rows[:REMEMBERED_ANSWERS])
-            self._check_unchanged(first if self._fitted_.seen.is_verbatim(first) else None)
-        return rows
-
-    def _check_unchanged(self, first_bound_rows: Any = None) -> None:
-        """Raise if the fit's evidence is no longer about what `predict` does."""
-        names = "model's weights", "preprocessor", "classes_"
-        current = self._fitted_.fingerprints(getattr(self, "classes_", []))
-        changed = [
-            name
-            for name, then, now in zip(names, self._fitted_.seal, current, strict=True)
-            if then != now
-        ]
-        if not changed and first_bound_rows is not None and self._fitted_.first_answers is not None:
-            answers = self._fitted_.predictor.labels(self._blocks(first_bound_rows), self._device)
-            if (
-                changed_model.n_differences(self._fitted_.first_answers, answers)
-                > len(answers) // 500
-            ):
-                changed.append("predictions")
-        if changed:
-            raise ValueError(
-                f"The {' and the '.join(changed)} changed after fit, so the fit's certificate is "
-                "not about this model. Refit it, or certify it on new rows."
-            )
+        return check_table(X, allow_nd=self._takes_images)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "risk_certificate_" in vars(self)

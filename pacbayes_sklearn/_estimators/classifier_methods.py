@@ -31,8 +31,8 @@ class ClassifierMethods(ClassifierMixin):
         ndarray of shape (n_samples, n_classes)
             A column for each of `classes_`.
         """
-        blocks = self._blocks(X)
-        return self._fitted_.predictor.probabilities(blocks, self._device)
+        model = self._model
+        return model.predictor.probabilities(model.blocks(X), model.device)
 
     def certify_per_class(
         self: Any,

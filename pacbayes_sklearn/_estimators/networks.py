@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from .._data.encoder import TableEncoder
@@ -216,11 +215,10 @@ def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayes
 
 
 def posterior_of(model: Any) -> SampledNetwork:
-    return model._fitted_.posterior or model._fitted_.predictor
+    return model._model.posterior or model._model.predictor
 
 
 def _by_layer(model: Any, *, prior: bool) -> dict[str, Bunch]:
-    check_is_fitted(model)
     layers = posterior_of(model).network.by_layer(prior=prior)
     return {
         name.removeprefix("module."): Bunch(
@@ -245,13 +243,12 @@ class NetworkMethods:
         It takes rows as `preprocessor_` gives them. Its weights are the certified ones, in
         float64 wherever the module allows that, and it converts float32 rows to match.
         """
-        check_is_fitted(self)
-        if not isinstance(self._fitted_.predictor, FixedNetwork):
+        if not isinstance(self._model.predictor, FixedNetwork):
             raise AttributeError(
                 "A stochastic predictor draws a network for each row, so no single module_ is "
                 'certified. Read posterior_, or fit with predictor="draw".'
             )
-        network = self._fitted_.predictor.network
+        network = self._model.predictor.network
         module = copy.deepcopy(network.module if isinstance(network, Scorer) else network)
         module.register_forward_pre_hook(_in_own_precision)
         return module
@@ -286,8 +283,8 @@ class PosteriorMethods(NetworkMethods):
 
     def predict_mean(self: Any, X: Any) -> NDArray[Any]:
         """Predict with the posterior's mean weights. **No certificate covers this.**"""
-        blocks = self._blocks(X)
-        return self.classes_[posterior_of(self).mean().labels(blocks, self._device)]
+        blocks = self._model.blocks(X)
+        return self.classes_[posterior_of(self).mean().labels(blocks, self.device)]
 
     def sample_predictions(
         self: Any, X: Any, n_draws: int = 100, random_state: Any = None
@@ -310,18 +307,18 @@ class PosteriorMethods(NetworkMethods):
         ndarray of shape (n_draws, n_samples)
             Class labels.
         """
-        n_rows = self._check_rows(X).shape[0]
+        n_rows = self._model.check_rows(X).shape[0]
         limit = min(MAX_DRAWS, MAX_TRIALS // 10 // n_rows)
         if not isinstance(n_draws, Integral) or not 1 <= n_draws <= limit:
             raise ValueError(
                 f"n_draws must be a whole number from 1 to the limit for {n_rows:,} rows, "
                 f"{limit:,}; got {n_draws!r}."
             )
-        posterior, inputs = posterior_of(self), list(self._blocks(X))
+        posterior, inputs = posterior_of(self), list(self._model.blocks(X))
         source = runtime.generator(Seeds.of(random_state)("sample"))
         with runtime.plain_torch(grad=False):
             networks = (
                 FixedNetwork(posterior.network.fixed(weights, posterior.dtype))
                 for weights in islice(posterior.network.draws(source), n_draws)
             )
-            return self.classes_[np.stack([n.labels(inputs, self._device) for n in networks])]
+            return self.classes_[np.stack([n.labels(inputs, self.device) for n in networks])]

@@ -24,7 +24,7 @@ from .._certificate.core import Certificate, ClassCertificates
 from .._certify.as_fitted import certify_as_fitted, certify_classes
 from .._certify.certify import Terms
 from .._certify.lookup import innermost, require_one_delta
-from .._data.copies import CopiedWhole
+from .._data.copies import OurEstimator
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
 from .._fit.arguments import refuses_weights
@@ -44,7 +44,7 @@ def _winner_has(method: str) -> Callable[[Any], bool]:
     return lambda search: hasattr(vars(search).get("best_estimator_", search.estimator), method)
 
 
-class CertificateSearch(CopiedWhole, Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Fit each candidate once on all rows, and keep the one with the tightest certificate.
 
     The candidates share `delta`, so the certificate holds for whichever of them wins.

@@ -137,13 +137,13 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
     @property
     def threshold_(self) -> float:
         """Read-only, since the certificates are about this threshold and no other."""
-        return float(self._fitted_.predictor.thresholds[0])
+        return float(self._model.predictor.thresholds[0])
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """How far each row's score lies from the threshold; positive for the last of `classes_`."""
-        blocks = self._blocks(X)
-        excess = self._fitted_.predictor.excess(blocks, self._device)
-        return excess if self._fitted_.predictor.positive else -excess
+        model = self._model
+        excess = model.predictor.excess(model.blocks(X), model.device)
+        return excess if model.predictor.positive else -excess
 
     def __sklearn_tags__(self) -> Tags:
         tags = inherit_input_tags(super().__sklearn_tags__(), self)

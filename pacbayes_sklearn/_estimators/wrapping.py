@@ -14,13 +14,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Tags, get_tags
 
-from .._data.copies import clone, parts
+from .._data.copies import clone, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._data.preprocessing import learns_from_rows
 from .._fit import boosters, shares
 from .._fit.protocol import Learner, Schema
 from .._fit.sklearn_learner import EstimatorLearner
-from .base import CertifiedEstimator
 
 PLANNING_SHARE = 0.2  # of the rows, where a frozen estimator needs a grid or a range from some
 _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
@@ -108,7 +107,7 @@ def _check_kind(estimator: Any, kind: str) -> None:
 
 def _without_own_holdout(estimator: Any) -> Any:
     """The wrapper certifies, so one of our estimators inside it may train on all that it gets."""
-    if not isinstance(estimator, CertifiedEstimator):
+    if not is_certified(estimator):
         return estimator
     params = estimator.get_params(deep=False)
     if params.get("holdout_fraction") == "auto" and "target" not in params:
@@ -167,7 +166,7 @@ def _reads_raw_columns(part: Any) -> bool:
     is_users_step = tags.estimator_type is None and library not in ("sklearn", "imblearn")
     is_encoder = tags.input_tags.categorical and not hasattr(part, "categorical_features")
     reads_text = not tags.input_tags.two_d_array
-    return isinstance(part, CertifiedEstimator) or is_users_step or is_encoder or reads_text
+    return is_certified(part) or is_users_step or is_encoder or reads_text
 
 
 def _takes_gaps(part: Any) -> bool:

@@ -18,7 +18,7 @@ from sklearn.base import is_regressor
 
 from .._data import tables
 from .._data.cells import as_category
-from .._data.copies import parts
+from .._data.copies import fitted_model, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._estimators.base import CertifiedEstimator
 from .._fit.boosters import library_of
@@ -38,22 +38,22 @@ _CURE = "Use parts that export faithfully, which the manual's page on deploying 
 
 def _first_reader(model: CertifiedEstimator) -> CertifiedEstimator:
     """The estimator that reads the raw columns: this one, or one of ours that it wraps."""
-    inner = getattr(model, "estimator_", None)
-    if isinstance(inner, CertifiedEstimator) and not model._fitted_.preprocessing.steps:
+    inner: Any = getattr(model, "estimator_", None)
+    if is_certified(inner) and not fitted_model(model).preprocessing.steps:
         return _first_reader(inner)
     return model
 
 
 def _own_encoder(model: CertifiedEstimator) -> TableEncoder | None:
     """The encoder that reads the raw rows, if it is this package's."""
-    first = next(iter(model._fitted_.preprocessing.steps), None)
+    first = next(iter(fitted_model(model).preprocessing.steps), None)
     first = first.reader_ if isinstance(first, NativeCategories) else first
     return first if isinstance(first, TableEncoder) else None
 
 
 def inputs_of(model: CertifiedEstimator, X: Any) -> Features:
     """The file's inputs: one for each column, of doubles or of strings."""
-    labels, shape = model._fitted_.columns, model._fitted_.row_shape
+    labels, shape = fitted_model(model).columns, fitted_model(model).row_shape
     if not shape:
         raise NotExportable("a model of documents, whose words ONNX would split differently")
     if len(shape) > 1:
@@ -62,7 +62,7 @@ def inputs_of(model: CertifiedEstimator, X: Any) -> Features:
     if "" in names or len(set(names)) < len(names):
         raise NotExportable("empty or repeated column names", "Rename the columns before fit.")
     reader = _first_reader(model)
-    text, profile = _text_columns(reader, X), reader._fitted_.profile
+    text, profile = _text_columns(reader, X), fitted_model(reader).profile
     is_sparse = bool(profile and profile.pooled)
     return [Values(name, is_text=j in text, is_sparse=is_sparse) for j, name in enumerate(names)]
 
@@ -70,7 +70,7 @@ def inputs_of(model: CertifiedEstimator, X: Any) -> Features:
 def _text_columns(model: CertifiedEstimator, X: Any) -> set[int]:
     if encoder := _own_encoder(model):
         return set(encoder.text_)
-    if model._fitted_.profile:
+    if fitted_model(model).profile:
         levels = _common_cells(model).items()
         return {j for j, cells in levels if not any(isinstance(cell, float) for cell in cells)}
     examples = [] if X is None or sparse.issparse(X) else tables.examples(X)
@@ -80,10 +80,10 @@ def _text_columns(model: CertifiedEstimator, X: Any) -> set[int]:
 def _common_cells(model: CertifiedEstimator) -> dict[int, list[Any]]:
     """The levels of each column of categories, without the rare ones and the missing value."""
     if encoder := _own_encoder(model):
-        levels = model._fitted_.preprocessing.steps[0].levels_.items()
+        levels = fitted_model(model).preprocessing.steps[0].levels_.items()
         kinds = {j: str if j in encoder.text_ else float for j, _ in levels}
         return {j: [kinds[j](name) for name in one.names if name] for j, one in levels}
-    readers = enumerate(model._fitted_.profile.readers if model._fitted_.profile else ())
+    readers = enumerate(fitted_model(model).profile.readers if fitted_model(model).profile else ())
     found = {j: reader.spelt or set() for j, reader in readers if isinstance(reader, Categories)}
     return {j: sorted(cells - {None}, key=str) for j, cells in found.items()}
 
@@ -191,7 +191,7 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
             if respell:
                 odd = random.random(size[0]) < _ODD_SHARE
                 cells[odd, column] = [respell(cell) for cell in cells[odd, column]]
-        labels = model._fitted_.columns
+        labels = fitted_model(model).columns
         if inputs[0].is_sparse and not _own_encoder(reader):
             return sparse.csr_matrix(cells * (random.random(size) < 0.5))
         if not labels:
@@ -208,7 +208,10 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
     yield "extreme values", table(draw(-1.5, 1.5))
     is_missing = random.random(size) < _ODD_SHARE
     yield "missing values", table(np.where(is_missing, np.nan, draw()))
-    if reader._fitted_.profile and (had_missing := reader._fitted_.profile.has_gaps).any():
+    if (
+        fitted_model(reader).profile
+        and (had_missing := fitted_model(reader).profile.has_gaps).any()
+    ):
         as_at_fit = np.where(is_missing & had_missing, np.nan, draw())
         yield "missing values where fit saw some", table(as_at_fit)
     if levels and "xgboost" not in boosters:  # it refuses some unseen levels, and misreads others
@@ -216,7 +219,9 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
         yield "other spellings", table(draw(), _respelt)
     if not _own_encoder(reader):
         # The model's own numbers, and the next float above each, are where rounding matters most.
-        learnt = learnt_numbers([reader._fitted_.preprocessing.steps, reader._fitted_.predictor])
+        learnt = learnt_numbers(
+            [fitted_model(reader).preprocessing.steps, fitted_model(reader).predictor]
+        )
         pool = np.unique(np.concatenate([[0.0], *learnt], axis=None))
         first, last = np.searchsorted(pool, low), np.searchsorted(pool, high, "right")
         chosen = pool.take(random.integers(first, np.maximum(last, first + 1), size), mode="clip")
@@ -231,7 +236,7 @@ def _respelt(cell: object) -> object:
 def _ranges(model: CertifiedEstimator, width: int) -> tuple[Floats, Floats, Floats]:
     """Each column's least, typical and greatest value, roughly."""
     low, middle, high = np.outer([-3.0, 0, 3], np.ones(width))
-    encoder, profile = _own_encoder(model), model._fitted_.profile
+    encoder, profile = _own_encoder(model), fitted_model(model).profile
     if encoder and encoder.scaler_:
         numeric = [j for j, mark in enumerate(encoder.decimal_marks_) if mark]
         centre, scale, least, most = encoder.scaler_.table_[:4]

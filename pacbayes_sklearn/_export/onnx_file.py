@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._certificate.table import CertificateTable
+from .._certify.fitted_state import FittedModel
 from .._certify.lookup import get_certificate, paid_certificate, unwrap
 from .._certify.requirements.verdict import Verdict
 from .._data.documents import frozen_encoders
@@ -82,7 +83,7 @@ def to_onnx(
         certificate = CertificateTable(paid)
     if verdict is not None:
         _check_verdict(verdict, [model, *nesting.searches, final])
-    X = None if X is None else final._check_rows(X)
+    X = None if X is None else nesting.model.check_rows(X)
     exported = model_graph(final, inputs := inputs_of(final, X))
     compare(exported, final, inputs, X)
     attach(exported, certificate, verdict)
@@ -93,7 +94,8 @@ def _check_verdict(verdict: object, layers: list[Any]) -> None:
     """`layers` are the exported model and those inside it, which all predict alike."""
     if not isinstance(verdict, Verdict):
         raise TypeError(f"verdict must be what Requirements.check returns; got {verdict!r:.80}.")
-    weights, names = layers[-1]._fitted_.predictor.fingerprint(), [type(m).__name__ for m in layers]
+    weights = FittedModel.of(layers[-1]).predictor.fingerprint()
+    names = [type(layer).__name__ for layer in layers]
     verdict.verify()
     records = [certificate.record for certificate in verdict.certificates]
     if any(r.get("weights_sha256") != weights or r["estimator"] not in names for r in records):

@@ -27,7 +27,7 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.utils import get_tags
 
 from .._data.cells import is_missing
-from .._data.copies import parts
+from .._data.copies import fitted_model, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._data.scores import SATURATED
 from .._estimators.base import CertifiedEstimator
@@ -119,7 +119,7 @@ def _at_least(graph: Graph, scores: str, positive: int, threshold: ArrayLike) ->
 
 def _thresholded(graph: Graph, model: BaseEstimator, features: Features) -> Outputs:
     """scikit-learn's classifiers with a tuned or a fixed threshold."""
-    inner = getattr(model, "estimator_", model.estimator)
+    inner: Any = getattr(model, "estimator_", model.estimator)
     has_probabilities = hasattr(inner, "predict_proba")
     by_margin = model.response_method == "decision_function" or not has_probabilities
     if hasattr(model, "best_threshold_"):
@@ -175,12 +175,12 @@ def _estimator(
 ) -> Outputs:
     """With `margins`, the scores are those of `decision_function`."""
     kind, op = type(model), graph.op  # a subclass may predict in a way of its own
-    if isinstance(model, CertifiedEstimator):
-        preprocessing = model._fitted_.preprocessing
+    if is_certified(model):
+        preprocessing = fitted_model(model).preprocessing
         if preprocessing.merge:
             raise NotExportable("a network on thousands of sparse columns: ONNX takes dense rows")
         features = _transform(graph, preprocessing.steps, features)
-        return _predictor(graph, model._fitted_.predictor, features)
+        return _predictor(graph, fitted_model(model).predictor, features)
     if kind is FrozenEstimator:
         return _estimator(graph, model.estimator, features, margins)
     if hasattr(model, "best_estimator_"):

@@ -10,20 +10,15 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .._data.documents import (
-    FrozenEncoder,
-    as_documents,
-    first_step,
     frozen_encoders,
     read_descriptions,
 )
 from .._data.identity import identify
-from .._data.pictures import IMAGE_HINT
 from .._data.validation import (
     check_column,
     check_groups,
     check_order,
     check_quantities,
-    check_table,
     learn_labels,
 )
 from .protocol import Table
@@ -47,33 +42,13 @@ def refuses_weights(fit: _Fit) -> _Fit:
     return cast(_Fit, checked)
 
 
-def as_arrays(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
-    """X and y, out of torch's containers if the model takes those, and how X was packed."""
-    return model._as_arrays(X, y) if hasattr(model, "_as_arrays") else (X, y, None)
-
-
-def as_table(model: Any, X: Any) -> Any:
-    """X as `check_table` gives it, or as a column of texts or images."""
-    X = as_arrays(model, X, None)[0]
-    if isinstance(reader := first_step(model), FrozenEncoder):
-        return reader.read(X)
-    if (documents := as_documents(X)) is not None:
-        return documents
-    if not model._takes_images and len(getattr(X, "shape", ())) > 2:
-        raise ValueError(
-            f"Found an array with dim {len(X.shape)}, but X must be a table. Flatten each row. "
-            f"{IMAGE_HINT}"
-        )
-    return check_table(X, allow_nd=model._takes_images)
-
-
 def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     """Check the arguments of `fit`."""
     model._validate_params()
-    X, y, layout = as_arrays(model, X, y)
+    X, y, layout = model._as_arrays(X, y)
     check_order(y, "y", X)
     check_order(groups, "groups", X)
-    return with_labels(model, as_table(model, X), y, groups, layout)
+    return with_labels(model, model._as_table(X), y, groups, layout)
 
 
 def with_labels(model: Any, X: Any, y: Any, groups: Any, layout: Any = None) -> Table:

@@ -25,7 +25,7 @@ from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from .._sklearn_private import _safe_indexing
 from .._version import MODEL_FORMAT
 from ..exceptions import CertificateWarning
-from .arguments import as_table, read_table
+from .arguments import read_table
 from .callers import Callers, find_callers
 from .issuing import issue_certificates
 from .pipeline_steps import adopt, any_learns, labels_alone, table_behind
@@ -64,7 +64,7 @@ def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
 
 
 def warn_after_fit(model: Any, callers: Callers, stacklevel: int = 5) -> None:
-    for step in model._fitted_.preprocessing.steps:
+    for step in model._model.preprocessing.steps:
         for note in step.notes_ if isinstance(step, TableEncoder) else ():
             warnings.warn(note, CertificateWarning, stacklevel=stacklevel)
     certificate = model.certificate_
@@ -110,7 +110,7 @@ class Fit:
         def answer(positions: Indices) -> NDArray[Any]:
             if table.front:  # through the Pipeline's steps, as predict will go
                 X = transformed(table.steps, _safe_indexing(table.front.X, rows[positions]))
-                blocks = trained.preprocessing.blocks(as_table(model, X))
+                blocks = trained.preprocessing.blocks(model._as_table(X))
             else:
                 blocks = trained.blocks(rows[positions])
             return result.predictor.labels(blocks, trained.learned.device)

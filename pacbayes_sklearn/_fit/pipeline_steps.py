@@ -17,7 +17,7 @@ from .._data.split import Indices, Seeds, Split
 from .._data.validation import check_column, check_order
 from .._guards.seen_rows import try_to_identify
 from .._sklearn_private import _check_method_params, _num_samples, _safe_indexing
-from .arguments import as_table, read_table, with_labels
+from .arguments import read_table, with_labels
 from .protocol import Front, Table
 
 _WATCHED_ROWS = 200  # for a step that works in place
@@ -65,7 +65,7 @@ def table_behind(
         )
         raise
     table = read_table(model, outputs, labels.y, labels.groups)
-    inputs = as_table(model, inputs)
+    inputs = model._as_table(inputs)
     is_resampled = any(hasattr(step, "fit_resample") for _, step in fitted)
     resampled_y = check_column(y_out, "y", inputs.shape[0]) if is_resampled else None
     return replace(table, steps=fitted, front=Front(X, split, inputs, resampled_y))

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._data import tables
+from .._data.copies import is_certified
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records, with_descriptions
 from .._data.encoder import TableEncoder
 from .._data.identity import Identity
@@ -204,7 +205,7 @@ class Trained:
     def profile(self) -> Profile | None:
         """Of one row from each training unit; from every unit if none was set aside."""
         steps, split = self.preprocessing.steps, self.split
-        checks_itself = hasattr(self.learned.attributes.get("estimator_"), "_fitted_")
+        checks_itself = is_certified(self.learned.attributes.get("estimator_"))
         if len(self.table.X.shape) == 1 or (checks_itself and not steps):  # documents have none
             return None
         rows = np.sort(split.representatives[: split.n_training_units or None])

@@ -20,7 +20,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._certify import context
-from .._data.copies import parts, seeded_copy
+from .._data.copies import is_certified, parts, seeded_copy
 from .._data.scores import class_margins, class_scores
 from .._data.split import Seeds
 from .._guards import changed_model
@@ -111,7 +111,7 @@ class EstimatorPredictor:
 
 def _quiet_if_certified(estimator: Any) -> AbstractContextManager[Any]:
     """The certificate of one of our estimators is not used inside another, so it may be weak."""
-    if hasattr(estimator, "certify"):
+    if is_certified(estimator, or_search=True):
         return warnings.catch_warnings(action="ignore", category=VacuousCertificateWarning)
     return nullcontext()
 

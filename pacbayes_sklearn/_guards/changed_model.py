@@ -20,7 +20,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._data.copies import comes_from, has_parameters, parts
+from .._data.copies import comes_from, fitted_model, has_parameters, parts
 from .._portable import plain_state
 
 KNOWN_LIBRARIES = ("sklearn", "imblearn", "pacbayes_sklearn")
@@ -110,7 +110,7 @@ def _unread_parts(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Any]:
     """The models in `value` that come from other libraries, or that have no floats to show."""
     if id(value) in parents:
         return
-    if _is_certified(value):
+    if fitted_model(value):
         inner = [vars(value).get("estimator_")]
     elif isinstance(value, Mapping | list | tuple):
         inner = list(value.values() if isinstance(value, Mapping) else value)
@@ -123,11 +123,7 @@ def _unread_parts(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Any]:
         inner = [item for _, item in sorted(getattr(value, "__dict__", {}).items())]
     found = [part for item in inner for part in _unread_parts(item, (*parents, id(value)))]
     is_blank = not parents and not found and next(learnt_numbers(value), None) is None
-    yield from [value] if is_blank and not _is_certified(value) else found
-
-
-def _is_certified(value: Any) -> bool:
-    return "_fitted_" in getattr(value, "__dict__", ())
+    yield from [value] if is_blank and not fitted_model(value) else found
 
 
 def _hashes(model: Any, prepare: Any = lambda part: part) -> dict[str, str]:
@@ -201,8 +197,8 @@ def _contents(value: Any) -> Any:
         return [value.__defaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
     if (state := _booster_state(value)) is not None:
         return [state]
-    if _is_certified(value):
-        return [value._fitted_.predictor.fingerprint()]
+    if ours := fitted_model(value):
+        return [ours.predictor.fingerprint()]
     if comes_from(value, "torch") and hasattr(value, "state_dict"):
         return [value.state_dict()]
     if hasattr(type(value), "__array__"):

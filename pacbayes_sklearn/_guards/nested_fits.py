@@ -13,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from .._data.copies import fitted_model
 from .._data.validation import check_table
 
 
@@ -20,7 +21,7 @@ from .._data.validation import check_table
 class Inner:
     """One of this package's estimators, and how its wrappers feed it."""
 
-    model: Any
+    model: Any  # a `FittedModel`
     steps: tuple[Callable[[Any], Any], ...] = ()  # from the outermost X to its own
     obstacle: str | None = None  # the part that gave it other inputs at fit than it would now
     n_originals: int | None = None  # if its rows were drawn with replacement: how many differ
@@ -41,13 +42,13 @@ def certified_inside(model: Any, parents: tuple[int, ...] = ()) -> Iterator[Inne
     if id(model) in parents or isinstance(model, type):
         return
     parents = (*parents, id(model))
-    if "_fitted_" in state:
-        yield Inner(model)
+    if ours := fitted_model(model):
+        yield Inner(ours)
     elif isinstance(model, Pipeline):
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
         for inner in certified_inside(model.steps[-1][1], parents):
             # A fit that refitted the steps remembers its rows as `transform` gives them.
-            unseen = [] if inner.model._fitted_.refitted_steps else steps
+            unseen = [] if inner.model.refitted_steps else steps
             obstacle = next(filter(None, map(_cross_fitter, unseen)), None)
             yield inner.behind(*(step.transform for step in steps), obstacle=obstacle)
     elif "estimators_features_" in state:  # bagging
@@ -74,12 +75,8 @@ def every_fit_inside(model: Any) -> Iterator[Inner]:
     """`certified_inside`, and the frozen models in those, which trained on other rows."""
     for outer in certified_inside(model):
         yield outer
-        if holds_a_frozen_part(frozen := vars(outer.model).get("estimator_")):
-            steps = (
-                *outer.steps,
-                outer.model._check_rows,
-                outer.model._fitted_.preprocessing.transform,
-            )
+        if holds_a_frozen_part(frozen := vars(outer.model.estimator).get("estimator_")):
+            steps = (*outer.steps, outer.model.check_rows, outer.model.preprocessing.transform)
             for inner in every_fit_inside(frozen):
                 yield inner.behind(*steps, obstacle=outer.obstacle)
 

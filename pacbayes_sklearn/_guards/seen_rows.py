@@ -168,7 +168,7 @@ def _inputs_as_at_fit(inner: Inner, X: Any) -> Any:
         return None
     inputs = inner.inputs(X)
     try:
-        return inner.model._check_rows(inputs)
+        return inner.model.check_rows(inputs)
     except (TypeError, ValueError):  # some wrapper changes X in a way of its own
         return None
 
@@ -182,7 +182,7 @@ def check_overlap(
     """
     counts, signs, obstacles, compared = [], [], [], False
     for inner in islice(every_fit_inside(fitted), _MAX_MEMBERS):
-        seen, inputs = inner.model._fitted_.seen, _inputs_as_at_fit(inner, X)
+        seen, inputs = inner.model.seen, _inputs_as_at_fit(inner, X)
         own: list[Sign] = []
         if inputs is not None:
             identity = known if known and inputs is X else identify(inputs, y)

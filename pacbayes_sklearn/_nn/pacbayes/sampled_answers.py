@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..._certificate.core import Certificate
+from ..._certify.fitted_state import FittedModel
 from ..._data import tables
 from ..._data.split import Seeds, Split
 from ..._data.validation import encode_labels
@@ -51,7 +52,7 @@ class Sampler:
             return self._sample(rows.position, rows.y)
         if is_error:
             return self.model.certificate_.evidence
-        return self.model._fitted_.class_evidence[picked[0]]
+        return FittedModel.of(self.model).class_evidence[picked[0]]
 
     @property
     def _last_stage(self) -> Any:
@@ -65,7 +66,7 @@ class Sampler:
         split = Split.draw(fit.record["n_rows"], self.groups, 0, Seeds(fit.record["seed"]))
         n_usable = self._last_stage.n_samples
         usable = split.after(split.n_bound_units - n_usable).independent_bound_rows
-        return np.isin(self.model._fitted_.seen.bound_rows, usable)
+        return np.isin(FittedModel.of(self.model).seen.bound_rows, usable)
 
     @cached_property
     def _predicted(self) -> NDArray[Any]:
@@ -85,12 +86,12 @@ class Sampler:
         """Fresh Monte Carlo on these rows, of a size that follows from their number alone."""
         model, n = self.model, len(rows)
         fit: Certificate = model.certificate_
-        posterior = model._fitted_.predictor.network
+        posterior = FittedModel.of(model).predictor.network
         n_errors, n_trials, rates = 0, 0, (0.0, 0.0)
         if n:
-            inputs = model._fitted_.preprocessing.transform(tables.take(self.X, rows))
+            inputs = FittedModel.of(model).preprocessing.transform(tables.take(self.X, rows))
             codes = encode_labels(y, model.classes_)
-            wrong = model._fitted_.predictor.mean().labels([inputs], runtime.CPU) != codes
+            wrong = FittedModel.of(model).predictor.mean().labels([inputs], runtime.CPU) != codes
             tensors = runtime.DeviceRows(inputs, codes, runtime.CPU)
             affordable = defaults.affordable_passes(n, posterior.network, tensors.width)
             passes = min(math.ceil(_TRIALS / n), affordable)
