@@ -61,7 +61,6 @@ MOVED = {
     "_monitor.monitor": "_certify.monitor",
     "_nn.adapter": "_nn.train.adapter",
     "_nn.mlp": "_nn.train.mlp",
-    "_nn.mlp_shortcuts": "_nn.train.mlp_shortcuts",
     "_nn.objectives": "_nn.train.objectives",
     "_nn.stochastic": "_nn.pacbayes.stochastic",
     "_nn.training": "_nn.train.loop",

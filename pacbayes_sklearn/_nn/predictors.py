@@ -7,11 +7,11 @@ small to change a label.
 from __future__ import annotations
 
 import copy
-import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,15 +25,11 @@ from .blend.network import BlendNetwork
 from .pacbayes.stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork, Stream, row_keys
 from .train import devices
 from .train.adapter import Scorer
-from .train.mlp_shortcuts import RoughPass, is_plain_mlp, sparse_logits
+from .train.mlp import is_plain_mlp, sparse_logits
 from .train.runtime import CPU, full_precision_for, in_halves, plain_torch, rows_per_chunk
 
-_FEW_ROWS = 256  # too few to repay setting up a float32 pass
 _SPARSE_ROWS = 1024
 _MOSTLY_ZEROS = 0.02  # the density below which a sparse product is the quicker
-
-# A run of preprocessed rows, and the device that is to score it.
-Blocks = Iterable[tuple[Any, torch.device]]
 
 
 def precision(network: nn.Module) -> torch.dtype:
@@ -50,24 +46,17 @@ def finite(logits: Tensor) -> Tensor:
     return logits
 
 
-def _width(block: Any) -> int:
-    return math.prod(block.shape[1:])
+def _runs(block: Any, most_rows: int) -> Iterator[Any]:
+    """The rows of `block`, in runs of about equal length."""
+    n_rows = block.shape[0]
+    count = math.ceil(n_rows / most_rows)
+    return (block[i * n_rows // count : (i + 1) * n_rows // count] for i in range(count))
 
 
 def _chunks(block: Any, network: nn.Module, device: torch.device) -> Iterator[Tensor]:
-    n_rows = block.shape[0]
-    count = -(-n_rows // rows_per_chunk(network, _width(block), device)) if n_rows > 1 else n_rows
-    for i in range(count):
-        part = block[i * n_rows // count : (i + 1) * n_rows // count]
+    size = rows_per_chunk(network, math.prod(block.shape[1:]), device) if block.shape[0] > 1 else 1
+    for part in _runs(block, size):
         yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
-
-
-def _runs(block: Any) -> Iterator[Any]:
-    return (block[start : start + _SPARSE_ROWS] for start in range(0, block.shape[0], _SPARSE_ROWS))
-
-
-def _tensors(network: nn.Module) -> list[Tensor]:
-    return [*network.parameters(), *network.buffers()]
 
 
 def has_custom_layers(network: nn.Module) -> bool:
@@ -82,14 +71,9 @@ def _own_layers(network: nn.Module) -> Any:
     return copy.deepcopy(network, {id(tensor): tensor for tensor in shared})
 
 
-class _Prepared(NamedTuple):
-    device: torch.device
-    values: list[Tensor]  # of the stored tensors that `result` was made from
-    result: Any
-
-
-# Kept apart from the predictors, so that it enters no pickle. An entry is replaced, never changed.
-_PREPARED: WeakKeyDictionary[NetworkPredictor, _Prepared] = WeakKeyDictionary()
+# For each predictor: a device, the values of its weights, and what was prepared from them. It is
+# kept apart from the predictors, so that it enters no pickle. An entry is replaced, never changed.
+_PREPARED: WeakKeyDictionary[Any, tuple[torch.device, list[Tensor], Any]] = WeakKeyDictionary()
 
 
 class NetworkPredictor:
@@ -98,58 +82,49 @@ class NetworkPredictor:
     network: nn.Module
     dtype: torch.dtype
 
-    def _logits(self, blocks: Blocks, *, for_labels: bool = False) -> Iterator[Tensor]:
+    def _logits(self, block: Any, device: torch.device, for_labels: bool) -> Iterator[Tensor]:
         """With `for_labels`, only the position of each row's largest logit has to be right."""
         raise NotImplementedError
-
-    def _labels(self, blocks: Blocks) -> Iterator[Tensor]:
-        return (logits.argmax(1) for logits in self._logits(blocks, for_labels=True))
 
     def _work_per_row(self, width: int) -> int:
         return devices.work_per_row(self.network, width)
 
-    def _placed(self, blocks: Iterable[Any], device: Any) -> Blocks:
-        """With "auto", blocks move to a GPU once the rows so far would have repaid it."""
-        n_rows = 0
-        for block in blocks:
-            n_rows += block.shape[0]
-
-            def work(n_rows: int = n_rows, block: Any = block) -> int:
-                return 0 if sparse.issparse(block) else n_rows * self._work_per_row(_width(block))
-
-            chosen = devices.for_prediction(device, work)
-            if device == "auto" and chosen != CPU:
-                trial = functools.partial(list, self._logits([(block[:2], chosen)]))
-                chosen = chosen if devices.can_run(trial) else CPU
-            yield block, chosen
-
     def _prepared(self, device: torch.device, prepare: Callable[[], Any]) -> Any:
         """`prepare()`, remembered for as long as every stored weight keeps its value."""
-        known, tensors = _PREPARED.get(self), _tensors(self.network)
+        tensors = *self.network.parameters(), *self.network.buffers()
         values = [tensor.detach().to_dense() for tensor in tensors]
-        if (
-            known is None
-            or known.device != device
-            or len(values) != len(known.values)
-            or not all(map(torch.equal, values, known.values))
-        ):
-            known = _PREPARED[self] = _Prepared(device, [v.clone() for v in values], prepare())
-        return known.result
+        place, then, result = _PREPARED.get(self, (None, [], None))
+        if place != device or len(values) != len(then) or not all(map(torch.equal, values, then)):
+            _PREPARED[self] = device, [value.clone() for value in values], (result := prepare())
+        return result
 
-    def _collect(self, parts: Iterator[Tensor]) -> NDArray[Any]:
+    def _collect(self, blocks: Iterable[Any], name: devices.Name, for_labels: bool) -> Tensor:
+        """With "auto", blocks move to a GPU once the rows so far would have repaid it."""
+
+        def work() -> int:
+            width = math.prod(block.shape[1:])
+            return 0 if sparse.issparse(block) else n_rows * self._work_per_row(width)
+
+        def answers(device: torch.device) -> list[Tensor]:
+            logits = map(finite, self._logits(block, device, for_labels))
+            return [(part.argmax(1) if for_labels else part).cpu() for part in logits]
+
+        n_rows, parts = 0, []
         with plain_torch(grad=False), full_precision_for(self.dtype):
-            return np.concatenate([part.cpu().numpy() for part in parts])
+            for block in blocks:
+                n_rows += block.shape[0]
+                parts += devices.run(answers, devices.for_prediction(name, work), name == "auto")
+        return torch.cat(parts)
 
-    def probabilities(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:
-        parts = self._logits(self._placed(blocks, device))
-        return self._collect(logits.double().softmax(1) for logits in parts)
+    def probabilities(self, blocks: Iterable[Any], device: devices.Name) -> NDArray[np.float64]:
+        return self._collect(blocks, device, False).double().softmax(1).numpy()
 
-    def scores(self, blocks: Iterable[Any], device: Any) -> NDArray[np.float64]:
+    def scores(self, blocks: Iterable[Any], device: devices.Name) -> NDArray[np.float64]:
         """The logits: log-probabilities, but for a constant in each row."""
-        return self._collect(self._logits(self._placed(blocks, device)))
+        return self._collect(blocks, device, False).numpy()
 
-    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
-        return self._collect(self._labels(self._placed(blocks, device)))
+    def labels(self, blocks: Iterable[Any], device: devices.Name) -> NDArray[np.int64]:
+        return self._collect(blocks, device, True).numpy()
 
     def fingerprint(self) -> str:
         """The SHA-256 of every weight and buffer."""
@@ -172,51 +147,21 @@ class FixedNetwork(NetworkPredictor):
         weights = posterior.centre.double() + posterior.shift.detach().double()
         return cls(posterior.fixed(weights, precision(posterior.network)))
 
-    def _on(self, device: torch.device) -> nn.Module:
-        network = self.network
+    def _logits(self, block: Any, device: torch.device, for_labels: bool) -> Iterator[Tensor]:
+        network: Any = self.network
+        is_blend = isinstance(network, BlendNetwork)
+        if sparse.issparse(block):
+            if is_blend and network.takes_sparse:
+                return map(network.of_sparse, _runs(block, _SPARSE_ROWS))
+            if is_plain_mlp(network) and block.nnz < _MOSTLY_ZEROS * math.prod(block.shape):
+                return iter([sparse_logits(network, block)])
         if device != CPU:
             network = self._prepared(device, lambda: copy.deepcopy(self.network).to(device))
-        return _own_layers(network) if has_custom_layers(network) else network
-
-    def _logits(self, blocks: Blocks, *, for_labels: bool = False) -> Iterator[Tensor]:
-        on = functools.cache(self._on)
-        blend = self.network if isinstance(self.network, BlendNetwork) else None
-        for block, device in blocks:
-            if blend and sparse.issparse(block) and blend.takes_sparse:
-                yield from (finite(blend.of_sparse(part)) for part in _runs(block))
-                continue
-            if self._is_mostly_zeros(block):
-                yield finite(sparse_logits(self.network, block))
-                continue
-            network: Any = on(device)
-            run = network.deciding_scores if blend and for_labels else network
-            for x in _chunks(block, self.network, device):
-                yield finite(in_halves(run, x.to(device, self.dtype, copy=True)))
-
-    def _is_mostly_zeros(self, block: Any) -> bool:
-        return (
-            sparse.issparse(block)
-            and block.nnz < _MOSTLY_ZEROS * math.prod(block.shape)
-            and is_plain_mlp(self.network)
-        )
-
-    def _labels(self, blocks: Blocks) -> Iterator[Tensor]:
-        if not (is_plain_mlp(self.network) and RoughPass.is_sound()):
-            yield from super()._labels(blocks)
-            return
-        rough, is_worth_it = None, True
-        for block, device in blocks:
-            is_small = block.shape[0] < _FEW_ROWS and rough is None
-            if is_small or not is_worth_it or device != CPU or self._is_mostly_zeros(block):
-                yield from super()._labels([(block, device)])
-                continue
-            rough = rough or RoughPass(self.network)
-            for x in _chunks(block, self.network, device):
-                labels, close = rough(x)
-                if len(close):
-                    labels[close] = finite(self.network(x[close].double())).argmax(1)
-                is_worth_it = len(close) < len(x) / 2
-                yield labels
+        if has_custom_layers(network):
+            network = _own_layers(network)
+        run = network.deciding_scores if is_blend and for_labels else network
+        chunks = _chunks(block, network, device)
+        return (in_halves(run, x.to(device, self.dtype, copy=True)) for x in chunks)
 
 
 class SampledNetwork(NetworkPredictor):
@@ -280,13 +225,12 @@ class SampledNetwork(NetworkPredictor):
         scores = blend.member_scores(x.double())
         return blend.overruled(scores, drawn(scores, slice(None)))
 
-    def _logits(self, blocks: Blocks, *, for_labels: bool = False) -> Iterator[Tensor]:
-        scorer, network = functools.cache(self._scorer), self.network.network
-        blend = network if isinstance(network, BlendNetwork) and self.network.per_row else None
-        for block, device in blocks:
-            for x in _chunks(block, network, device):
-                if blend and device == CPU and blend.shares.weight.dtype == torch.float64:
-                    yield finite(self._of_blend(blend, x, for_labels))
-                    continue
-                keys = row_keys(x, self.seed, device)
-                yield finite(in_halves(scorer(device), x.to(device, self.dtype, copy=True), keys))
+    def _logits(self, block: Any, device: torch.device, for_labels: bool) -> Iterator[Tensor]:
+        inner, chunks = self.network.network, _chunks(block, self.network.network, device)
+        is_quick = isinstance(inner, BlendNetwork) and self.network.per_row and device == CPU
+        if is_quick and inner.shares.weight.dtype == torch.float64:
+            return (self._of_blend(inner, x, for_labels) for x in chunks)
+        run = partial(in_halves, self._scorer(device))
+        return (
+            run(x.to(device, self.dtype, copy=True), row_keys(x, self.seed, device)) for x in chunks
+        )

@@ -18,7 +18,6 @@ from pacbayes_sklearn._certify.context import shared_noise_caveat
 from pacbayes_sklearn._nn.pacbayes.stochastic import StochasticNetwork
 from pacbayes_sklearn._nn.predictors import FixedNetwork, SampledNetwork
 from pacbayes_sklearn._nn.train.mlp import ACTIVATIONS, NoisyInput, build_mlp
-from pacbayes_sklearn._nn.train.mlp_shortcuts import RoughPass
 
 X, y = blobs()
 SHARED_NOISE = "Rows repeat after preprocessing"
@@ -31,12 +30,11 @@ def mlp(width, activation="relu"):
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_float32_settles_no_row_wrongly(activation):
+def test_labels_are_those_of_float64(activation):
     network, x = (
         mlp(6, activation),
         torch.randn(2000, 6, generator=torch.Generator().manual_seed(0)),
     )
-    assert len(RoughPass(network)(x)[1]) < 100
     # Huge weights that cancel leave ordinary scores, and a large rounding error.
     network[0].relevance[:2], x[:, 1] = 1, x[:, 0]
     network[1].weight[:, 0] += 1e6

@@ -36,7 +36,6 @@ class FrozenNetwork:
     """A torch module as it is. It gets images as channels × height × width, from 0 to 1."""
 
     prompt: str | None = None
-    runs_on_gpu: bool | None = None  # until it has been tried
     format_3_scaling: Scaling | None = None  # set if the encoder was stored in that format
 
     def __init__(self, module: Any, name: str, revision: str | None = None) -> None:

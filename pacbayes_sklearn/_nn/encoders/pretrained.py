@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -266,12 +267,8 @@ class PretrainedEncoder(Portable, FrozenEncoder):
     def _run(self, network: FrozenNetwork, rows: Sequence[Any], n_rows: int, example: Any) -> Any:
         """The vectors of one batch, in a job of `n_rows`."""
         device = devices.for_prediction(self.device, lambda: _work(network, n_rows))
-        if self.device == "auto" and device != runtime.CPU:
-            if network.runs_on_gpu is None:
-                network.runs_on_gpu = devices.can_run(lambda: network.vectors(rows[:1], device))
-            device = device if network.runs_on_gpu else runtime.CPU
         try:
-            return network.vectors(rows, device)
+            return devices.run(partial(network.vectors, rows), device, self.device == "auto")
         except RuntimeError as error:
             error.add_note(
                 f"The encoder was given a batch of rows like {_name(example)}. If their shape is "

@@ -7,12 +7,17 @@ takes about three seconds, so "auto" stays on the CPU for any job that the CPU f
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import nn
 
 from .runtime import CPU
+
+_T = TypeVar("_T")
+Name = str | torch.device  # as the user gave it
 
 # The least work for which "auto" uses a GPU.
 _FIT_REPLAYED = 5e8  # when the training step can be a CUDA graph
@@ -20,26 +25,21 @@ _FIT_STEP_BY_STEP = 2e10  # launching each kernel from Python outlasts a small s
 _PREDICT_COLD, _PREDICT_WARM = 3e10, 1e8  # before and after CUDA has started
 
 
-def _parse(name: str | torch.device) -> torch.device:
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {name!r}.')
-    return device
-
-
 def _n_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def for_fit(name: str | torch.device, work: Callable[[], float], *, replayed: bool) -> torch.device:
-    """The choice ignores whether CUDA has started, so a seed always gives the same model here."""
+def _choose(name: Name, work: Callable[[], float], least: float) -> torch.device:
     if name == "auto":
-        least = _FIT_REPLAYED if replayed else _FIT_STEP_BY_STEP
         return torch.device("cuda") if _n_gpus() and work() >= least else CPU
-    device = _parse(name)
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9]\d*))?", str(name)):
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {name!r}.')
+    return torch.device(name)
+
+
+def for_fit(name: Name, work: Callable[[], float], *, replayed: bool) -> torch.device:
+    """The choice ignores whether CUDA has started, so a seed always gives the same model here."""
+    device = _choose(name, work, _FIT_REPLAYED if replayed else _FIT_STEP_BY_STEP)
     if device.type == "cuda" and (device.index or 0) >= _n_gpus():
         raise ValueError(
             f"device={name!r} was asked for, but torch {torch.__version__} finds {_n_gpus()} CUDA "
@@ -48,28 +48,26 @@ def for_fit(name: str | torch.device, work: Callable[[], float], *, replayed: bo
     return device
 
 
-def for_prediction(name: str | torch.device, work: Callable[[], float]) -> torch.device:
+def for_prediction(name: Name, work: Callable[[], float]) -> torch.device:
     """A model that was fitted on a GPU predicts on another one, or without one, too."""
-    if name == "auto":
-        least = _PREDICT_WARM if torch.cuda.is_initialized() else _PREDICT_COLD
-        return torch.device("cuda") if _n_gpus() and work() >= least else CPU
-    device = _parse(name)
+    device = _choose(name, work, _PREDICT_WARM if torch.cuda.is_initialized() else _PREDICT_COLD)
     if device.type == "cpu" or not _n_gpus():
         return CPU
     return device if (device.index or 0) < _n_gpus() else torch.device("cuda")
 
 
-def can_run(trial: Callable[[], object]) -> bool:
-    """Whether a trial on the GPU works, so that "auto" may use it.
+def run(job: Callable[[torch.device], _T], device: torch.device, is_auto: bool) -> _T:
+    """`job(device)`. If "auto" chose a GPU and the job fails there, it runs on the CPU.
 
-    A module fails there if it has, or makes, a tensor that ``Module.to`` does not move.
+    A module fails on a GPU if it has, or makes, a tensor that ``Module.to`` does not move.
     """
     try:
-        trial()
+        return job(device)
     except Exception as error:  # a fault that has another cause shows again on the CPU
+        if device == CPU or not is_auto:
+            raise
         logging.getLogger("pacbayes_sklearn").info("Using the CPU. On the GPU: %s", error)
-        return False
-    return True
+    return job(CPU)
 
 
 def work_per_row(network: nn.Module, width: int) -> int:

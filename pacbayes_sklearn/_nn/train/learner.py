@@ -96,7 +96,7 @@ class NetworkLearner(Learner):
             assumptions = (context.CALLBACKS, *assumptions)
         return LearnedNetwork(
             predictor=FixedNetwork(network),
-            device=self.device,
+            device=tensors.device,
             attributes=history_attributes(trained.get("history", ())),
             assumptions=assumptions,
             record={"trained_model": _description(network)},

@@ -8,7 +8,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from ..pacbayes.stochastic import Gaussian
@@ -114,3 +116,19 @@ def build_mlp(sizes: Sequence[int], activation: str, dropout: float, seed: int) 
         nn.init.zeros_(dense.bias)
         layers.append(dense)
     return nn.Sequential(*layers)
+
+
+def is_plain_mlp(network: nn.Module) -> bool:
+    """Whether `build_mlp` made it."""
+    return type(network) is nn.Sequential and type(network[-1]) is _Dense
+
+
+def sparse_logits(network: Any, rows: Any) -> Tensor:
+    """A plain MLP's scores for CSR rows, at a cost that follows their entries."""
+    layers, values = list(network), rows.data.astype(np.float64)
+    if isinstance(layers[0], NoisyInput):
+        values *= layers.pop(0).relevance.numpy()[rows.indices]
+    first, (used, columns) = layers.pop(0), np.unique(rows.indices, return_inverse=True)
+    compact = sparse.csr_array((values, columns, rows.indptr), shape=(rows.shape[0], len(used)))
+    x = torch.from_numpy(compact @ first.weight.detach().numpy()[:, used].T) + first.bias
+    return nn.Sequential(*layers)(x)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,19 +28,20 @@ class ModuleLearner(NetworkLearner):
     output_labels: tuple[Any, ...]  # the class that each of the module's outputs stands for
     device_is_auto: bool
 
-    @runtime.plain_torch(grad=True)
     def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
+        return devices.run(partial(self._learn, rows, seeds), self.device, self.device_is_auto)
+
+    @runtime.plain_torch(grad=True)
+    def _learn(self, rows: TrainingRows, seeds: Seeds, device: torch.device) -> LearnedNetwork:
         shape, trained = rows.inputs.shape[1:], {}
-        with runtime.borrowed_generator(seeds("module"), self.device):
+        with runtime.borrowed_generator(seeds("module"), device):
             module = adapter.instantiate(self.module, dict(self.module_params))
             network = adapter.adapt(module, shape, self.layout, self.output_labels)
             noise = torch.rand((6, *shape), dtype=torch.float32) * 2
             adapter.audit(network, noise)  # before training, so that a refusal comes quickly
             adapter.check_gradients(network, noise)
-            if self.device_is_auto and not self._runs(network, noise):
-                return replace(self, device=runtime.CPU).learn(rows, seeds)
-            network.to(self.device)
-            tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
+            network.to(device)(noise.to(device))  # fails if a tensor stays on the CPU
+            tensors = runtime.DeviceRows(rows.inputs, rows.codes, device)
             network.n_frozen_layers = fine_tuning.count_frozen_layers(network)
             if self.settings and self.settings.epochs != 0:
                 shortcut = fine_tuning.after_frozen_layers(network, tensors, tensors.every())
@@ -51,14 +52,6 @@ class ModuleLearner(NetworkLearner):
             adapter.freeze_normalisation(network)
         assumptions = context.PRETRAINED, context.PURE_MODULE
         return self.learned(network, rows, tensors, assumptions, **trained)
-
-    def _runs(self, network: adapter.Scorer, x: torch.Tensor) -> bool:
-        def trial() -> None:
-            moved = copy.deepcopy(network).to(self.device)
-            for is_training in False, True:
-                moved.train(is_training)(x.to(self.device))
-
-        return self.device == runtime.CPU or devices.can_run(trial)
 
 
 @dataclass(frozen=True)
