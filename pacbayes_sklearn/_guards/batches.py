@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import gammaln
 
@@ -17,6 +16,7 @@ from .._data.identity import Hashes, hash_rows, scramble, text_hash
 from .._data.preprocessing import Preprocessing
 from .._data.split import Indices
 from ..exceptions import CertificateWarning
+from ..metrics._sample import Array, Mask
 from .changed_model import n_differences
 
 _VARIES = "for a row changes with the other rows in its batch, or from call to call"
@@ -28,7 +28,7 @@ _HEAD = 200  # so many of a batch's first rows are also remembered apart from th
 
 
 def depends_on_batch(
-    ask: Callable[[Indices], Any], answers: Any, has_gap: Any = False, rounding: float = 0
+    ask: Callable[[Indices], Any], answers: Any, has_gap: Mask | bool = False, rounding: float = 0
 ) -> bool:
     """Whether the `answers` for rows 0, 1, ... change when `ask` gets them in other batches.
 
@@ -88,7 +88,7 @@ def check_preprocessor(preprocessing: Preprocessing, X: Any) -> None:
     check_row_by_row("The preprocessor's output", cure, ask, answers, rounding=1e-5)
 
 
-def rows_with_gaps(X: Any) -> Any:
+def rows_with_gaps(X: Any) -> Mask | bool:
     """A mask of the rows of a table that have a missing value."""
     if len(X.shape) != 2 or hasattr(X, "tocsr"):
         return False
@@ -101,7 +101,7 @@ def rows_with_gaps(X: Any) -> Any:
     return np.any(list(gaps), axis=0)
 
 
-def batch_digest(columns: list[NDArray[Any]]) -> str | None:
+def batch_digest(columns: list[Array]) -> str | None:
     """What tells a batch from all others; None if honest batches could well be equal to it."""
     codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in columns])
     counts = np.unique(codes, axis=0, return_counts=True)[1]
@@ -113,7 +113,7 @@ def batch_digest(columns: list[NDArray[Any]]) -> str | None:
 
 
 def remember_batch(
-    memory: tuple[str, ...], columns: Sequence[NDArray[Any]], most_batches: int | None = None
+    memory: tuple[str, ...], columns: Sequence[Array], most_batches: int | None = None
 ) -> tuple[str, ...]:
     """`memory`, which starts as (), with one more batch.
 
@@ -129,7 +129,7 @@ def remember_batch(
     return (*kept, f"{n_before + n_rows}:{total:x}")
 
 
-def rows_sent_before(memory: Sequence[str], columns: Sequence[NDArray[Any]]) -> int:
+def rows_sent_before(memory: Sequence[str], columns: Sequence[Array]) -> int:
     """How many rows at the head or the tail of this batch are in `memory`, beyond chance."""
     hashes = _row_hashes(columns)
     sums, n_rows = _running_hashes(hashes), len(hashes)
@@ -153,7 +153,7 @@ def _read_entry(entry: str) -> tuple[int, int]:
     return int(length), int(digest, 16)
 
 
-def _row_hashes(columns: Sequence[NDArray[Any]]) -> Hashes:
+def _row_hashes(columns: Sequence[Array]) -> Hashes:
     numbers = [
         own if own.dtype.kind in "biuf" else np.array([text_hash(str(v)) for v in own.tolist()])
         for own in columns

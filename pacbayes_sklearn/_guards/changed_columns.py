@@ -11,22 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._data import tables
-from .._data.cells import (
-    as_number,
-    is_date,
-    is_missing,
-    is_number,
-    is_time,
-    meaning,
-    read_cell,
-    utc_offset,
-)
+from .._data import cells, tables
 from .._data.encoder import TableEncoder, read_numbers
 from .._data.levels import Levels
 from ..bounds._numerics import Floats
 from ..exceptions import CertificateWarning
-from .overlap import chance_of_at_least
+from ..metrics._sample import Mask
+from .overlap import chance_of_at_least, quantiles
 
 _FALSE_ALARM = 1e-5  # for a batch drawn as the training rows were
 _FIT_ROWS, _FIT_CELLS = 10_000, 2**19
@@ -53,7 +44,7 @@ class Numbers:
     mark: str | None = None
     recent: bool | None = None  # as for `read_numbers`
 
-    def read(self, column: tables.Column) -> tuple[Floats, Any]:
+    def read(self, column: tables.Column) -> tuple[Floats, Mask | bool]:
         """The values, and which cells could not be read."""
         if not isinstance(column, tables.CellColumn):
             return read_numbers(column, ".", self.recent)[0], False
@@ -77,11 +68,11 @@ class Categories:
         levels = Levels.of(column)
         common = [levels.slot(cell) != levels.rest for cell in column.cells]
         spelt = frozenset(_literal(v) for v, c in zip(column.spellings, common, strict=True) if c)
-        numeric = (isinstance(c if literal else meaning(c), float) for c in column.cells)
+        numeric = (isinstance(c if literal else cells.meaning(c), float) for c in column.cells)
         words_only = not any(numeric) and any(column.cells)
         return cls(levels, spelt if literal else None, words_only)
 
-    def read(self, column: tables.Column) -> tuple[Floats, Any]:
+    def read(self, column: tables.Column) -> tuple[Floats, Mask | bool]:
         """NaN for missing values and else 0, and which cells are not a common level."""
         column = tables.CellColumn.of(column)
         if self.spelt is None:
@@ -91,17 +82,20 @@ class Categories:
         return np.where(_missing(column), np.nan, 0), np.array(unseen)[column.codes]
 
 
+Readers = tuple[Numbers | Categories, ...]
+
+
 @dataclass(frozen=True)
 class Profile:
     """For each column, what is usual, and how often the training rows had each oddity."""
 
-    readers: tuple[Numbers | Categories, ...]  # none if the table held only numbers
+    readers: Readers  # none if the table held only numbers
     mark: str | None  # for text where such a table had numbers
     pooled: bool  # sparse rows and images are judged by their largest value
     low: Floats
     high: Floats
     tiny: Floats  # nearly every value other than 0 is far larger than this
-    whole: NDArray[np.bool_]
+    whole: Mask
     dates: tuple[int, ...]
     examples: tuple[str, ...]
     n_rows: int
@@ -120,15 +114,14 @@ class Profile:
         readers = tuple(_reader(j, column, encoder) for j, column in enumerate(columns))
         values, unseen = _read(X, readers, mark, pooled)
         as_given = tables.examples(X) if mixed else []
-        dates = tuple(j for j, value in enumerate(as_given) if is_date(value))
+        dates = tuple(j for j, value in enumerate(as_given) if cells.is_date(value))
         low, high, tiny, whole, typical = _ranges(values, dates)
         examples = [f"{value:.6g}" for value in typical.tolist()]
-        for j, value in enumerate(as_given):
-            column = columns[j]
+        for j, (value, column) in enumerate(zip(as_given, columns, strict=True)):
             if isinstance(readers[j], Categories) and isinstance(column, tables.CellColumn):
                 examples[j] = _commonest(column)
                 unseen[:, j] |= _barely_common(column, unseen[:, j])
-            elif is_time(value) or isinstance(value, str):
+            elif cells.is_time(value) or isinstance(value, str):
                 middle = int(np.argmax(values[:, j] == typical[j]))
                 examples[j] = _show(tables.first_row(tables.take(X, slice(middle, middle + 1)))[j])
         profile = cls(
@@ -137,11 +130,11 @@ class Profile:
         )  # fmt: skip
         rates = profile._oddities(values, unseen).mean(axis=1, dtype=np.float32)
         rates[_OUTSIDE] += 2 * (1 - rates[_OUTSIDE]) / (len(values) + 2)  # new extremes do occur
-        offsets = tuple(utc_offset(as_given[j]) for j in dates)
+        offsets = tuple(cells.utc_offset(as_given[j]) for j in dates)
         return replace(profile, rates=rates, group_size=group_size, offsets=offsets)
 
     @property
-    def has_gaps(self) -> NDArray[np.bool_]:
+    def has_gaps(self) -> Mask:
         return self.rates[_MISSING] > 0
 
     @property
@@ -154,10 +147,8 @@ class Profile:
         findings = []
         if X.shape[0] >= _MIN_ROWS:
             findings = self._excesses(tables.thin(X, _row_limit(X, _BATCH_ROWS, _BATCH_CELLS)))
-        is_small = bool(self.readers) and X.shape[0] < _FEW_ROWS
-        if not findings and (is_small or self.dates):
-            row = tables.first_row(X)
-            findings = (is_small and self._changes_of_kind(X, row)) or self._changes_of_zone(X, row)
+        if not findings and (self.dates or (self.readers and X.shape[0] < _FEW_ROWS)):
+            findings = self._changes_of_type(X)
         if findings:
             more = f" So do {len(findings) - _SHOWN} more columns." * (len(findings) > _SHOWN)
             warnings.warn(
@@ -168,15 +159,14 @@ class Profile:
                 stacklevel=stacklevel + 1,
             )
 
-    def _oddities(self, values: NDArray[Any], unseen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _oddities(self, values: Floats, unseen: Mask) -> Mask:
         """Which cells show each of `_ODDITIES`."""
         size = np.abs(values)
         with np.errstate(invalid="ignore"):  # infinity is merely out of range
             fractional = np.abs(values - np.rint(values)) > 1e-4
         shrunk = (size > 1e-9 * self.tiny) & (size < self.tiny) | fractional & self.whole
-        return np.array(
-            [unseen, np.isnan(values), (values < self.low) | (values > self.high), shrunk]
-        )
+        is_outside = (values < self.low) | (values > self.high)
+        return np.array([unseen, np.isnan(values), is_outside, shrunk])
 
     def _excesses(self, X: Any) -> list[str]:
         odd = self._oddities(*_read(X, self.readers, self.mark, self.pooled))
@@ -185,75 +175,55 @@ class Profile:
         needed = n_rows * np.minimum(_TOLERATED + 4 * self.rates, 0.6 + 0.4 * self.rates)
         kinds, columns = np.nonzero((counts > needed) & (counts >= _MIN_ROWS))
         findings: dict[int, str] = {}
-        for k in np.argsort(
-            self.rates[kinds, columns] - counts[kinds, columns] / n_rows, stable=True
-        ):
-            kind, j = kinds[k], int(columns[k])
+        order = np.argsort((self.rates - counts / n_rows)[kinds, columns], stable=True)
+        for kind, j in zip(kinds[order].tolist(), columns[order].tolist(), strict=True):
             count, rate = counts[kind, j], float(self.rates[kind, j])
-            if j in findings:
-                continue
             found, n_new = (math.ceil(rows / self.group_size) for rows in (count, n_rows))
-            if chance_of_at_least(found, n_new, rate, self.n_rows) < _FALSE_ALARM / len(self.low):
+            chance = 1 if j in findings else chance_of_at_least(found, n_new, rate, self.n_rows)
+            if chance < _FALSE_ALARM / len(self.low):
                 what = f"{count / n_rows:.0%} {_ODDITIES[kind]} (at fit, {rate:.0%})"
-                shown = len(findings) < _SHOWN
-                findings[j] = (
-                    self._describe(X, int(odd[kind, :, j].argmax()), j, what) if shown else ""
-                )
+                row = int(odd[kind, :, j].argmax())
+                findings[j] = self._describe(X, row, j, what) if len(findings) < _SHOWN else ""
         return list(findings.values())
 
-    def _changes_of_kind(self, X: Any, row: list[Any]) -> list[str]:
-        """Columns in which this row has a number in place of a word, or of a plausible date."""
-        findings = []
-        for j, value in enumerate(row):
-            reader = self.readers[j]
-            if not (isinstance(reader, Categories) or j in self.dates) or not is_number(value):
-                continue
-            if isinstance(reader, Categories):
-                changed = reader.words_only
-            else:
-                seconds = reader.read(np.array([value], dtype=float))[0][0]
-                changed = not self.low[j] <= seconds <= self.high[j]
-            if changed:
-                findings.append(self._describe(X, 0, j, "numbers have taken another type's place"))
-        return findings
-
-    def _changes_of_zone(self, X: Any, row: list[Any]) -> list[str]:
-        """Columns of times that gained or lost a time zone. A time without one is read as UTC."""
-        return [
-            self._describe(X, 0, j, "one side has a time zone, and the other is read as UTC")
-            for j, then in zip(self.dates, self.offsets, strict=False)
-            if is_date(row[j]) and not is_missing(row[j])
-            if None in (pair := (then, utc_offset(row[j]))) and any(pair)
-        ]
+    def _changes_of_type(self, X: Any) -> list[str]:
+        """Columns whose first row has a number for a word or a date, or gained or lost a zone."""
+        findings, offsets = {}, dict(zip(self.dates, self.offsets, strict=False))
+        for j, (value, own) in enumerate(zip(tables.first_row(X), self.readers, strict=True)):
+            if j in offsets and cells.is_date(value) and not cells.is_missing(value):
+                if None in (pair := (offsets[j], cells.utc_offset(value))) and any(pair):
+                    findings[j] = "one side has a time zone, and the other is read as UTC"
+            elif X.shape[0] < _FEW_ROWS and cells.is_number(value):
+                seconds = j in self.dates and own.read(np.array([value], dtype=float))[0][0]
+                is_no_date = j in self.dates and not self.low[j] <= seconds <= self.high[j]
+                if own.words_only if isinstance(own, Categories) else is_no_date:
+                    findings[j] = "numbers have taken another type's place"
+        return [self._describe(X, 0, j, what) for j, what in findings.items()]
 
     def _describe(self, X: Any, row: int, j: int, what: str) -> str:
-        row_of_X = tables.take(X, slice(row, row + 1))
-        if self.pooled:
-            name, value = "each row's largest value", _largest(row_of_X)[0, 0]
-        else:
-            name, value = tables.column_name(X, j), tables.first_row(row_of_X)[j]
+        one = tables.take(X, slice(row, row + 1))
+        name = "each row's largest value" if self.pooled else tables.column_name(X, j)
+        value = _largest(one)[0, 0] if self.pooled else tables.first_row(one)[j]
         return f"In {name}, {what}: X has {_show(value)} where fit had, say, {self.examples[j]}."
 
 
-def _row_limit(X: Any, rows: int, cells: int) -> int:
+def _row_limit(X: Any, rows: int, n_cells: int) -> int:
     width = X.nnz // X.shape[0] if sparse.issparse(X) else math.prod(X.shape[1:])
-    return min(rows, max(rows // 10, cells // max(width, 1)))
+    return min(rows, max(rows // 10, n_cells // max(width, 1)))
 
 
 def _reader(j: int, column: tables.Column, encoder: TableEncoder | None) -> Numbers | Categories:
     if encoder and encoder.decimal_marks_[j]:
         return Numbers(encoder.decimal_marks_[j], encoder.times_.get(j))
-    if encoder or (
-        isinstance(column, tables.CellColumn)
-        and (column.declared_categorical or any(isinstance(c, str) for c in column.cells))
-    ):
-        return Categories.of(tables.CellColumn.of(column), literal=encoder is None)
-    return Numbers()
+    if encoder:
+        return Categories.of(tables.CellColumn.of(column), literal=False)
+    if isinstance(column, np.ndarray):
+        return Numbers()
+    has_levels = column.declared_categorical or any(isinstance(c, str) for c in column.cells)
+    return Categories.of(column, literal=True) if has_levels else Numbers()
 
 
-def _read(
-    X: Any, readers: tuple[Numbers | Categories, ...], mark: str | None, pooled: bool
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def _read(X: Any, readers: Readers, mark: str | None, pooled: bool) -> tuple[Floats, Mask]:
     """The values in X, and which cells are unseen levels or unreadable."""
     values: Any = _largest(X) if pooled else None if readers else tables.as_numeric(X)
     if values is not None:
@@ -266,8 +236,7 @@ def _read(
 
 
 def _largest(X: Any) -> Floats:
-    numbers = tables.as_numeric(X)
-    if numbers is None:
+    if (numbers := tables.as_numeric(X)) is None:
         numbers = np.column_stack([read_numbers(column, ".")[0] for column in tables.columns(X)])
     largest = abs(numbers.astype(np.float64)).max(axis=1)
     return np.reshape(largest.toarray() if sparse.issparse(largest) else largest, (-1, 1))
@@ -275,17 +244,12 @@ def _largest(X: Any) -> Floats:
 
 def _ranges(values: Floats, dates: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
     """`Profile`'s low, high, tiny and whole, and each column's median."""
-
-    def quantiles(ordered: Floats, *shares: float) -> Floats:
-        last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0) - 1, 0)
-        return np.take_along_axis(ordered, np.outer(shares, last).astype(np.intp), axis=0)
-
     values = np.sort(np.asfortranarray(np.where(np.isfinite(values), values, np.nan)), axis=0)
     least, first, median, last, most = quantiles(values, 0, 0.01, 0.5, 0.99, 1)
-    tiny = quantiles(np.sort(np.where(values == 0, np.nan, np.abs(values)), axis=0), 0.01)[0] / 10
+    tiny = quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.01)[0] / 10
     present = np.count_nonzero(~np.isnan(values), axis=0)
     steps = np.count_nonzero(np.diff(values, axis=0) > 0, axis=0)
-    whole = ~(np.abs(values - np.rint(values)) > 0).any(axis=0)
+    whole: Any = ~(np.abs(values - np.rint(values)) > 0).any(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
         fence = np.where(last > first, 20 * (last - first), np.inf)  # leaves out extreme outliers
         low, high = np.maximum(least, first - fence), np.minimum(most, last + fence)
@@ -302,13 +266,13 @@ def _ranges(values: Floats, dates: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
     return low, high, np.where(runs_on & whole, 0, tiny), whole, median
 
 
-def _missing(column: tables.CellColumn) -> NDArray[np.bool_]:
+def _missing(column: tables.CellColumn) -> Mask:
     """The cells that are missing, or say so."""
     short = (cell if not isinstance(cell, str) or len(cell) <= 4 else 0.0 for cell in column.cells)
-    return np.isnan([as_number(cell) or 0 for cell in short])[column.codes]
+    return np.isnan([cells.as_number(cell) or 0 for cell in short])[column.codes]
 
 
-def _barely_common(column: tables.CellColumn, rare: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _barely_common(column: tables.CellColumn, rare: Mask) -> Mask:
     """The rows whose level would be rare without them. They show how often new rows are rare."""
     counts = column.counts()[column.codes]
     return np.asarray(counts <= counts[rare].max(initial=1) + 1)
@@ -321,7 +285,7 @@ def _commonest(column: tables.CellColumn) -> str:
 
 
 def _literal(value: Any) -> Any:
-    return value if isinstance(value, str) else read_cell(value)
+    return value if isinstance(value, str) else cells.read_cell(value)
 
 
 def _show(value: Any) -> str:

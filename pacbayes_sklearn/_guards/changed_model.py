@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Number
@@ -22,11 +22,12 @@ from numpy.typing import NDArray
 
 from .._data.copies import comes_from, fitted_model, has_parameters, parts
 from .._portable import plain_state
+from ..bounds._numerics import Floats
 
 KNOWN_LIBRARIES = ("sklearn", "imblearn", "pacbayes_sklearn")
 
 
-def digest(*fitted: Any) -> str:
+def digest(*fitted: object) -> str:
     """The SHA-256 of the numbers that these objects have learnt. Pickling does not change it."""
     result = hashlib.sha256()
     for array in learnt_numbers(fitted):
@@ -34,7 +35,7 @@ def digest(*fitted: Any) -> str:
     return result.hexdigest()
 
 
-def learnt_numbers(value: Any, visited: frozenset[int] = frozenset()) -> Iterator[NDArray[Any]]:
+def learnt_numbers(value: object, visited: frozenset[int] = frozenset()) -> Iterator[Floats]:
     """Only arrays of floats count: counters and caches may change as a model predicts."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         columns = [value[name] for name in value.dtype.names or ()] or [value]
@@ -76,10 +77,9 @@ class ForeignState:
     answers: str | None  # their hash: None until there are some, and "" if they are not needed
 
     @classmethod
-    def of(cls, model: Any) -> Self | None:
+    def of(cls, model: object) -> Self | None:
         """None if `digest` sees all of the model."""
-        unread = list(_unread_parts(model))
-        if not unread:
+        if not (unread := list(_unread_parts(model))):
             return None
         pieces = _hashes(model)
         if all(_booster_state(part) is not None for part in unread):
@@ -87,18 +87,18 @@ class ForeignState:
         copied = _hashes(model, copy.deepcopy)
         return cls(dict(pieces.items() & copied.items()), None)
 
-    def note(self, model: Any, answers: NDArray[Any]) -> None:
+    def note(self, model: object, answers: NDArray[Any]) -> None:
         """Called after each prediction. Only the first, on the certification rows, counts."""
         if self.answers is None:
             self.answers = _hash(answers)
             self.pieces = dict(self.pieces.items() & _hashes(model).items())
 
-    def fingerprint(self, model: Any, digest: str) -> str:
+    def fingerprint(self, model: object, digest: str) -> str:
         now = _hashes(model)
         return _hash([digest, self.answers, {name: now.get(name) for name in self.pieces}])
 
 
-def library_versions(model: Any) -> dict[str, str]:
+def library_versions(model: object) -> dict[str, str]:
     """The versions of the libraries that a model's parts come from, other than scikit-learn."""
     kinds = (kind for part in parts(model, inside_frozen=True) for kind in type(part).__mro__)
     names = {kind.__module__.partition(".")[0] for kind in kinds} - {"sklearn", "pacbayes_sklearn"}
@@ -106,7 +106,7 @@ def library_versions(model: Any) -> dict[str, str]:
     return {name: str(version) for name, version in found.items() if version}
 
 
-def _unread_parts(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Any]:
+def _unread_parts(value: object, parents: tuple[int, ...] = ()) -> Iterator[object]:
     """The models in `value` that come from other libraries, or that have no floats to show."""
     if id(value) in parents:
         return
@@ -126,7 +126,7 @@ def _unread_parts(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Any]:
     yield from [value] if is_blank and not fitted_model(value) else found
 
 
-def _hashes(model: Any, prepare: Any = lambda part: part) -> dict[str, str]:
+def _hashes(model: object, prepare: Callable[[Any], Any] = lambda part: part) -> dict[str, str]:
     hashes: dict[str, str] = {}
     for i, part in enumerate(_unread_parts(model)):
         with suppress(Exception):  # it cannot be copied or read, so only its answers count
@@ -134,7 +134,7 @@ def _hashes(model: Any, prepare: Any = lambda part: part) -> dict[str, str]:
     return hashes
 
 
-def _pieces(model: Any) -> dict[str, Any]:
+def _pieces(model: Any) -> dict[str, object]:
     """A model's attributes, without its plain settings and any counts of its calls."""
     if (state := _booster_state(model)) is not None:
         return {"trees": state}
@@ -147,7 +147,7 @@ def _pieces(model: Any) -> dict[str, Any]:
     }
 
 
-def _booster_state(model: Any) -> Any:
+def _booster_state(model: Any) -> object:
     """What a booster predicts by, without the settings that loading it rewrites; else None."""
     if comes_from(model, "lightgbm"):
         if not hasattr(booster := getattr(model, "booster_", model), "model_to_string"):
@@ -165,28 +165,24 @@ def _booster_state(model: Any) -> Any:
     return None
 
 
-def _hash(value: Any) -> str:
-    return _hash_of(value, {})
-
-
-def _hash_of(value: Any, done: dict[int, tuple[Any, str]]) -> str:
+def _hash(value: object, done: dict[int, tuple[object, str]] | None = None) -> str:
     """The SHA-256 of any object's content. `done` keeps objects alive, so no id is reused."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str | bytes | Number | None):
-        return hashlib.sha256(
-            value if isinstance(value, bytes) else ascii(value).encode()
-        ).hexdigest()
+        content = value if isinstance(value, bytes) else ascii(value).encode()
+        return hashlib.sha256(content).hexdigest()
+    done = done or {}
     if id(value) not in done:
         done[id(value)] = value, ""  # for a part that refers back to it
-        hashes = [_hash_of(item, done) for item in _contents(value)]
+        hashes = [_hash(item, done) for item in _contents(value)]
         is_unordered = isinstance(value, Mapping | set | frozenset)
         joined = "".join(sorted(hashes) if is_unordered else hashes)
         done[id(value)] = value, hashlib.sha256(joined.encode()).hexdigest()
     return done[id(value)][1]
 
 
-def _contents(value: Any) -> Any:
+def _contents(value: Any) -> Iterable[object]:
     if isinstance(value, Mapping):
         return [item for item in value.items() if item[0] != "_sklearn_version"]
     if isinstance(value, list | tuple | set | frozenset):

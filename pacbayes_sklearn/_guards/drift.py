@@ -12,6 +12,7 @@ from scipy.special import chdtrc
 
 from .._data.cells import as_quantity, is_date, is_missing, read_cell
 from .._evidence.caveats import Caveat
+from ..bounds._numerics import Floats
 
 # From a plural such as "labels" to some independent rows, and a class or a quantity for each.
 Outcomes = Mapping[str, tuple[NDArray[np.intp], NDArray[Any]]]
@@ -21,17 +22,15 @@ _PERIODS = (3, 12)  # a few long periods show a slow change, and many short ones
 _LEAST_CHANGE = 0.25  # in a period's rate of some outcome, relative to its overall rate
 _LEAST_EXPECTED = 10  # rows of an outcome in a period
 _MOST_ROWS, _MOST_PARSED = 500_000, 50_000  # beyond these, evenly spaced rows are tested
-_YEAR_FIRST = re.compile(
-    r"((?:19|20)\d\d)(?:[-/.]([01]?\d)(?:[-/.]([0-3]?\d)\b.*)?|([01]\d)([0-3]\d))"
-)
-_YEAR_LAST = re.compile(r"([0-3]?\d)[-/.]([0-3]?\d)[-/.]((?:19|20)\d\d)\b.*")
+_YEAR, _DAY = r"((?:19|20)\d\d)", r"([0-3]?\d)"
+_YEAR_FIRST = re.compile(rf"{_YEAR}(?:[-/.]([01]?\d)(?:[-/.]{_DAY}\b.*)?|[01]\d[0-3]\d)")
+_YEAR_LAST = re.compile(rf"{_DAY}[-/.]{_DAY}[-/.]{_YEAR}\b.*")
 _BIRTH = re.compile(r"birth|(?<![a-z])(dob|born)(?![a-z])", re.IGNORECASE)
 
 
 def drift_caveats(X: Any, outcomes: Outcomes) -> list[Caveat]:
     """A doubt if one of `outcomes` clearly changes with the dates in a table or its index."""
-    found = (drift_in_column(name, *column, outcomes) for name, *column in _date_columns(X))
-    return next(filter(None, found), [])
+    return next(filter(None, (drift_in_column(*own, outcomes) for own in _date_columns(X))), [])
 
 
 def drift_in_column(
@@ -62,18 +61,18 @@ def drift_in_column(
     return []
 
 
-def holds_dates(name: str, cells: Sequence[Any]) -> bool:
+def holds_dates(name: str, cells: Sequence[object]) -> bool:
     """Whether most of a column's first cells are dates. A date of birth is only a feature."""
     filled = [cell for cell in cells[:256] if not is_missing(cell) and cell != ""]
     return 2 * sum(map(_reads_as_date, filled)) > len(filled) and not _BIRTH.search(name)
 
 
-def _reads_as_date(cell: Any) -> bool:
+def _reads_as_date(cell: object) -> bool:
     text = str(cell).strip().removesuffix(".0")
     return is_date(cell) or bool(_YEAR_FIRST.fullmatch(text) or _YEAR_LAST.fullmatch(text))
 
 
-def _date_columns(X: Any) -> Iterator[tuple[Any, Any, Any]]:
+def _date_columns(X: Any) -> Iterator[tuple[Any, Any, NDArray[np.intp] | None]]:
     """The name, values and codes of each column of dates."""
     from .._data import tables  # slow to import, and the command line has no need of it
 
@@ -93,7 +92,7 @@ def _date_columns(X: Any) -> Iterator[tuple[Any, Any, Any]]:
                 yield name, column, None
 
 
-def _times(cells: list[Any]) -> NDArray[np.float64]:
+def _times(cells: list[object]) -> Floats:
     """Numbers in the order of time. The month comes before the day unless it would exceed 12."""
     parts = np.full((len(cells), 3), np.nan)
     for i, cell in enumerate(map(read_cell, cells)):
@@ -106,7 +105,7 @@ def _times(cells: list[Any]) -> NDArray[np.float64]:
     return parts @ ([416, 1, 32] if (parts[:, 1] > 12).any() else [416, 32, 1])
 
 
-def _changes(outcome: NDArray[Any], times: NDArray[np.float64]) -> bool:
+def _changes(outcome: NDArray[Any], times: Floats) -> bool:
     """Whether a chi-squared test finds the outcome's rates far from equal across periods."""
     if len(times) < 2 * _LEAST_EXPECTED:
         return False
@@ -130,7 +129,7 @@ def _changes(outcome: NDArray[Any], times: NDArray[np.float64]) -> bool:
     return False
 
 
-def _ranks(values: NDArray[Any]) -> NDArray[np.float64]:
+def _ranks(values: NDArray[Any]) -> Floats:
     """Each value's rank as a share in [0, 1). Equal values get their average rank."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     return ((np.cumsum(counts) - (counts + 1) / 2) / len(values))[which]

@@ -27,9 +27,15 @@ class Inner:
     n_originals: int | None = None  # if its rows were drawn with replacement: how many differ
 
     def inputs(self, X: Any) -> Any:
+        """X as the estimator would have got it at fit, or None if that cannot be known."""
+        if self.obstacle:
+            return None
         for step in self.steps:
             X = step(X)
-        return X
+        try:
+            return self.model.check_rows(X)
+        except (TypeError, ValueError):  # some wrapper changes X in a way of its own
+            return None
 
     def behind(self, *steps: Callable[[Any], Any], **more: Any) -> Inner:
         known = {name: value for name, value in more.items() if value}

@@ -21,29 +21,43 @@ from scipy import sparse, special, stats
 from .._data import tables
 from .._data.cells import Cell, meaning
 from .._data.identity import Hashes, arcsinh, fractions, is_among, salts, scramble, text_hash
+from ..bounds._numerics import Floats
 
 # How rarely honest new rows may be mistaken for training rows.
 FALSE_ALARM = 1e-4
 
 
-def chance_of_at_least(found: int, n_new: int, rate: Any, n_seen: Any) -> float:
+def chance_of_at_least(found: int, n_new: int, rate: float, n_seen: float) -> float:
     """The chance of `found` or more among `n_new` rows, given a `rate` among `n_seen` like them."""
+    if found <= rate * n_new:  # no more than expected, so there is no need to add up the terms
+        return 1.0
     law = rate * n_seen + 0.5, (1 - rate) * n_seen + 0.5
     return float(stats.betabinom.pmf(np.arange(found, n_new + 1), n_new, *law).sum())
 
 
 @dataclass(frozen=True)
-class Overlap:
-    """How many new rows match a seen row, and what the seen rows' own duplicates lead to."""
+class Sign:
+    """A sign that rows are not new. They are refused if it is conclusive; else it is a doubt."""
 
-    found: int
-    expected: float
-    excessive: bool  # so many that the rows cannot be new
-    suspicious: bool = True
+    sentence: str
+    conclusive: bool
 
 
-def overlap(new: Hashes, seen: Hashes, n_originals: int | None, twins_are_rare: bool) -> Overlap:
-    """Compare new rows with the sorted `seen` ones, which may be draws from `n_originals` rows.
+def quantiles(values: Floats, *shares: float) -> Floats:
+    """A row for each share, with that quantile of each column. Missing values are left out."""
+    last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
+    return np.take_along_axis(np.sort(values, axis=0), np.outer(shares, last).astype(int), axis=0)
+
+
+def _too_many(found: str, how: str, expected: float, conclusive: bool) -> list[Sign]:
+    usual = f"the data's own duplicates explain about {expected:.0f}"
+    return [Sign(f"{found} rows overlap the rows that fit saw{how}, where {usual}.", conclusive)]
+
+
+def exact_copies(
+    new: Hashes, seen: Hashes, n_originals: int | None, twins_are_rare: bool
+) -> tuple[int, list[Sign]]:
+    """How many new rows are among the sorted `seen` ones, and a sign if they are too many.
 
     A new row has a twin (an equal row) among the seen ones about as often as a seen row has one
     among the others. Twins come in pairs, so they count as half as many observations. If
@@ -51,18 +65,17 @@ def overlap(new: Hashes, seen: Hashes, n_originals: int | None, twins_are_rare: 
     """
     distinct, counts = np.unique(seen, return_counts=True)
     n_seen, twins = len(seen), int(counts[counts > 1].sum())
-    if n_originals:  # at most two twins for each original that is not distinct
+    if n_originals:  # the seen rows were drawn from so many, with replacement
         n_seen, twins = n_originals, int(np.clip(2 * (n_originals - len(distinct)), 0, n_originals))
     found, expected = int(is_among(new, distinct).sum()), len(new) * twins / n_seen
     # Counts would miss the fit's whole table if it is reordered, or among many more rows.
     reordered = len(distinct) >= 8 and np.array_equal(np.sort(new), seen)
     contained = twins < n_seen / 2 and is_among(distinct, new).mean() > 0.9
-    chance = 1.0
-    if found > expected:
-        chance = chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2)
-    excessive = bool(reordered or contained) or chance < FALSE_ALARM
+    chance = chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2)
+    conclusive = bool(reordered or contained) or chance < FALSE_ALARM
     unusual = found >= max(5, 3 * expected) and (twins_are_rare or chance < 10 * FALSE_ALARM)
-    return Overlap(found, expected, excessive, excessive or unusual)
+    signs = _too_many(f"{found} of these {len(new)}", "", expected, conclusive)
+    return found, signs if conclusive or unusual else []
 
 
 _MAX_COORDINATES = 48
@@ -81,8 +94,8 @@ class Positions:
     come first. Keys, such as IDs and sorted dates, are left out: new rows often reuse them.
     """
 
-    centre: NDArray[np.float64]
-    spread: NDArray[np.float64]
+    centre: Floats
+    spread: Floats
     order: NDArray[np.intp] | None  # the columns used; None for all, as they come
     has_unique_values: bool  # in some column, so that rows are unlikely to recur by chance
 
@@ -94,10 +107,11 @@ class Positions:
             spread = np.array([np.median(sizes) if len(sizes) else 1.0])
             return cls(np.zeros(1), spread, None, len(np.unique(sizes)) > 0.99 * len(sizes))
         few = tables.thin(numbers, max(256, _SUMMARY_CELLS // numbers.shape[1])).astype(float, "F")
-        centre = _middle(few)
-        with np.errstate(over="ignore", invalid="ignore"):
-            deviations = np.abs(few - centre)
-        spread = _middle(np.where(deviations > 0, deviations, np.nan))
+        finite = np.where(np.isfinite(few), few, np.nan)
+        centre = np.nan_to_num(quantiles(finite, 0.5)[0])
+        with np.errstate(over="ignore"):
+            distances = np.where(finite == centre, np.nan, np.abs(finite - centre))
+        spread = np.nan_to_num(quantiles(distances, 0.5)[0])
         whole = ((few == np.round(few)) | np.isnan(few)).all(axis=0)
         order = np.argsort(-np.where(whole, np.maximum(spread, 10), spread), kind="stable")
         has_text = np.zeros(len(order), dtype=bool) if words is None else words.any(axis=0)
@@ -107,7 +121,7 @@ class Positions:
         unique = (ordered[1:] > ordered[:-1]).all(axis=0).any() or (keys & has_text).any()
         return cls(centre, np.where(spread > 0, spread, 1), order[useful[order]], bool(unique))
 
-    def __call__(self, X: Any) -> NDArray[np.float64]:
+    def __call__(self, X: Any) -> Floats:
         numbers, words = _read(X)
         width = numbers.shape[1]
         order = np.arange(width) if self.order is None else self.order
@@ -119,11 +133,9 @@ class Positions:
         fold = sparse.csr_array((weights, (targets, order)), shape=(size, width))
         centre, spread = (np.broadcast_to(v, width) for v in (self.centre, self.spread))
         if sparse.issparse(numbers):
-            j = numbers.indices
-            values = _place(numbers.data, centre[j], spread[j])
-            return (
-                fold @ sparse.csr_array((values, j, numbers.indptr), numbers.shape).T
-            ).T.toarray()
+            placed = numbers.copy()
+            placed.data = _place(numbers.data, centre[numbers.indices], spread[numbers.indices])
+            return (fold @ placed.T).T.toarray()
         points = np.empty((len(numbers), size))
         for rows in tables.chunks(len(numbers), 4 * width):
             placed = _place(numbers[rows], centre, spread)
@@ -131,10 +143,10 @@ class Positions:
         return points
 
 
-def _place(values: NDArray[Any], centre: NDArray[Any], spread: NDArray[Any]) -> NDArray[Any]:
+def _place(values: Floats, centre: Floats, spread: Floats) -> Floats:
     """Compress heavy tails. Zero stays zero, so sparse and dense rows get the same points."""
 
-    def tamed(x: Any) -> NDArray[Any]:
+    def tamed(x: Floats | float) -> NDArray[np.floating]:
         with np.errstate(over="ignore"):
             return arcsinh(np.clip((x - centre) / spread, -_LIMIT, _LIMIT).astype(np.float32))
 
@@ -143,8 +155,7 @@ def _place(values: NDArray[Any], centre: NDArray[Any], spread: NDArray[Any]) -> 
 
 def _read(X: Any) -> tuple[Any, NDArray[np.float32] | None]:
     """The numbers, with NaN for text; and a shift for each cell that is text."""
-    numbers = tables.as_numeric(X)
-    if numbers is not None:
+    if (numbers := tables.as_numeric(X)) is not None:
         return numbers, None
     numbers = np.empty((X.shape[0], math.prod(X.shape[1:])), order="F")
     words = np.zeros(numbers.shape, dtype=np.float32, order="F")
@@ -163,33 +174,22 @@ def _number_and_shift(cell: Cell) -> tuple[float, float]:
     return np.nan if value is None else value, 0
 
 
-def _middle(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A median of each column's finite values, or 0."""
-    finite = np.isfinite(values)
-    ordered = np.sort(np.where(finite, values, np.nan), axis=0)
-    return np.nan_to_num(ordered[finite.sum(axis=0) // 2 % len(values), np.arange(finite.shape[1])])
-
-
-def _keys(X: Any, numbers: Any, few: NDArray[Any], whole: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _keys(X: Any, numbers: Any, few: Floats, whole: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The columns that look numbered or named rather than drawn at random."""
     with np.errstate(over="ignore", invalid="ignore"):
         steps, sorted_steps = np.diff(few, axis=0), np.diff(np.sort(few, axis=0), axis=0)
     ordered = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
     keys = ordered & (np.count_nonzero(steps, axis=0) >= 8)
-    for j in np.flatnonzero(
-        whole & (sorted_steps > 0).all(axis=0) & (np.abs(few) < 2**53).all(0)
-    ).tolist():
+    are_distinct = whole & (sorted_steps > 0).all(axis=0) & (np.abs(few) < 2**53).all(axis=0)
+    for j in np.flatnonzero(are_distinct).tolist():
         gaps = np.diff(np.sort(numbers[:, j].astype(np.float64)))
         if len(gaps) and 0 < gaps.min() <= gaps.max() < 2**53 and (gaps % 1 == 0).all():
             places = gaps.sum() / np.gcd.reduce(gaps.astype(np.int64))
             keys[j] |= places < len(gaps) ** 2 / 10  # random draws would have met five times
-    if tables.as_numeric(X) is None:
-        for j, column in enumerate(tables.columns(tables.thin(X, 4096))):
-            if isinstance(column, tables.CellColumn) and len(column.cells) > 0.9 * len(
-                column.codes
-            ):
-                words = (meaning(cell) for cell in column.cells[:32])
-                keys[j] |= all(isinstance(word, str) and word.count(" ") < 2 for word in words)
+    for j, own in enumerate(() if tables.is_numeric(X) else tables.columns(tables.thin(X, 4096))):
+        if isinstance(own, tables.CellColumn) and len(own.cells) > 0.9 * len(own.codes):
+            words = (meaning(cell) for cell in own.cells[:32])
+            keys[j] |= all(isinstance(word, str) and word.count(" ") < 2 for word in words)
     return keys
 
 
@@ -206,21 +206,19 @@ class Moments:
     """
 
     n_rows: int
-    means: NDArray[np.float64]
+    means: Floats
     whitening: NDArray[np.float32]  # turns that error into independent standard normals
 
     @classmethod
-    def of(cls, points: NDArray[np.float64]) -> Moments:
+    def of(cls, points: Floats) -> Moments:
         features = _features(points)
         means = features.mean(axis=0, dtype=np.float64)
-        variances, directions = np.linalg.eigh(
-            (features - means).T @ (features - means) / len(features)
-        )
+        variances, directions = np.linalg.eigh(np.cov(features.T, bias=True))
         broad = variances > 0.05
         whitening = directions[:, broad] / np.sqrt(2 * variances[broad] / len(features))
         return cls(len(features), means, whitening.astype(np.float32))
 
-    def too_alike(self, points: NDArray[np.float64]) -> bool:
+    def too_alike(self, points: Floats) -> bool:
         """Whether these rows agree with the fit's far better than a new sample would."""
         n_directions = self.whitening.shape[1]
         if len(points) != self.n_rows or n_directions < _MIN_DIRECTIONS:
@@ -229,7 +227,7 @@ class Moments:
         return bool(special.chdtr(n_directions, errors @ errors) < FALSE_ALARM / 100)
 
 
-def _features(points: NDArray[np.float64]) -> NDArray[np.float32]:
+def _features(points: Floats) -> NDArray[np.float32]:
     size = points.shape[1]
     draws = fractions(salts((size + 1) * _N_FEATURES)).reshape(size + 1, _N_FEATURES)
     # Few coordinates need higher frequencies to give as many independent directions.
@@ -254,13 +252,15 @@ _MIN_CLASS = 30  # rows, for a class's own rate of matches to count
 
 @dataclass(frozen=True)
 class NearCopies:
+    """Recognises rows of the fit after they were rounded, or changed in a column or two."""
+
     positions: Positions
     moments: Moments | None  # None if only a sample of the rows is remembered
     halvings: tuple[int, ...]  # of each view's grid
     bits: NDArray[np.uint8]
     n_rows: int
-    rates: NDArray[np.float64]  # of each of `_matches`, among the fit's rows
-    highest_rates: NDArray[np.float64]  # the same, in the class where each is highest
+    rates: Floats  # of each of `_matches`, among the fit's rows
+    highest_rates: Floats  # the same, in the class where each is highest
 
     @classmethod
     def of(cls, X: Any, codes: NDArray[np.int64]) -> NearCopies:
@@ -276,9 +276,9 @@ class NearCopies:
         for view, cells in enumerate(_views(points)):
             halvings.append(_coarsest(cells, _ALONE[view], halvings[-1] if view else _FINEST))
             hashes = _hash(cells, halvings[-1], view)
-            sizes = _cell_sizes(hashes)
+            hashes, cell, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
             bits[_probes(hashes[sizes == 1], len(bits))] = True
-            paired.append(sizes == 2)  # either row, if it were new, would match the other
+            paired.append(sizes[cell] == 2)  # either row, if it were new, would match the other
         # A Bloom filter also reports some matches at random.
         mistaken = random.random(np.shape(paired)) < (np.count_nonzero(bits) / len(bits)) ** _PROBES
         matches = _matches(paired | mistaken)
@@ -290,32 +290,30 @@ class NearCopies:
         packed, moments = np.packbits(bits), Moments.of(points) if n_rows <= limit else None
         return cls(positions, moments, tuple(halvings), packed, len(codes), rates, highest)
 
-    def among(self, X: Any) -> Overlap | None:
-        """The near copies among new rows, if there are more than chance explains."""
-        n_new = X.shape[0]
-        X = tables.thin(X, 2 * _row_limit(X))
-        points, bits = self.positions(X), np.unpackbits(self.bits).view(bool)
+    def among(self, X: Any) -> list[Sign]:
+        """A sign, if new rows hold more near copies than chance explains."""
+        n_new, how = X.shape[0], ", but for rounding or a few columns"
+        points = self.positions(tables.thin(X, 2 * _row_limit(X)))
         if self.moments and self.moments.too_alike(points):
-            return Overlap(n_new, 0, True)
-        hashes = np.array([_hash(c, self.halvings[v], v) for v, c in enumerate(_views(points))])
-        hits = np.array([bits[_probes(view, len(bits))].all(axis=0) for view in hashes])
-        matches, n_read = _matches(hits), X.shape[0]
+            return _too_many(f"About {n_new} of these {n_new}", how, 0, True)
+        bits = np.unpackbits(self.bits).view(bool)
+        hits, is_first = np.zeros((2, len(self.halvings), len(points)), dtype=bool)
+        for view, cells in enumerate(_views(points)):
+            hashes = _hash(cells, self.halvings[view], view)
+            hits[view] = bits[_probes(hashes, len(bits))].all(axis=0)
+            is_first[view, np.unique(hashes, return_index=True)[1]] = True
         # New rows that share a cell are one observation: coarse rounding makes many such.
-        first = np.zeros_like(hits)
-        for view, cells in enumerate(hashes):
-            first[view, np.unique(cells, return_index=True)[1]] = True
-        counts = _matches(hits & first).sum(axis=1)
+        counts, n_read = _matches(hits & is_first).sum(axis=1), len(points)
         # New rows may come from a denser part of the data, so a refusal allows for twice the odds.
         doubled = 2 * self.highest_rates / (1 + self.highest_rates)
         for allowed in (doubled, self.highest_rates):
-            excess = counts - allowed * n_read
-            for kind in np.argsort(-excess)[: np.count_nonzero(excess > 0)]:
+            for kind in np.argsort(allowed * n_read - counts):
                 # Matches come in pairs, so they count as half as many observations.
                 chance = chance_of_at_least(counts[kind], n_read, allowed[kind], self.n_rows / 2)
-                if chance < FALSE_ALARM / len(matches):
-                    found = round(matches[kind].mean() * n_new)
-                    return Overlap(found, self.rates[kind] * n_new, allowed is doubled)
-        return None
+                if chance < FALSE_ALARM / len(counts):
+                    found = f"About {_matches(hits)[kind].mean() * n_new:.0f} of these {n_new}"
+                    return _too_many(found, how, self.rates[kind] * n_new, allowed is doubled)
+        return []
 
 
 def _row_limit(X: Any) -> int:
@@ -326,7 +324,7 @@ def _row_limit(X: Any) -> int:
     return min(most, max(1024, n_rows * _MAX_CELLS // max(cells, 1)))
 
 
-def _views(points: NDArray[np.float64]) -> Iterator[NDArray[np.uint32]]:
+def _views(points: Floats) -> Iterator[NDArray[np.uint32]]:
     """Each row's cell in the finest grid of each view, as an array of coordinates × rows."""
     size = points.shape[1]
     every = np.arange(size)
@@ -345,24 +343,13 @@ def _hash(cells: NDArray[np.uint32], halvings: int, view: int) -> Hashes:
     return np.einsum("i,ij->j", factors[1:], cells >> np.uint32(halvings)) + factors[0]
 
 
-def _cell_sizes(hashes: Hashes) -> NDArray[np.intp]:
-    """How many rows have each row's hash. A sort with the row in the low bits beats an argsort."""
-    low_bits = np.uint64(_MAX_ROWS - 1)
-    keys = np.sort(hashes & ~low_bits | np.arange(len(hashes), dtype=np.uint64))
-    cell = np.cumsum(np.concatenate([[False], (keys[1:] ^ keys[:-1]) > low_bits]))
-    sizes = np.empty(len(keys), dtype=np.intp)
-    sizes[(keys & low_bits).astype(np.intp)] = np.bincount(cell)[cell]
-    return sizes
-
-
 def _coarsest(cells: NDArray[np.uint32], share: float, guess: int) -> int:
     """How often the cells can be doubled in width while `share` of the lone rows stay alone."""
     factors = salts(len(cells)).astype(np.uint32)  # a short hash is quicker, and will do to count
 
     def alone(halvings: int) -> int:
-        hashes = np.sort(np.einsum("i,ij->j", factors, cells >> np.uint32(halvings)))
-        differs = np.concatenate([[True], hashes[1:] != hashes[:-1], [True]])
-        return int(np.count_nonzero(differs[1:] & differs[:-1]))
+        hashes = np.einsum("i,ij->j", factors, cells >> np.uint32(halvings))
+        return int(np.count_nonzero(np.unique(hashes, return_counts=True)[1] == 1))
 
     needed = share * alone(0)
     if alone(guess) < needed:

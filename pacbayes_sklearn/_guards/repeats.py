@@ -14,6 +14,9 @@ from .._data.cells import as_number
 from .._evidence.caveats import Caveat
 from .drift import holds_dates
 
+Codes = NDArray[np.integer]
+Hashes = NDArray[np.uint64]
+
 _FEW_COPIES, _MANY_COPIES = 5, 0.1  # a count, and a share of the rows
 _MANY_VALUES = 20  # so many distinct values do not all repeat alike by chance
 _MOST_ROWS_A_CASE = 20  # on average; a column with more rows for each value names categories
@@ -34,9 +37,7 @@ _NAMES_A_CATEGORY = re.compile(
 )
 
 
-def repeated_rows(
-    row_hashes: NDArray[np.uint64], label_codes: NDArray[np.integer], X: Any = None
-) -> list[Caveat]:
+def repeated_rows(row_hashes: Hashes, label_codes: Codes, X: Any = None) -> list[Caveat]:
     """A doubt if rows repeat as after a join or oversampling; a remark if many merely repeat.
 
     Natural duplicates are a few common rows, or fill a table that has few possible rows. `X`, the
@@ -72,10 +73,7 @@ def repeated_rows(
 
 
 def repeated_ids(
-    name: str,
-    codes: NDArray[np.integer],
-    outcome_codes: NDArray[np.integer] | None = None,
-    is_text: bool = False,
+    name: str, codes: Codes, outcome_codes: Codes | None = None, is_text: bool = False
 ) -> list[Caveat]:
     """A doubt if this column identifies cases, and many occur more than once.
 
@@ -107,7 +105,7 @@ def repeated_ids(
 
 
 def repeats_in_table(
-    X: Any, row_hashes: NDArray[np.uint64], label_codes: NDArray[np.integer], rows: NDArray[np.intp]
+    X: Any, row_hashes: Hashes, label_codes: Codes, rows: NDArray[np.intp]
 ) -> list[Caveat]:
     """Both checks on these `rows` of a table. The hashes and the codes are of all its rows."""
     from .._data import tables  # slow to import, and the command line has no need of it
@@ -123,7 +121,7 @@ def repeats_in_table(
     return caveats
 
 
-def could_matter(name: str, cells: Sequence[Any]) -> bool:
+def could_matter(name: str, cells: Sequence[object]) -> bool:
     """Whether a column with these first few thousand cells could hold IDs or dates."""
     if any(_read_name(name)) or holds_dates(name, cells):
         return True
@@ -142,12 +140,12 @@ def _read_name(name: str) -> tuple[bool, bool]:
     return bool(_NAMES_A_CASE.fullmatch(words)), bool(says_id)
 
 
-def _are_all_multiples(counts: NDArray[np.integer]) -> bool:
+def _are_all_multiples(counts: Codes) -> bool:
     """Whether the counts share a factor, which those of a random sample almost never do."""
     return len(counts) >= _MANY_VALUES and counts.min() > 1 and np.gcd.reduce(counts) > 1
 
 
-def _settles_the_outcome(codes: NDArray[np.integer], outcomes: NDArray[np.integer]) -> bool:
+def _settles_the_outcome(codes: Codes, outcomes: Codes) -> bool:
     """Whether rows with one code always have one outcome, though other rows often differ."""
     outcome_of = np.zeros(codes.max() + 1, dtype=outcomes.dtype)
     outcome_of[codes] = outcomes
@@ -159,7 +157,7 @@ def _settles_the_outcome(codes: NDArray[np.integer], outcomes: NDArray[np.intege
     return bool(by_chance >= _MANY_VALUES and n_values > np.count_nonzero(sizes))
 
 
-def _is_too_detailed_to_recur(X: Any, row_hashes: NDArray[np.uint64]) -> bool:
+def _is_too_detailed_to_recur(X: Any, row_hashes: Hashes) -> bool:
     """Whether half of the columns tell the distinct rows apart, and the others vary as well."""
     from .._data import identity, tables
 

@@ -21,6 +21,7 @@ from .._data import tables
 from .._data.cells import Cell, as_category, as_quantity, is_time
 from .._data.identity import Hashes, arcsinh, fractions, hash_rows, salts, scramble, text_hash
 from .._data.split import Indices
+from ..bounds._numerics import Floats
 
 _PRECISION = 2.5e-9  # five times the error of ten digits, in units of a column's scale
 _FREQUENCY = 300.0
@@ -29,7 +30,7 @@ _SUMMARY_CELLS = 2**16
 # No bound is computed from the other rows, so an even sample of this many will do to know them.
 _MOST_ROWS = 5000
 
-RowChecksums = tuple[Hashes, NDArray[np.float64]]  # a hash and a few angles for each row
+RowChecksums = tuple[Hashes, Floats]  # a hash and a few angles for each row
 
 
 @dataclass(frozen=True)
@@ -74,17 +75,22 @@ class Spelling:
         return np.nan, 0 if cell is None or cell == self.gap else 1 + text_hash(as_category(cell))
 
 
+Spellings = dict[int, Spelling]  # by column
+
+
 @dataclass(frozen=True)
 class SameTable:
-    spellings: dict[int, Spelling]
+    """How the fit's columns are read for a checksum, and the checksums of its rows."""
+
+    spellings: Spellings
     times: dict[int, float]  # the largest size, in seconds, in each column of dates or durations
     fractional: NDArray[np.intp]  # the columns with fractions, where y is the last; for each:
-    centre: NDArray[np.float64]
-    scale: NDArray[np.float64]
+    centre: Floats
+    scale: Floats
     single: NDArray[np.bool_]  # whether it held float32, which is written with fewer digits
     table: Sums | None = None
     bound_rows: Sums | None = None
-    bound_ranks: NDArray[Any] | None = None  # of the certification rows, sorted by checksum
+    bound_ranks: NDArray[np.integer] | None = None  # of the certification rows, sorted by checksum
 
     @classmethod
     def of(cls, X: Any, y: NDArray[Any], bound_rows: Indices) -> SameTable:
@@ -135,9 +141,7 @@ class SameTable:
         is_near = np.abs(sums.waves - own.waves).max() <= sums.tolerance
         return found if is_near and sums.digest == own.digest else None
 
-    def _checksums(
-        self, numbers: Any, words: Hashes | None, target: NDArray[np.float64]
-    ) -> RowChecksums:
+    def _checksums(self, numbers: Any, words: Hashes | None, target: Floats) -> RowChecksums:
         """For each row, a hash of its exact values, and the angles from its other numbers."""
         hashes = np.zeros(len(target), dtype=np.uint64) if words is None else words.copy()
         angles = np.zeros((len(target), _WAVES))
@@ -151,9 +155,8 @@ class SameTable:
             block = np.hstack([block, target[rows]], dtype=np.float64, casting="unsafe")
             for j, unit in units.items():
                 block[:, j] = np.round(block[:, j] / unit, 3)
-            hashes[rows] += hash_rows(
-                np.where(np.isfinite(block) & is_fractional, 0, block), np.float64
-            )
+            exact = np.where(np.isfinite(block) & is_fractional, 0, block)
+            hashes[rows] += hash_rows(exact, np.float64)
             values = block.take(self.fractional, axis=1)
             is_exact = ~np.isfinite(values)
             with np.errstate(over="ignore", invalid="ignore"):
@@ -168,7 +171,7 @@ def _order(checksums: RowChecksums) -> Indices:
     return np.lexsort((checksums[1][:, 0], checksums[0]))
 
 
-def _target(y: NDArray[Any]) -> NDArray[np.float64]:
+def _target(y: NDArray[Any]) -> Floats:
     """y as one more column of numbers."""
     if y.dtype.kind not in "biuf":
         labels, codes = np.unique(y, return_inverse=True)
@@ -184,24 +187,20 @@ def _value(cell: Cell) -> Cell:
     return None if math.isnan(number) else number
 
 
-def _read(
-    X: Any, known: dict[int, Spelling] | None
-) -> tuple[Any, Hashes | None, dict[int, Spelling]]:
+def _read(X: Any, known: Spellings | None) -> tuple[Any, Hashes | None, Spellings]:
     """The numbers, with NaN for text; a hash of each row's text; and the spellings used."""
-    numbers = tables.as_numeric(X)
-    if numbers is not None:
+    if (numbers := tables.as_numeric(X)) is not None:
         return numbers, None, {}
     numbers = np.empty((X.shape[0], math.prod(X.shape[1:])), order="F")
     words, spellings = np.zeros(len(numbers), dtype=np.uint64), {}
-    for j, (column, salt) in enumerate(
-        zip(tables.columns(X), salts(numbers.shape[1]), strict=True)
-    ):
+    factors = salts(numbers.shape[1])
+    for j, column in enumerate(tables.columns(X)):
         if isinstance(column, tables.CellColumn):
             values = {cell: _value(cell) for cell in column.cells}
             spellings[j] = Spelling.of(values) if known is None else known.get(j, Spelling())
             read = [spellings[j].read(cell, values[cell]) for cell in column.cells]
             numbers[:, j], text = np.array(read)[column.codes].T
-            words += scramble(text.astype(np.uint64) * salt)
+            words += scramble(text.astype(np.uint64) * factors[j])
         else:
             numbers[:, j] = column
     return numbers, words, {j: kept for j, kept in spellings.items() if kept != Spelling()}

@@ -19,20 +19,14 @@ from .._data.spellings import group_key
 from .._data.split import Indices
 from .._data.validation import check_table
 from .._evidence.caveats import Caveat
-from .nested_fits import Inner, every_fit_inside
-from .overlap import NearCopies, Overlap, overlap
+from .nested_fits import every_fit_inside
+from .overlap import NearCopies, Sign, exact_copies
 from .same_table import SameTable
 
 REMEMBERED_ANSWERS = 1000
 _MAX_MEMBERS = 8  # of an ensemble, whose rows are compared
-
-
-@dataclass(frozen=True)
-class Sign:
-    """A sign that rows are not new. They are refused if it is conclusive; else it is a doubt."""
-
-    sentence: str
-    conclusive: bool
+_SCANNED = 10_000  # labels, to tell whether their order is irregular
+_RESAMPLED = "except as exact copies, because bagging resamples them"
 
 
 @dataclass(frozen=True)
@@ -64,11 +58,9 @@ class SeenRows:
         rows, own_groups = None, self.groups
         if self.memory:
             rows = self.memory.same_table.find(X, y, self.bound_rows, len(self.hashes))
-        if rows is None and len(y) == len(self.hashes):
-            identity = try_to_identify(X, y)
-            rows = (
-                self.bound_rows if identity and identity.fingerprint == self.fingerprint else None
-            )
+        identity = rows is None and len(y) == len(self.hashes) and try_to_identify(X, y)
+        if identity and identity.fingerprint == self.fingerprint:
+            rows = self.bound_rows
         if rows is None or groups is None:
             return rows
         if own_groups is not None and self.group_of_row is not None and len(rows) == len(y):
@@ -82,33 +74,20 @@ class SeenRows:
         """Whether these rows are exactly as they were at fit, so must get the same answers."""
         return _fingerprint(first_bound_rows) == self.first_bound_rows
 
-    def signs_in_rows(
-        self, X: Any, identity: Identity, n_originals: int | None
-    ) -> tuple[int, list[Sign]]:
+    def signs_in_rows(self, X: Any, new: Hashes, n_originals: int | None) -> tuple[int, list[Sign]]:
         """How many rows equal seen ones; and a sign if those, or near copies, are too many."""
         twins_are_rare = not self.memory or self.memory.near_copies.positions.has_unique_values
-        exact = overlap(identity.rounded, self.hashes, n_originals, twins_are_rare)
-        found: list[tuple[Overlap | None, str]] = [(exact, "")]
-        if self.memory and not exact.excessive:
-            near = self.memory.near_copies.among(as_table(X))
-            found.append((near, ", but for rounding or a few columns"))
-        return exact.found, [
-            Sign(
-                f"{'About ' * bool(how)}{seen.found} of these {len(identity.rounded)} rows overlap "
-                f"the rows that fit saw{how}, where the data's own duplicates explain about "
-                f"{seen.expected:.0f}.",
-                seen.excessive,
-            )
-            for seen, how in found
-            if seen and seen.suspicious
-        ]
+        count, signs = exact_copies(new, self.hashes, n_originals, twins_are_rare)
+        if self.memory and not any(sign.conclusive for sign in signs):
+            signs += self.memory.near_copies.among(as_table(X))
+        return count, signs
 
-    def signs_in_labels(self, marks: LabelMarks, *, rows_compared: bool) -> list[Sign]:
-        if self.memory and marks.order and marks.order == self.memory.labels.order:
+    def signs_in_labels(self, y: NDArray[Any], *, rows_compared: bool) -> list[Sign]:
+        new, old = LabelMarks.of(y), self.memory.labels if self.memory else LabelMarks(None, None)
+        if new.order and new.order == old.order:
             sentence = "These rows have the same labels in the same order as the rows that fit saw."
             return [Sign(f"{sentence} They probably overlap.", not rows_compared)]
-        same_counts = self.memory and marks.counts and marks.counts == self.memory.labels.counts
-        if same_counts and not rows_compared:
+        if new.counts and new.counts == old.counts and not rows_compared:
             return [Sign("There are exactly as many rows of each class as fit saw.", False)]
         return []
 
@@ -146,9 +125,8 @@ def hash_groups(names: NDArray[Any], salt: str) -> Hashes:
 def as_table(X: Any) -> Any:
     if (documents := as_documents(X)) is not None:
         return (as_pictures(documents) if hasattr(documents[0], "getbands") else documents)[:, None]
-    return (
-        X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 else check_table(X, allow_nd=True)
-    )
+    is_flat = isinstance(X, np.ndarray) and X.ndim == 1
+    return X[:, None] if is_flat else check_table(X, allow_nd=True)
 
 
 def _fingerprint(X: Any) -> str:
@@ -162,17 +140,6 @@ def try_to_identify(X: Any, y: NDArray[Any]) -> Identity | None:
         return None
 
 
-def _inputs_as_at_fit(inner: Inner, X: Any) -> Any:
-    """X as the inner estimator would have got it at fit, or None if that cannot be known."""
-    if inner.obstacle:
-        return None
-    inputs = inner.inputs(X)
-    try:
-        return inner.model.check_rows(inputs)
-    except (TypeError, ValueError):  # some wrapper changes X in a way of its own
-        return None
-
-
 def check_overlap(
     fitted: Any, X: Any, y: Any, groups: Any, *, strict: bool, known: Identity | None = None
 ) -> tuple[int | None, list[Caveat]]:
@@ -180,21 +147,19 @@ def check_overlap(
 
     If `strict`, clear overlap is an error. `known` is the identity of X, if it is at hand.
     """
-    counts, signs, obstacles, compared = [], [], [], False
+    counts, signs, obstacles = [], [], []
     for inner in islice(every_fit_inside(fitted), _MAX_MEMBERS):
-        seen, inputs = inner.model.seen, _inputs_as_at_fit(inner, X)
+        seen, inputs = inner.model.seen, inner.inputs(X)
         own: list[Sign] = []
-        if inputs is not None:
-            identity = known if known and inputs is X else identify(inputs, y)
-            count, own = seen.signs_in_rows(inputs, identity, inner.n_originals)
-            counts.append(count)
         if inputs is None:
             obstacles.append(f"because {inner.obstacle or type(fitted).__name__} changes them")
-        elif inner.n_originals:  # a resample's many copies would hide any near copies
-            obstacles.append("except as exact copies, because bagging resamples them")
         else:
-            compared = True
-        own = own or seen.signs_in_labels(LabelMarks.of(y), rows_compared=inputs is not None)
+            identity = known if known and inputs is X else identify(inputs, y)
+            count, own = seen.signs_in_rows(inputs, identity.rounded, inner.n_originals)
+            counts.append(count)
+            # A resample's many copies would hide any near copies.
+            obstacles.append(_RESAMPLED if inner.n_originals else "")
+        own = own or seen.signs_in_labels(y, rows_compared=inputs is not None)
         signs += own + seen.signs_in_groups(groups)
         if any(sign.conclusive for sign in signs):
             break
@@ -208,18 +173,10 @@ def check_overlap(
         Caveat("training_overlap", f"{sign.sentence} Unless they are new, the bound is too small.")
         for sign in signs
     ]
-    if obstacles and not compared:
-        caveats.append(
-            Caveat(
-                "note",
-                f"These rows could not be compared with the rows that fit saw, {obstacles[0]}. "
-                "The bound holds only if none of them was used in fitting.",
-            )
-        )
+    if obstacles and all(obstacles):
+        note = f"These rows could not be compared with the rows that fit saw, {obstacles[0]}."
+        caveats.append(Caveat("note", f"{note} The bound holds only if fit used none of them."))
     return max(counts, default=None), list(dict.fromkeys(caveats))
-
-
-_SCANNED = 10_000  # labels, to tell whether their order is irregular
 
 
 @dataclass(frozen=True)
@@ -232,13 +189,11 @@ class LabelMarks:
     @classmethod
     def of(cls, y: NDArray[Any]) -> LabelMarks:
         _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        head = codes[:_SCANNED].astype(np.uint8)
-        as_given, when_sorted = (len(zlib.compress(v.tobytes())) for v in (head, np.sort(head)))
-        irregular = as_given > 1.5 * when_sorted + 10 and not _is_periodic(head)
-        return cls(
-            _digest(codes) if irregular else None,
-            _digest(counts) if len(counts) < len(y) / 2 else None,
-        )
+        head = codes[:_SCANNED].astype(np.uint8).tobytes()
+        as_given, when_sorted = len(zlib.compress(head)), len(zlib.compress(bytes(sorted(head))))
+        is_regular = as_given <= 1.5 * when_sorted + 10 or head[: len(head) // 2] in head[1:]
+        order = None if is_regular else _digest(codes)
+        return cls(order, _digest(counts) if len(counts) < len(y) / 2 else None)
 
 
 @dataclass(frozen=True)
@@ -254,10 +209,5 @@ class RowMemory:
         return cls(NearCopies.of(X, codes), SameTable.of(X, y, bound), LabelMarks.of(y))
 
 
-def _digest(integers: NDArray[Any]) -> bytes:
+def _digest(integers: Indices) -> bytes:
     return hashlib.sha256(integers.astype("<i8").tobytes()).digest()[:12]
-
-
-def _is_periodic(codes: NDArray[np.uint8]) -> bool:
-    text = codes.tobytes()
-    return text[: len(text) // 2] in text[1:]

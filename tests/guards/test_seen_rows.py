@@ -147,8 +147,8 @@ def test_natural_duplicates_and_near_duplicates_raise_no_alarm(name):
         seen, new = np.split(np.random.default_rng(seed).permutation(len(y)), [n])
         memory = NearCopies.of(X[seen], y[seen])
         for rows in new[:20], new[:n], new[y[new] == 1][:500]:
-            assert memory.among(X[rows]) is None
-        assert memory.among(X[seen].round(3)).excessive
+            assert not memory.among(X[rows])
+        assert memory.among(X[seen].round(3))[0].conclusive
 
 
 def through_csv(X, **options):
@@ -246,14 +246,19 @@ def test_wrappers_are_looked_through(wrap):
 
 
 @pytest.mark.parametrize(
-    "model",
-    [
-        make_pipeline(TargetEncoder(), ours()),
-        make_pipeline(make_column_transformer((TargetEncoder(), [0, 1, 2])), ours()),
-        StackingClassifier([("a", GaussianNB())], ours(), cv=2),
-    ],
+    "encoder", [TargetEncoder(), make_column_transformer((TargetEncoder(), [0, 1, 2]))]
 )
-def test_rows_that_cannot_be_compared(model):
+def test_rows_are_compared_behind_a_step_that_cross_fits(encoder):
+    (X, new), y = np.random.default_rng(0).integers(60, size=(2, N, 6)), flips()
+    with warnings.catch_warnings(action="ignore"):
+        model = make_pipeline(encoder, ours()).fit(X, y)
+    with pytest.raises(ValueError, match="100 of these 100 rows overlap"):
+        certify_classifier(model, X[:100], y[:100])
+    assert quietly(certify_classifier, model, new, flips(1)).caveats == ()
+
+
+def test_rows_that_cannot_be_compared():
+    model = StackingClassifier([("a", GaussianNB())], ours(), cv=2)
     (X, new), y = np.random.default_rng(0).integers(60, size=(2, N, 6)), flips()
     with warnings.catch_warnings(action="ignore"):
         model.fit(X, y)
@@ -316,9 +321,9 @@ def test_no_cell_that_names_one_row_is_stored():
 def test_a_few_near_copies_from_a_long_table():
     X, new = np.split(np.random.default_rng(0).normal(size=(100_200, 8)), [100_000])
     memory = NearCopies.of(X, flips(0, len(X)))
-    assert memory.among(new.round(2)) is None
+    assert not memory.among(new.round(2))
     for rows in X[1::3][:40], X[-40:]:
-        assert memory.among(rows.round(2)).excessive
+        assert memory.among(rows.round(2))[0].conclusive
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-15), (np.float32, 3e-7)])
