@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pacbayes_sklearn._fit.arguments import read_table
+from pacbayes_sklearn._data.split import Seeds
+from pacbayes_sklearn._fit.callers import Callers
 from pacbayes_sklearn._fit.fit import Fit
+from pacbayes_sklearn._fit.inputs import read_table
 
 
 def fit_on_one_prior(X: Any, y: Any, *models: Any) -> None:
@@ -15,7 +17,7 @@ def fit_on_one_prior(X: Any, y: Any, *models: Any) -> None:
     ``CertificateSearch`` does, because a search keeps only its winner.
     """
     table = read_table(models[0], X, y, None)
-    fits = [Fit.plan(model, table) for model in models]
+    fits = [Fit.plan(model, table, Seeds.of(model.random_state), Callers()) for model in models]
     trained = fits[0].train()
     for fit in fits:
         fit.finish(trained)

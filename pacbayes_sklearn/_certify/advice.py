@@ -13,7 +13,7 @@ from .._evidence.caveats import warn_of
 from ..bounds import required_sample_size
 from ..exceptions import VacuousCertificateWarning
 
-_RARE = 0.2  # a baseline error below this means that one class dominates
+_RARE = 0.4  # a baseline error below this means that one class dominates
 _ERROR_SCORES = "accuracy", "error", "loss", "certificate_scorer"
 _CLASS_WEIGHTS = "class_weight", "class_weights", "auto_class_weights", "scale_pos_weight"
 
@@ -51,8 +51,8 @@ def _cause(c: Certificate, guess: float) -> str:
         sizes = getattr(c.evidence, "sizes", None) or [part.n_samples for part in c.parts]
         size, label = min(zip(sizes, [*c.record["classes"], "other"], strict=False))
         return (
-            f"Class {label!r} has only {size:,} bound {c.unit}s, so its margin is wide. Collect "
-            "more of that class."
+            f"Class {label!r} has only {size:,} certification {c.unit}s, so its margin is wide. "
+            "Collect more of that class."
         )
     if observed is None or observed >= guess:
         return _about_the_model(c, guess)
@@ -63,22 +63,17 @@ def _cause(c: Certificate, guess: float) -> str:
     if largest == "Monte Carlo":
         return f"{seen}it was estimated from too few draws. Raise n_mc_draws."
     needed = math.ceil(c.n_samples * ((c.risk_bound - observed) / (guess - observed)) ** 2) + 1
-    if (
-        c.target in ("error", "accuracy") and guess - observed > 1e-4
-    ):  # the least, with no KL at all
+    if c.target in ("error", "accuracy") and guess - observed > 1e-4:  # even with no KL
         delta = c.delta / c.n_candidates
         needed = max(needed, required_sample_size(guess, delta=delta, empirical_risk=observed))
     fewer = ", or fewer candidates" if c.n_candidates > 1 else ""
     margin = (
-        f"{seen}the margin on {c.n_samples:,} bound {c.unit}s is wider than the gap. It would take "
-        f"about {needed:,} or more{fewer}."
+        f"{seen}the margin on {c.n_samples:,} certification {c.unit}s is wider than that lead. It "
+        f"would take about {needed:,} or more{fewer}."
     )
-    is_narrow = guess - observed < 0.1 * abs(guess)
-    return (
-        f"{margin} So small a gap may be luck. {_about_the_model(c, guess)}"
-        if is_narrow
-        else margin
-    )
+    if guess - observed < 0.1 * abs(guess):
+        return f"{margin} So small a lead may be luck. {_about_the_model(c, guess)}"
+    return margin
 
 
 def _about_the_model(c: Certificate, guess: float) -> str:
@@ -93,18 +88,9 @@ def _about_the_model(c: Certificate, guess: float) -> str:
             "The posterior has learnt too little to get away from its random prior. Try "
             f"{cures}, or another prior_scale."
         )
-    is_weighted = parameters.get("class_weight") or "class_weight=" in str(
-        parameters.get("estimator")
-    )
-    favours_rare = guess < 2 * _RARE and c.record.get("error_outside_largest_class", 1) < 0.5
-    if c.target != "balanced_error" and (is_weighted or favours_rare):
+    if guess < _RARE or c.target == "balanced_error":
         return (
-            "The model gives up overall error for the rarer class, so the error rate is the wrong "
-            "measure of it. Certify its recall, or a metrics.Cost, with certify_metrics."
-        )
-    if not is_weighted and (guess < _RARE or c.target == "balanced_error"):
-        return (
-            "If a rare class is what matters, weight it in training, or ask "
-            "CertifiedThresholdClassifier for its recall."
+            "If the rarer class is what matters, weight it in training and certify its recall or "
+            "a metrics.Cost, or use CertifiedThresholdClassifier. Otherwise, find better features."
         )
     return "The model needs better features, or more training."

@@ -165,7 +165,11 @@ def in_context(
     if steps:  # a step that learns nothing may still use its batch's statistics
         assumptions += (context.PIPELINE,)
     if encoders := encoder_records([step for _, step in steps]):
-        assumptions, record = (*assumptions, UNSEEN_BY_ENCODER), {**record, "encoders": encoders}
+        own = [one for one in record.get("encoders", ()) if one not in encoders]
+        assumptions, record = (
+            (*assumptions, UNSEEN_BY_ENCODER),
+            {**record, "encoders": encoders + own},
+        )
     if leaked := [name for name in leaked if name not in certificate.leaked_steps]:
         text = (
             f"The Pipeline steps {leaked} were not fitted on the training rows alone, so no bound "

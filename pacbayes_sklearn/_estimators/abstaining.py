@@ -9,27 +9,19 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._fit.protocol import Certifier, Learner, Schema
-from .._fit.thresholds.abstention import ClassErrorsCertifier, OverallErrorCertifier
-from .._fit.thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
-from .base import CertifiedEstimator
-from .classifier_methods import ClassifierMethods
+from .._fit.thresholds.rules import ClassErrorsCertifier, OverallErrorCertifier
+from .._fit.thresholds.scores import TARGET_SHARE, level
+from .base import ClassifierMethods
 from .docstrings import documented
-from .parameters import OPEN_UNIT, WRAPPER, Constraints
-from .wrapping import (
-    PLANNING_SHARE,
-    has_probabilities,
-    inherit_input_tags,
-    learner_for,
-    require_scores,
-)
+from .parameters import OPEN_UNIT, WRAPPER, Constraints, store_parameters
+from .wrapping import Wrapper, has_probabilities, scoring_learner
 
 
 @documented
-class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
+class CertifiedAbstainingClassifier(ClassifierMixin, Wrapper):
     """Decides as many rows as it can at a guaranteed error, and certifies how many that is.
 
     `predict` answers every row. **The guarantee covers the rows for which** :meth:`decides` **is
@@ -91,24 +83,13 @@ class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.max_error = max_error
-        self.holdout_fraction = holdout_fraction
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         by_class = isinstance(self.max_error, Mapping)
-        share_if_frozen = 0.0 if by_class else PLANNING_SHARE
-        learner = learner_for(self, schema, share_if_frozen, chooses_threshold=True)
-        require_scores(self.estimator)
+        learner = scoring_learner(self, schema, plans=not by_class)
         if not by_class:
-            certifier = OverallErrorCertifier(float(self.max_error), level(self, TARGET_SHARE))
-            return OutOfFoldLearner.around(learner), certifier
+            return learner, OverallErrorCertifier(float(self.max_error), level(self, TARGET_SHARE))
         classes, rates = schema.classes.tolist(), self.max_error
         if not rates or not all(
             label in classes and isinstance(rate, Real) and 0 < float(rate) < 1
@@ -137,6 +118,3 @@ class CertifiedAbstainingClassifier(ClassifierMixin, CertifiedEstimator):
         return self._model.decisions(X)[1]
 
     predict_proba = available_if(has_probabilities)(ClassifierMethods.predict_proba)
-
-    def __sklearn_tags__(self) -> Tags:
-        return inherit_input_tags(super().__sklearn_tags__(), self)

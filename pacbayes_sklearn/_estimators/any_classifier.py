@@ -6,20 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._fit.holdout import HoldOutCertifier
 from .._fit.protocol import Certifier, Learner, Schema
-from .base import CertifiedEstimator
-from .classifier_methods import ClassifierMethods
+from .base import ClassifierMethods
 from .docstrings import documented
-from .parameters import COMMON, HOLD_OUT, Constraints
-from .wrapping import has_probabilities, inherit_input_tags, learner_for
+from .parameters import HOLD_OUT, Constraints, store_parameters
+from .wrapping import Wrapper, has_probabilities, learner_for
 
 
 @documented
-class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
+class CertifiedClassifier(ClassifierMethods, Wrapper):
     """Any classifier, trained on some rows and certified on the others.
 
     The estimator sees the training rows alone, so a search or a feature selection inside it
@@ -54,7 +52,7 @@ class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {**COMMON, **HOLD_OUT, "estimator": [object]}
+    _parameter_constraints: ClassVar[Constraints] = {**HOLD_OUT, "estimator": [object]}
 
     def __init__(
         self,
@@ -69,15 +67,7 @@ class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.holdout_fraction = holdout_fraction
-        self.bound = bound
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         return learner_for(self, schema), HoldOutCertifier(self.bound)
@@ -89,6 +79,3 @@ class CertifiedClassifier(ClassifierMethods, CertifiedEstimator):
         """The estimator's scores: one for each row with two classes, else one for each class."""
         scores = self._model.predictor.margins(self._model.blocks(X))
         return scores[:, 1] if len(self.classes_) == 2 else scores
-
-    def __sklearn_tags__(self) -> Tags:
-        return inherit_input_tags(super().__sklearn_tags__(), self)

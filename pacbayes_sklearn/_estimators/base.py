@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from .._certificate.core import Certificate
+from .._certificate.core import Certificate, ClassCertificates
 from .._certificate.table import CertificateTable
-from .._certify.as_fitted import certify_as_fitted
+from .._certify.as_fitted import certify_as_fitted, certify_classes
 from .._certify.certify import Terms
 from .._certify.fitted_state import FittedModel
 from .._data.copies import OurEstimator
 from .._data.documents import FrozenEncoder, as_documents, first_step
 from .._data.pictures import IMAGE_HINT
 from .._data.validation import check_table
-from .._fit.arguments import refuses_weights
 from .._fit.fit import fit_estimator
 from .._fit.protocol import Certifier, Learner, Schema
 from .._portable import Portable, unpacked
-from .parameters import COMMON, Constraints
+from .parameters import COMMON, Constraints, refuses_weights
 
 
 class CertifiedEstimator(OurEstimator, Portable, BaseEstimator):
@@ -30,15 +30,11 @@ class CertifiedEstimator(OurEstimator, Portable, BaseEstimator):
     _parameter_constraints: ClassVar[Constraints] = COMMON
     _takes_images: ClassVar[bool] = False
 
-    delta: float
-    n_candidates: int
-    preprocessor: Any
-    random_state: Any
-
-    # Set by `Fit.finish`, along with the public attributes.
+    # Set by `Fit.finish`.
     classes_: NDArray[Any]
     certificate_: Certificate
     certificates_: CertificateTable
+    risk_certificate_: float
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         raise NotImplementedError
@@ -97,15 +93,14 @@ class CertifiedEstimator(OurEstimator, Portable, BaseEstimator):
         Parameters
         ----------
         X, y : array-like
-            The very table that `fit` saw, or its bound rows, gives the fit's certificate at
-            `delta`. New rows give a test-set bound.
+            The very table that `fit` saw, or just its certification rows, gives the fit's
+            certificate at `delta`. New rows give a test-set bound.
         delta : float, default=None
             The failure probability; None takes the fit's. `n_candidates` share it.
         groups : array-like, default=None
             The groups of new rows. Needed if `fit` had groups.
         check_overlap : bool, default=True
-            Raise `ValueError` if more rows repeat training rows than the data's own
-            duplicates explain.
+            Raise `ValueError` if the rows clearly include training rows.
 
         Returns
         -------
@@ -150,3 +145,46 @@ class CertifiedEstimator(OurEstimator, Portable, BaseEstimator):
         from .._compat.models import upgraded
 
         super().__setstate__(upgraded(unpacked(state), type(self)))
+
+
+class ClassifierMethods(ClassifierMixin):
+    """For a `CertifiedEstimator` whose certificate is about the error rate."""
+
+    def predict_proba(self: Any, X: Any) -> NDArray[np.float64]:
+        """The scores behind `predict`.
+
+        The certificate covers the predicted class, not how well these are calibrated.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Raw rows, with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
+        model = self._model
+        return model.predictor.probabilities(model.blocks(X), model.device)
+
+    def certify_per_class(
+        self: Any,
+        X: Any = None,
+        y: Any = None,
+        *,
+        delta: float | None = None,
+        groups: Any = None,
+        check_overlap: bool = True,
+    ) -> ClassCertificates:
+        """Bound each class's error rate, and their mean, all valid together.
+
+        Without arguments it uses the fit's certification rows. Otherwise, see :meth:`certify`.
+
+        Returns
+        -------
+        mapping
+            From each class label to its `Certificate`. The attribute `balanced` holds the
+            certificate for the balanced error. A class with no such rows gets 1.
+        """
+        return certify_classes(self, X, y, Terms(delta), groups, check_overlap)

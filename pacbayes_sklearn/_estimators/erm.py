@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from .._fit import shares
 from .._fit.holdout import HoldOutCertifier
 from .._fit.protocol import Certifier, Learner, Schema
-from . import networks
-from .base import CertifiedEstimator
-from .classifier_methods import ClassifierMethods
+from . import networks, shares
+from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
 from .networks import NetworkMethods
 from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints, store_parameters

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 from .._fit.protocol import Certifier, Learner, Schema
 from . import networks
-from .base import CertifiedEstimator
-from .classifier_methods import ClassifierMethods
+from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
 from .networks import PosteriorMethods
 from .parameters import AUTO, BELOW_ONE, Constraints, store_parameters

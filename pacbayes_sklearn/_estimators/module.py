@@ -9,17 +9,15 @@ import numpy as np
 from torch import nn
 
 from .._data.encoder import TableEncoder
-from .._fit.arguments import refuses_weights
 from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.train import adapter, containers, fine_tuning, runtime
 from .._nn.train.module_learner import ModuleCertifier, ModuleLearner
 from .._sklearn_private import StrOptions
 from . import networks
-from .base import CertifiedEstimator
-from .classifier_methods import ClassifierMethods
+from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
 from .networks import PosteriorMethods, posterior_of
-from .parameters import Constraints, store_parameters
+from .parameters import Constraints, refuses_weights, store_parameters
 
 _PREFIX = "module__"
 _STEM = "module_"  # scikit-learn sets "module_params", so such names are refused only by fit

@@ -16,7 +16,6 @@ from torch import nn
 from .._data.encoder import TableEncoder
 from .._data.split import Seeds
 from .._evidence.pac_bayes import RELAXATIONS
-from .._fit import shares
 from .._fit.protocol import Schema
 from .._nn.blend.costs import CostedMLPLearner
 from .._nn.blend.learner import EFFORTS, BlendLearner
@@ -32,6 +31,7 @@ from .._nn.train.mlp import ACTIVATIONS
 from .._nn.train.mlp_learner import MLPLearner
 from .._nn.train.schedule import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
+from . import shares
 from .parameters import (
     AUTO,
     BELOW_ONE,

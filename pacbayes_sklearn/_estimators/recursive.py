@@ -5,14 +5,12 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any, ClassVar
 
-from .._fit import shares
 from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.pacbayes.certifiers import RecursiveCertifier
 from .._nn.train.mlp_learner import MLPLearner
 from .._sklearn_private import Interval
-from . import networks
-from .base import CertifiedEstimator
-from .classifier_methods import ClassifierMethods
+from . import networks, shares
+from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
 from .networks import PosteriorMethods
 from .parameters import AUTO, Constraints, store_parameters

@@ -5,20 +5,18 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
 
 from .._fit.protocol import Certifier, Learner, Schema
 from .._fit.regression import RangeLearner, RegressionCertifier
 from .._sklearn_private import StrOptions
 from ..metrics._regression import checked_range
-from .base import CertifiedEstimator
 from .docstrings import documented
-from .parameters import AUTO, NON_NEGATIVE, WRAPPER, Constraints
-from .wrapping import PLANNING_SHARE, inherit_input_tags, learner_for
+from .parameters import AUTO, NON_NEGATIVE, WRAPPER, Constraints, store_parameters
+from .wrapping import PLANNING_SHARE, Wrapper, learner_for
 
 
 @documented
-class CertifiedRegressor(RegressorMixin, CertifiedEstimator):
+class CertifiedRegressor(RegressorMixin, Wrapper):
     """Any regressor, trained on some rows and certified on the others, in the units of y.
 
     No sample can bound a mean that one unseen, huge miss could dominate. So either you declare
@@ -90,17 +88,7 @@ class CertifiedRegressor(RegressorMixin, CertifiedEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.loss = loss
-        self.y_range = y_range
-        self.tolerance = tolerance
-        self.bound = bound
-        self.holdout_fraction = holdout_fraction
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.preprocessor = preprocessor
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         if self.tolerance is not None and self.loss != "absolute_error":
@@ -108,10 +96,5 @@ class CertifiedRegressor(RegressorMixin, CertifiedEstimator):
         y_range = None if isinstance(self.y_range, str) else checked_range(self.y_range)
         needs_rows = y_range is None and self.tolerance is None
         inner = learner_for(self, schema, PLANNING_SHARE if needs_rows else 0.0)
-        return (
-            RangeLearner.around(inner, y_range=y_range),
-            RegressionCertifier(self.loss, self.tolerance, y_range is None, self.bound),
-        )
-
-    def __sklearn_tags__(self) -> Tags:
-        return inherit_input_tags(super().__sklearn_tags__(), self)
+        certifier = RegressionCertifier(self.loss, self.tolerance, y_range is None, self.bound)
+        return RangeLearner.around(inner, y_range=y_range), certifier

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,22 +20,18 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._certificate.core import Certificate, ClassCertificates
-from .._certify.as_fitted import certify_as_fitted, certify_classes
-from .._certify.certify import Terms
 from .._certify.lookup import innermost, require_one_delta
 from .._data.copies import OurEstimator
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
-from .._fit.arguments import refuses_weights
-from .._fit.candidates import CandidateResult, Runner, keep_best_model
 from .._fit.fit import forget_fit, warn_after_fit
-from .._fit.sharing import Planner, last_step, light_copy
+from .._fit.inputs import adopt
+from .._fit.search import CandidateResult, Planner, Runner, keep_best_model, last_step, light_copy
 from .._portable import Portable, unpacked
 from .._progress import progress_bar
-from .._sklearn_private import StrOptions
-from .classifier_methods import ClassifierMethods
-from .parameters import Constraints
+from .._sklearn_private import StrOptions, _yield_masked_array_for_each_param
+from .base import CertifiedEstimator, ClassifierMethods
+from .parameters import Constraints, refuses_weights, store_parameters
 
 MAX_CANDIDATES = 100_000
 
@@ -48,8 +44,8 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
     """Fit each candidate once on all rows, and keep the one with the tightest certificate.
 
     The candidates share `delta`, so the certificate holds for whichever of them wins.
-    Candidates that would train the same model on the training rows, and differ only in what
-    follows, share that work. All without a `random_state` get the same one, and so one split.
+    Candidates that would train the same model, such as the same prior, train it only once.
+    Those without a `random_state` all get the same one, so they split the rows alike.
 
     Parameters
     ----------
@@ -119,12 +115,7 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.param_grid = param_grid
-        self.scoring = scoring
-        self.error_score = error_score
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     @refuses_weights
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -140,16 +131,14 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         require_one_delta(self.estimator, settings)
         runner = Runner(self.scoring == "balanced_error", tolerant=self.error_score != "raise")
         planner, outcomes = Planner(self, X, y, groups), []
-        n_searched, fresh_seed = math.prod(planner.callers.counts) * len(grid), Seeds.of(None).root
+        callers, fresh_seed = planner.callers, Seeds.of(None).root
+        callers.n_searched *= len(grid)
+        callers.has_other_aim |= runner.balanced
         for index, params in enumerate(settings):  # bad settings show before any training
             candidate = light_copy(self.estimator).set_params(**light_copy(params))
-            declared = _prepare(last_step(candidate), n_searched, fresh_seed)
-            try:
-                planner.add(index, candidate, declared)
-            except Exception as error:
-                if not runner.tolerant:
-                    raise
-                outcomes.append(CandidateResult(index, error=error))
+            _prepare(last_step(candidate), callers.n_searched, fresh_seed)
+            if error := runner.attempt(planner.add, index, candidate)[0]:
+                outcomes.append(CandidateResult(index, error))
 
         # Copies of an encoder share their vectors, but each worker would encode every row again.
         encodes = any(frozen_encoders([self.estimator, *(list(s.values()) for s in settings)]))
@@ -164,13 +153,12 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         _report_failures(outcomes, settings)
         assert best.certificate is not None
 
-        planner.adopt(best.index)
+        adopt(planner.outer_steps, best.steps)
         self.best_estimator_, self.best_index_ = best.model, best.index
         self.best_params_ = settings[best.index]
         self.certificate_, self.risk_certificate_ = best.certificate, best.certificate.risk_bound
         self._tabulate(outcomes, settings)
-        planner.callers.has_other_aim |= runner.balanced
-        warn_after_fit(last_step(best.model), planner.callers, stacklevel=4)
+        warn_after_fit(last_step(best.model), callers, stacklevel=4)
         return self
 
     def _tabulate(self, outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
@@ -180,16 +168,10 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
             for column, name in fields.items()
         }
         scores = [-o.bound if o.certificate else self.error_score for o in outcomes]
-        ranks = rankdata([outcome.bound_if_sound for outcome in outcomes], method="min")
-        table: dict[str, Any] = {}
-        for i, params in enumerate(settings):
-            for name, value in params.items():
-                table.setdefault(f"param_{name}", np.ma.masked_all(len(settings), object))[i] = (
-                    value
-                )
+        ranks = rankdata([outcome.bound_if_valid for outcome in outcomes], method="min")
         self.best_score_ = scores[self.best_index_]
         self.cv_results_ = {
-            **table,
+            **dict(_yield_masked_array_for_each_param(settings)),
             "params": settings,
             **{column: np.array(self.results_[column], dtype=float) for column in fields},
             "mean_test_score": np.array(scores, dtype=float),
@@ -197,17 +179,9 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
             "mean_fit_time": np.array([outcome.seconds for outcome in outcomes]),
         }
 
-    @property
-    def classes_(self) -> NDArray[Any]:
-        return self.best_estimator_.classes_
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.best_estimator_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        return self.best_estimator_.feature_names_in_
+    classes_ = property(attrgetter("best_estimator_.classes_"))
+    n_features_in_ = property(attrgetter("best_estimator_.n_features_in_"))
+    feature_names_in_ = property(attrgetter("best_estimator_.feature_names_in_"))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict with the winner."""
@@ -226,32 +200,8 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
-    def certify(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        delta: float | None = None,
-        groups: Any = None,
-        check_overlap: bool = True,
-    ) -> Certificate:
-        """As the winner's ``certify``, with the search and any Pipeline steps accounted for."""
-        return certify_as_fitted(self, X, y, Terms(delta), groups, check_overlap)
-
-    def certify_per_class(
-        self,
-        X: Any = None,
-        y: Any = None,
-        *,
-        delta: float | None = None,
-        groups: Any = None,
-        check_overlap: bool = True,
-    ) -> ClassCertificates:
-        """As the winner's ``certify_per_class``, accounted for in the same way."""
-        return certify_classes(self, X, y, Terms(delta), groups, check_overlap)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "results_" in vars(self)
+    certify = CertifiedEstimator.certify
+    certify_per_class = ClassifierMethods.certify_per_class
 
     def __sklearn_tags__(self) -> Tags:
         inner = get_tags(innermost(self.estimator))
@@ -263,18 +213,17 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         super().__setstate__(upgraded_search(unpacked(state), type(self)))
 
 
-def _prepare(final: Any, n_searched: int, fresh_seed: int) -> int:
-    """Count the search in a candidate's n_candidates, fix its seed, and return the user's count."""
+def _prepare(final: Any, n_searched: int, fresh_seed: int) -> None:
+    """Count the search in a candidate's n_candidates, and fix its seed."""
     if not isinstance(final, ClassifierMethods):
         raise TypeError(
             "estimator must be one of this package's classifiers of the error rate, or a Pipeline "
             f"that ends in one; got {type(final).__name__}. Put a plain classifier in "
             "CertifiedClassifier. For a threshold or a regressor, search inside its estimator."
         )
-    declared, seed = final.n_candidates, final.random_state
-    final.n_candidates = declared * n_searched
+    seed = final.random_state
+    final.n_candidates *= n_searched
     final.random_state = fresh_seed if seed is None else Seeds.of(copy.deepcopy(seed)).root
-    return declared
 
 
 def _report_failures(outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:

@@ -11,19 +11,18 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from .._fit.protocol import Certifier, Learner, Schema
-from .._fit.thresholds.binary import ThresholdCertifier
-from .._fit.thresholds.scores import TARGET_SHARE, OutOfFoldLearner, level
+from .._fit.thresholds.rules import ThresholdCertifier
+from .._fit.thresholds.scores import TARGET_SHARE, level
 from .._sklearn_private import StrOptions
 from ..exceptions import CertificateWarning
 from ..metrics._task import is_conventional, positive_class
-from .base import CertifiedEstimator
 from .docstrings import documented
-from .parameters import OPEN_UNIT, WRAPPER, Constraints
-from .wrapping import PLANNING_SHARE, inherit_input_tags, learner_for, require_scores
+from .parameters import OPEN_UNIT, WRAPPER, Constraints, store_parameters
+from .wrapping import Wrapper, scoring_learner
 
 
 @documented
-class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
+class CertifiedThresholdClassifier(ClassifierMixin, Wrapper):
     """Picks the threshold that guarantees a target, and certifies a second metric at it.
 
     The estimator is trained on some rows, and the threshold is set on the others. If they are too
@@ -94,17 +93,7 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.metric = metric
-        self.target = target
-        self.pos_label = pos_label
-        self.holdout_fraction = holdout_fraction
-        self.delta = delta
-        self.n_candidates = n_candidates
-        self.classes = classes
-        self.preprocessor = preprocessor
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         classes, label = schema.classes.tolist(), self.pos_label
@@ -122,17 +111,9 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
                 stacklevel=4,
             )
         positive = classes.index(positive_class(label, classes))
-        plans = self.metric == "precision"
-        learner = learner_for(
-            self, schema, PLANNING_SHARE if plans else 0.0, chooses_threshold=True
-        )
-        require_scores(self.estimator)
-        return (
-            OutOfFoldLearner.around(learner) if plans else learner,
-            ThresholdCertifier(
-                self.metric, float(self.target), positive, level(self, TARGET_SHARE)
-            ),
-        )
+        budget = level(self, TARGET_SHARE)
+        learner = scoring_learner(self, schema, plans=self.metric == "precision")
+        return learner, ThresholdCertifier(self.metric, float(self.target), positive, budget)
 
     @property
     def threshold_(self) -> float:
@@ -146,7 +127,7 @@ class CertifiedThresholdClassifier(ClassifierMixin, CertifiedEstimator):
         return excess if model.predictor.positive else -excess
 
     def __sklearn_tags__(self) -> Tags:
-        tags = inherit_input_tags(super().__sklearn_tags__(), self)
+        tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         tags.classifier_tags.poor_score = True  # accuracy is not its aim
         return tags

@@ -17,11 +17,14 @@ from sklearn.utils import Tags, get_tags
 from .._data.copies import clone, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._data.preprocessing import learns_from_rows
-from .._fit import boosters, shares
+from .._fit import boosters
 from .._fit.protocol import Learner, Schema
 from .._fit.sklearn_learner import EstimatorLearner
+from .._fit.thresholds.scores import OutOfFoldLearner
+from . import shares
+from .base import CertifiedEstimator
 
-PLANNING_SHARE = 0.2  # of the rows, where a frozen estimator needs a grid or a range from some
+PLANNING_SHARE = 0.2  # of the rows, to plan thresholds or a range for a frozen estimator
 _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
 _HANDING_ON = (
     Pipeline,
@@ -35,14 +38,25 @@ _HANDING_ON = (
     model_selection.TunedThresholdClassifierCV,
 )
 _ABOUT_COLUMNS = re.compile(  # the names of parameters, in scikit-learn and the boosters
-    r"cat(egorical)?_(feature|column)|feature_(types|weights)|ignored_features"
+    rf"{boosters.CATEGORIES.pattern}|feature_(types|weights)|ignored_features"
     r"|(monoton(e|ic)|interaction)_(constraint|cst)"
 )
 _NO_COLUMNS = "auto", "from_dtype", "pairwise", "no_interactions", "[]", "()"
 
 
+class Wrapper(CertifiedEstimator):
+    """An estimator that certifies the user's own `estimator`."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if _is_estimator(self.estimator):
+            own, inner = tags.input_tags, get_tags(self.estimator).input_tags
+            own.sparse, own.positive_only = inner.sparse, inner.positive_only
+        return tags
+
+
 def learner_for(
-    model: Any, schema: Schema, share_if_frozen: float = 0.0, *, chooses_threshold: bool = False
+    model: Wrapper, schema: Schema, share_if_frozen: float = 0.0, *, chooses_threshold: bool = False
 ) -> Learner:
     """The learner of a wrapper. A frozen estimator needs no training rows of its own."""
     share = shares.before_holdout(model.holdout_fraction, schema, chooses_threshold)
@@ -50,9 +64,8 @@ def learner_for(
         from .networks import tree_blend_learner  # only this choice needs torch
 
         return tree_blend_learner(model, share)
-    estimator = model.estimator
+    estimator, preprocessor = model.estimator, model.preprocessor
     _check_kind(estimator, "classifier" if len(schema.classes) else "regressor")
-    preprocessor = model.preprocessor
     if isinstance(preprocessor, str):
         preprocessor = _automatic_preprocessor(estimator, schema)
     needs_rows = schema.steps_need_rows or learns_from_rows(preprocessor)
@@ -65,27 +78,19 @@ def learner_for(
     )
 
 
-def has_probabilities(model: Any) -> bool:
+def has_probabilities(model: Wrapper) -> bool:
     return isinstance(model.estimator, str) or hasattr(model.estimator, "predict_proba")
 
 
-def require_scores(estimator: Any) -> None:
-    if (
-        not any(hasattr(estimator, name) for name in ("predict_proba", "decision_function"))
-        and estimator != "auto"
-    ):
+def scoring_learner(model: Wrapper, schema: Schema, plans: bool) -> Learner:
+    """The learner under a threshold. If it `plans` which to test, it also cross-validates."""
+    learner = learner_for(model, schema, PLANNING_SHARE if plans else 0.0, chooses_threshold=True)
+    if not (has_probabilities(model) or hasattr(model.estimator, "decision_function")):
         raise TypeError(
-            f"{type(estimator).__name__} gives no scores to put a threshold on. Use a classifier "
-            "with predict_proba or decision_function."
+            f"{type(model.estimator).__name__} gives no scores to put a threshold on. Use a "
+            "classifier with predict_proba or decision_function."
         )
-
-
-def inherit_input_tags(tags: Tags, model: Any) -> Tags:
-    """A wrapper takes sparse input, and negative numbers, if its estimator does."""
-    if _is_estimator(model.estimator):
-        inner = get_tags(model.estimator).input_tags
-        tags.input_tags.sparse, tags.input_tags.positive_only = inner.sparse, inner.positive_only
-    return tags
+    return OutOfFoldLearner.around(learner) if plans else learner
 
 
 def _is_estimator(value: Any) -> bool:
@@ -132,13 +137,13 @@ def _automatic_preprocessor(estimator: Any, schema: Schema) -> Any:
         return None  # an encoder would move them
     if not schema.is_numeric:
         return TableEncoder("auto" if get_tags(estimator).input_tags.sparse else "dense")
-    if any(map(_takes_gaps, inside)):
+    if any(map(_takes_missing_values, inside)):
         return None
     return SimpleImputer(keep_empty_features=True)  # it leaves all other numbers as they are
 
 
 def _hands_columns_on(part: Any) -> bool:
-    """Whether its inner models get the table as it does."""
+    """Whether it passes the table on to its inner models unchanged."""
     is_search = hasattr(part, "param_grid") or hasattr(part, "param_distributions")
     has_inner = len(list(parts(part))) > 1
     is_wrapper = isinstance(part, _HANDING_ON) and getattr(part, "passthrough", False) is False
@@ -146,7 +151,7 @@ def _hands_columns_on(part: Any) -> bool:
 
 
 def _points_at_columns(part: Any, schema: Schema) -> bool:
-    """Whether a parameter gives columns, by name or by position."""
+    """Whether one of its parameters refers to columns, by name or by position."""
     params = part.get_params(deep=False)
     listed = (value for value in params.values() if isinstance(value, list | set | dict))
     words = {word for value in listed for word in value if isinstance(word, str)}
@@ -169,6 +174,6 @@ def _reads_raw_columns(part: Any) -> bool:
     return is_certified(part) or is_users_step or is_encoder or reads_text
 
 
-def _takes_gaps(part: Any) -> bool:
+def _takes_missing_values(part: Any) -> bool:
     is_imputer = type(part).__module__.startswith("sklearn.impute")
     return is_imputer or (hasattr(part, "predict") and get_tags(part).input_tags.allow_nan)

@@ -33,8 +33,7 @@ from .._data.scores import SATURATED
 from .._estimators.base import CertifiedEstimator
 from .._fit.regression import WithinRange
 from .._fit.sklearn_learner import EstimatorPredictor
-from .._fit.thresholds.abstention import ConfidenceRule, EliminationRule
-from .._fit.thresholds.binary import ThresholdRule
+from .._fit.thresholds.rules import ConfidenceRule, EliminationRule, ThresholdRule
 from .._fit.thresholds.scores import ScoreRule
 from .._nn.blend.trees import FLOOR, TreeBlendClassifier
 from .._nn.predictors import FixedNetwork

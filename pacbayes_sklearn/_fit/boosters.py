@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -20,23 +21,9 @@ from .._data.split import Indices, Seeds, Split
 _STOPPING_SHARE = 0.15  # of the rows that a booster gets
 
 # Each library's parameters, under all their aliases.
-_CATEGORIES = (
-    "cat_features",
-    "categorical_feature",
-    "categorical_features",
-    "categorical_column",
-    "cat_feature",
-    "cat_column",
-)
-_STOPPING = (
-    "early_stopping_rounds",
-    "early_stopping_round",
-    "early_stopping",
-    "n_iter_no_change",
-    "od_type",
-    "od_wait",
-    "od_pval",
-    "use_best_model",
+CATEGORIES = re.compile(r"cat(egorical)?_(features?|column)")
+_STOPPING = re.compile(
+    r"early_stopping(_rounds?)?|n_iter_no_change|od_(type|wait|pval)|use_best_model"
 )
 _PER_CLASS = "num_class", "num_classes", "classes_count", "class_names", "class_weights"
 
@@ -58,7 +45,7 @@ def declared_categories(booster: Any, labels: list[Any] | None, width: int) -> s
     params = booster.get_params()
     types = params.get("feature_types")
     positions = {j for j, kind in enumerate(() if types is None else types) if kind == "c"}
-    for name in _CATEGORIES:
+    for name in filter(CATEGORIES.fullmatch, params):
         if isinstance(given := params.get(name), str):  # LightGBM's "0,2" or "name:site,plan"
             words = [word for word in given.removeprefix("name:").split(",") if word != "auto"]
             given = [int(w) if w.isdigit() and "name:" not in given else w for w in words if w]
@@ -76,7 +63,7 @@ def declared_categories(booster: Any, labels: list[Any] | None, width: int) -> s
 
 
 def counts_classes(booster: Any) -> bool:
-    """Whether a parameter is about particular classes, so that `fit` must meet them all."""
+    """Whether a parameter is about particular classes, so that `fit` must see them all."""
     params = booster.get_params()
     return (
         any(params.get(name) is not None for name in _PER_CLASS)
@@ -88,14 +75,15 @@ def counts_classes(booster: Any) -> bool:
 def _stops_early(booster: Any) -> bool:
     params = booster.get_params()
     callbacks = (type(callback).__name__ for callback in params.get("callbacks") or ())
-    is_asked = any(params.get(name) for name in _STOPPING) or "EarlyStopping" in callbacks
-    return is_asked and not params.get("eval_fraction")  # with which CatBoost splits the rows
+    if params.get("eval_fraction"):  # CatBoost then splits the rows itself
+        return False
+    return "EarlyStopping" in callbacks or any(params[n] for n in params if _STOPPING.fullmatch(n))
 
 
 class StandIn(BaseEstimator):
     """Takes a booster's place during a fit, so that it is fitted alike in any Pipeline or search.
 
-    The booster also meets those of `classes` that y lacks, each in one row of no weight.
+    For each of `classes` that y lacks, the booster is given one extra row with a weight of zero.
     """
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012

@@ -22,13 +22,12 @@ from .._certify.advice import aims_at_another_metric
 from .._certify.lookup import is_search, search_terms
 from .._data.preprocessing import learns_from_rows
 from .._evidence.caveats import Caveat
-from .pipeline_steps import Step
+from .inputs import Step
 from .protocol import Learner
 
 _LIBRARIES = "sklearn.", "imblearn."
 _CROSS_VALIDATION = "sklearn.model_selection._validation"
-# These hand their members rows as they came. Others, such as RFE and bagging, first learn from
-# the rows or repeat them.
+# These pass rows on unchanged. Others, such as RFE and bagging, learn from them or repeat them.
 _HAND_ROWS_ON = (
     calibration.CalibratedClassifierCV,
     ensemble.VotingClassifier,
@@ -59,9 +58,10 @@ class Callers:
 
     steps: list[Step] = field(default_factory=list)  # those that lead straight to the estimator
     leaked_steps: tuple[str, ...] = ()  # others, which have learnt from the rows
-    counts: tuple[int, ...] = ()  # of the candidates in each search that the estimator has won
+    n_searches: int = 0  # scikit-learn's, that the estimator has won
+    n_searched: int = 1  # the product of their numbers of candidates
     caveats: tuple[Caveat, ...] = ()
-    is_member: bool = False  # of an ensemble or a wrapper, so that nobody asked for its certificate
+    is_member: bool = False  # of an ensemble or a wrapper
     has_other_aim: bool = False  # than a low certified error rate
 
 
@@ -97,7 +97,8 @@ def find_callers(model: Any, X: Any, y: Any, groups: Any) -> tuple[Callers, Any,
             had_groups = in_library and names.get("params", {}).get("groups") is not None
             settings = names.get("results", {}).get("params") if in_library else None
             count, caveats = search_terms(owner, settings, groups is not None, had_groups)
-            found.counts, found.caveats = (count, *found.counts), (*found.caveats, *caveats)
+            found.n_searches, found.n_searched = found.n_searches + 1, found.n_searched * count
+            found.caveats += (*caveats,)
             found.has_other_aim |= aims_at_another_metric(owner)
         elif isinstance(owner, _HAND_ROWS_ON):
             found.is_member, is_direct = True, False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,10 +24,9 @@ from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from .._sklearn_private import _safe_indexing
 from .._version import MODEL_FORMAT
 from ..exceptions import CertificateWarning
-from .arguments import read_table
 from .callers import Callers, find_callers
+from .inputs import adopt, any_learns, labels_alone, read_table, table_behind
 from .issuing import issue_certificates
-from .pipeline_steps import adopt, any_learns, labels_alone, table_behind
 from .protocol import Certifier, Learner, Table, Trained, train
 
 
@@ -42,7 +40,7 @@ def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
     forget_fit(model)
     model._validate_params()
     callers, raw_X, raw_y = find_callers(model, X, y, groups)
-    seeds, declared = Seeds.of(model.random_state), model.n_candidates
+    seeds = Seeds.of(model.random_state)
     try:
         if any_learns(callers.steps):
             labels = labels_alone(model, raw_X, raw_y, groups)
@@ -51,9 +49,9 @@ def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
             steps = tuple((step.name, step.estimator) for step in callers.steps)
             table = replace(read_table(model, X, y, groups), steps=steps)
         # The count stays in the parameter, so that a winner which is fitted again still has it.
-        if callers.counts:
-            model.n_candidates = declared * math.prod(callers.counts)
-        fit = Fit.plan(model, table, seeds, callers, declared)
+        if callers.n_searched > 1:
+            model.n_candidates *= callers.n_searched
+        fit = Fit.plan(model, table, seeds, callers)
         fit.finish(fit.train())
         if table.front:
             adopt(callers.steps, table.steps)
@@ -69,7 +67,7 @@ def warn_after_fit(model: Any, callers: Callers, stacklevel: int = 5) -> None:
             warnings.warn(note, CertificateWarning, stacklevel=stacklevel)
     certificate = model.certificate_
     has_other_aim = callers.has_other_aim or any(map(aims_at_another_metric, parts(model)))
-    if callers.is_member:
+    if callers.is_member:  # nobody asked for its certificate
         warn_of((c for c in certificate.limitations if c.kind != VOID), stacklevel)
     elif has_other_aim and certificate.target == "error":
         warn_of(certificate.limitations, stacklevel)
@@ -87,17 +85,16 @@ class Fit:
     certifier: Certifier
     seeds: Seeds
     callers: Callers
-    n_declared: int  # the model's n_candidates, before any search multiplied it
 
     @classmethod
-    def plan(cls, model: Any, table: Table, seeds: Seeds, callers: Callers, n_declared: int) -> Fit:
+    def plan(cls, model: Any, table: Table, seeds: Seeds, callers: Callers) -> Fit:
         model._validate_params()
         if isinstance(model.preprocessor, type):
             name = model.preprocessor.__name__
             raise TypeError(f"preprocessor is the class {name}. Pass an instance: {name}().")
         validate_data(model, table.X, skip_check_array=True)
         learner, certifier = model._parts(table.schema)
-        return cls(model, table, learner, certifier, seeds, callers, int(n_declared))
+        return cls(model, table, learner, certifier, seeds, callers)
 
     def train(self) -> Trained:
         return train(self.learner, self.table, self.seeds)
@@ -136,8 +133,8 @@ class Fit:
             metric=result.findings[0].metric,
             class_evidence=list(result.class_evidence),
             chose_on_bound_rows=result.chose_on_bound_rows,
-            n_declared=self.n_declared,
-            n_searches=len(self.callers.counts),
+            n_declared=int(model.n_candidates) // self.callers.n_searched,
+            n_searches=self.callers.n_searches,
             refitted_steps=tuple(step_seal(step) for _, step in table.steps if table.front),
             columns=tables.column_labels(table.X),
             row_shape=tuple(table.X.shape[1:]),

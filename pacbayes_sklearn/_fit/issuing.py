@@ -10,6 +10,7 @@ from .._certificate.core import Certificate, issue
 from .._certify import context
 from .._certify.observations import errors_of
 from .._data import tables
+from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.identity import is_among
 from .._evidence.caveats import Caveat
 from .._guards import seen_rows
@@ -24,7 +25,7 @@ def issue_certificates(
 ) -> list[Certificate]:
     """A certificate for each finding, at the `delta` and `n_candidates` of `model`.
 
-    `answers` are the predictor's, on the bound rows or on the first of them.
+    `answers` are the predictions for the certification rows, or for the first of those.
     """
     table, split, learned = trained.table, trained.split, trained.learned
     X, identity = table.X, table.identity
@@ -47,10 +48,12 @@ def issue_certificates(
         )[1]
 
     own = model.preprocessor is not None and not isinstance(model.preprocessor, str)
+    encoders = encoder_records([trained.preprocessing.steps, learned.attributes.get("estimator_")])
     assumptions = (
         *context.assumptions(split.unit),
         *([context.OWN_PREPROCESSOR, context.FIXED] if own else []),
         *learned.assumptions,
+        *([UNSEEN_BY_ENCODER] if encoders else []),
         *result.assumptions,
     )
     terms = {
@@ -70,7 +73,7 @@ def issue_certificates(
             data_sha256=table.identity.fingerprint,
             weights_sha256=result.predictor.fingerprint(),
             **learned.record,
-            **_rare_class_error(trained, answers),
+            **({"encoders": encoders} if encoders else {}),
         ),
     }
     baseline = context.baseline_error(table.codes[split.representatives])
@@ -87,18 +90,10 @@ def issue_certificates(
 
 
 def _drift(trained: Trained, X: Any, answers: Any) -> list[Caveat]:
-    """Labels are compared over one row of every unit, and errors over those of the bound units."""
+    """Look for a trend in the labels and in the errors, with one row from each group."""
     table, split = trained.table, trained.split
     y, every = table.codes if len(table.classes) else table.y, np.sort(split.representatives)
     answered = split.bound_rows[: len(answers)]
     kept = np.isin(answered, every)
     errors = errors_of(y[answered], answers, bool(len(table.classes)))[kept]
     return drift_caveats(X, {"labels": (every, y[every]), "errors": (answered[kept], errors)})
-
-
-def _rare_class_error(trained: Trained, answers: Any) -> dict[str, float]:
-    """How often the bound rows outside the largest class are answered wrongly."""
-    codes = trained.table.codes
-    true = codes[trained.split.bound_rows[: len(answers)]]
-    wrong = (true != answers)[true != np.bincount(codes).argmax()]
-    return {"error_outside_largest_class": float(wrong.mean())} if len(wrong) else {}

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from .._data import tables
 from .._data.copies import is_certified
-from .._data.documents import UNSEEN_BY_ENCODER, encoder_records, with_descriptions
+from .._data.documents import with_descriptions
 from .._data.encoder import TableEncoder
 from .._data.identity import Identity
 from .._data.preprocessing import ColumnMerge, Preprocessing, fit_preprocessor
@@ -34,6 +34,8 @@ from ..metrics._errors import Error
 
 _ROWS_FOR_SHAPE = 32
 
+NamedSteps = tuple[tuple[str, Any], ...]
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -44,9 +46,9 @@ class Schema:
     classes: NDArray[Any]  # empty in regression
     columns: list[Any] | None  # their names
     is_numeric: bool  # by the columns' types
-    row_size: int = 1  # its number of cells
+    row_size: int = 1  # the number of cells in a row
     is_sparse: bool = False
-    knows_classes: bool = False  # before any row: a pretrained encoder reads their descriptions
+    knows_classes: bool = False  # from their descriptions, which a pretrained encoder reads
     layout: Any = None  # how several tensors were packed into the columns of X
     steps_need_rows: bool = False  # Pipeline steps ahead of the estimator learn from training rows
 
@@ -74,7 +76,7 @@ class Table:
     descriptions: tuple[str, ...] = ()  # of each class, if the user gave them
     knows_classes: bool = False  # this and `layout` are as in `Schema`
     layout: Any = None
-    steps: tuple[tuple[str, Any], ...] = ()  # the named Pipeline steps that X came out of
+    steps: NamedSteps = ()  # the Pipeline steps that X came out of
     front: Front | None = None  # if any of them learns from rows
 
     @cached_property
@@ -131,7 +133,7 @@ class Predictor(Protocol):
 class Learned:
     """What a learner made. Candidates in a search may share it, so nothing may change it."""
 
-    predictor: Any
+    predictor: Any  # a `Predictor`, of a kind that the learner's certifier knows
     device: Any = "cpu"
     attributes: Mapping[str, Any] = field(default_factory=dict)  # for the fitted estimator
     assumptions: tuple[str, ...] = ()
@@ -143,11 +145,11 @@ class Learned:
 class Learner:
     """Settings from which, with the training rows and the seeds, a model follows.
 
-    Its fields are all that it depends on, so a search trains equal learners once.
+    It depends on its fields alone, so a search trains equal learners only once.
     """
 
     is_network: ClassVar[bool] = False  # so it takes finite float32, and treats each row alone
-    merges_columns: ClassVar[bool] = False  # those of a wide sparse table
+    merges_columns: ClassVar[bool] = False  # of a sparse table that is too wide for it
 
     training_share: float
     preprocessor: Any = None
@@ -178,7 +180,7 @@ class OuterLearner(Learner):
 
 @dataclass(frozen=True)
 class Trained:
-    """A fit half done: the split, and all that was learnt from its training side."""
+    """A fit half done: the split, and all that was learnt from its training rows."""
 
     table: Table
     split: Split
@@ -193,7 +195,7 @@ class Trained:
 
     @cached_property
     def inputs(self) -> Any:
-        """Every row, likewise."""
+        """Every row, preprocessed as `predict` would."""
         return self.preprocessing.transform(self.table.X)
 
     @cached_property
@@ -203,7 +205,7 @@ class Trained:
 
     @cached_property
     def profile(self) -> Profile | None:
-        """Of one row from each training unit; from every unit if none was set aside."""
+        """What the columns looked like in training, taking one row from each group."""
         steps, split = self.preprocessing.steps, self.split
         checks_itself = is_certified(self.learned.attributes.get("estimator_"))
         if len(self.table.X.shape) == 1 or (checks_itself and not steps):  # documents have none
@@ -235,7 +237,7 @@ class FitResult:
 
     predictor: Predictor
     findings: Sequence[Finding]
-    answers: Any = None  # the predictor's labels for the bound rows, if they are at hand
+    answers: Any = None  # the predictor's labels for the certification rows, if they are at hand
     class_evidence: Sequence[Evidence] = ()  # for each class's error
     posterior: Any = None  # of a network that was drawn from one
     chose_on_bound_rows: bool = False  # a threshold, so those rows can certify nothing further
@@ -246,7 +248,7 @@ class FitResult:
 
 class Certifier(Protocol):
     def certify(self, trained: Trained) -> FitResult:
-        """Choose the predictor, and gather the evidence on the bound rows."""
+        """Choose the predictor, and gather the evidence on the certification rows."""
 
 
 def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
@@ -276,13 +278,4 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
         preprocessing, inputs = replace(preprocessing, merge=merge), merge(inputs)
     encoded = isinstance(preprocessing.fitted, TableEncoder)
     given = TrainingRows(inputs, labels, table.classes, groups, encoded, resampled, vectors_from)
-    learned = _with_encoders_on_record(learner.learn(given, seeds), preprocessing)
-    return Trained(table, split, seeds, learner, preprocessing, learned)
-
-
-def _with_encoders_on_record(learned: Learned, preprocessing: Preprocessing) -> Learned:
-    records = encoder_records([preprocessing.steps, learned.attributes.get("estimator_")])
-    if not records:
-        return learned
-    assumptions = (*learned.assumptions, UNSEEN_BY_ENCODER)
-    return replace(learned, record={**learned.record, "encoders": records}, assumptions=assumptions)
+    return Trained(table, split, seeds, learner, preprocessing, learner.learn(given, seeds))

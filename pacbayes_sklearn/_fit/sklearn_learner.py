@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +18,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._certify import context
-from .._data.copies import is_certified, parts, seeded_copy
+from .._data.copies import parts, seeded_copy
 from .._data.scores import class_margins, class_scores
 from .._data.split import Seeds
 from .._guards import changed_model
@@ -28,7 +26,6 @@ from .._guards.changed_model import ForeignState, library_versions
 from .._guards.nested_fits import holds_a_frozen_part
 from .._progress import progress_bar
 from .._sklearn_private import GroupsConsumerMixin
-from ..exceptions import VacuousCertificateWarning
 from . import boosters
 from .protocol import Learned, Learner, TrainingRows
 
@@ -43,7 +40,7 @@ _GOT_TEXT = (
 
 
 class EstimatorPredictor:
-    """A fitted estimator, answering in terms of all `classes`, even those that it never met."""
+    """A fitted estimator, answering in terms of all `classes`, even those that it never saw."""
 
     # Stored predictors may lack these.
     numbered: NDArray[np.int64] | None = None
@@ -109,13 +106,6 @@ class EstimatorPredictor:
         return self.foreign.fingerprint(self.estimator, numbers) if self.foreign else numbers
 
 
-def _quiet_if_certified(estimator: Any) -> AbstractContextManager[Any]:
-    """The certificate of one of our estimators is not used inside another, so it may be weak."""
-    if is_certified(estimator, or_search=True):
-        return warnings.catch_warnings(action="ignore", category=VacuousCertificateWarning)
-    return nullcontext()
-
-
 @dataclass(frozen=True, kw_only=True)
 class EstimatorLearner(Learner):
     estimator: Any
@@ -126,14 +116,11 @@ class EstimatorLearner(Learner):
         if not isinstance(estimator, FrozenEstimator):
             if len(rows.classes) and len(np.unique(rows.y)) < 2:  # most classifiers would refuse
                 estimator = DummyClassifier()
-            progress = progress_bar(type(estimator).__name__, 1, "fit", self.verbose)
-            with progress as bar, _quiet_if_certified(estimator):
+            with progress_bar(type(estimator).__name__, 1, "fit", self.verbose) as bar:
                 try:
                     estimator, numbered = _fitted(estimator, rows, seeds)
                 except (TypeError, ValueError) as error:
-                    error.add_note(
-                        f"The estimator is fitted without the bound rows: on {len(rows)} rows here."
-                    )
+                    error.add_note(f"The estimator gets only the {len(rows)} training rows.")
                     if rows.encoded:
                         error.add_note(_GOT_ENCODING)
                     elif "could not convert string" in str(error):

@@ -20,7 +20,7 @@ from pacbayes_sklearn._evidence.chosen import OrderStatistic
 from pacbayes_sklearn._evidence.holdout import HoldOut
 from pacbayes_sklearn._evidence.pac_bayes import Stochastic
 from pacbayes_sklearn._evidence.recursive import Recursive, Stage
-from pacbayes_sklearn._fit.thresholds import abstention, binary, search
+from pacbayes_sklearn._fit.thresholds import rules, search
 from pacbayes_sklearn._fit.thresholds.search import ThresholdSequence
 from pacbayes_sklearn._fit.thresholds.units import Groups, Rows
 from pacbayes_sklearn.metrics._costs import Cost
@@ -206,8 +206,7 @@ def certify(monkeypatch):
 
     def run(certifier, scores, codes, out_of_fold=(None, None), units=None):
         rows = scores, codes, units or Rows(len(codes))
-        for module in (binary, abstention):
-            monkeypatch.setattr(module, "on_bound_rows", lambda _: rows)
+        monkeypatch.setattr(rules, "on_bound_rows", lambda _: rows)
         learned = SimpleNamespace(predictor=None, scores=out_of_fold[0], codes=out_of_fold[1])
         table = SimpleNamespace(classes=np.arange(scores.shape[1]), y=codes)
         return certifier.certify(SimpleNamespace(learned=learned, table=table))
@@ -231,7 +230,7 @@ def test_a_threshold_among_tied_scores(certify, metric):
         metric == "recall",
     )
     atoms = atoms if own else 1 - atoms
-    certifier = binary.ThresholdCertifier(metric, 0.9, 1, DELTA)
+    certifier = rules.ThresholdCertifier(metric, 0.9, 1, DELTA)
 
     def trial(rng):
         result = certify(
@@ -246,7 +245,7 @@ def test_a_threshold_among_tied_scores(certify, metric):
 
 def test_a_threshold_for_a_rare_class_and_its_other_side(certify):
     """The planted bug lets one more row fail than the binomial bound allows."""
-    certifier = binary.ThresholdCertifier("recall", 0.8, 1, 0.8 * DELTA)
+    certifier = rules.ThresholdCertifier("recall", 0.8, 1, 0.8 * DELTA)
 
     def trial(rng):
         codes = 1 * (rng.random(200) < 0.08)
@@ -284,9 +283,9 @@ def test_the_binomial_bound_at_a_chosen_threshold_is_too_small(certify, kind):
         np.array([0.03, 0.1201, 1]),
     )
     certifier = (
-        binary.ThresholdCertifier("precision", 0.9, 1, DELTA)
+        rules.ThresholdCertifier("precision", 0.9, 1, DELTA)
         if kind == "precision"
-        else abstention.OverallErrorCertifier(0.1, DELTA)
+        else rules.OverallErrorCertifier(0.1, DELTA)
     )
 
     def sample(rng, n):
@@ -312,7 +311,7 @@ def test_abstention_for_each_class(certify, n_classes):
     fresh = np.random.default_rng(1).dirichlet(np.ones(n_classes), 10_000)
 
     def fails(limits, level, scores, codes, only_the_class=False):
-        result = certify(abstention.ClassErrorsCertifier(limits, level), scores, codes)
+        result = certify(rules.ClassErrorsCertifier(limits, level), scores, codes)
         labels, decided = result.predictor.decide(fresh)
         if only_the_class:
             return any(np.mean(decided & (labels != c)) > 0.2 for c in limits)
@@ -339,7 +338,7 @@ def groups_of(size, n_groups):
 @pytest.mark.parametrize("n_groups", [8, 18, 40])
 def test_a_threshold_on_groups_whose_rows_score_alike(certify, n_groups):
     """The sizes span a sure shortfall, a likely one and none. The planted bug counts rows."""
-    certifier = binary.ThresholdCertifier("recall", 0.8, 1, 0.8 * DELTA)
+    certifier = rules.ThresholdCertifier("recall", 0.8, 1, 0.8 * DELTA)
 
     def trial(rng):
         rows = two_columns(rng.random(n_groups).repeat(20)), 1 * (rng.random(20 * n_groups) < 0.55)

@@ -24,9 +24,7 @@ def stock(estimator, **params):
     [
         (stock(GaussianNB()), NOISE, "better features"),
         (stock(LogisticRegression()), RARE, "weight it in training"),
-        (stock(LogisticRegression(class_weight="balanced")), RARE, "wrong measure"),
-        (small("erm", class_weight="balanced"), RARE, "wrong measure"),
-        (stock(GaussianNB(), holdout_fraction=0.05), blobs(60, gap=9), "margin on 3 bound rows"),
+        (stock(GaussianNB(), holdout_fraction=0.05), blobs(60, gap=9), "on 3 certification rows"),
         (
             small("draw", prior="random", objective="bbb", kl_weight=0, learning_rate_init=1.0),
             blobs(gap=5),
@@ -47,6 +45,12 @@ def stock(estimator, **params):
 def test_causes(model, data, cause):
     with pytest.warns(VacuousCertificateWarning, match=cause):
         model.fit(*data)
+
+
+def test_a_weighted_model_is_sent_to_another_metric_when_its_error_rate_is_asked_for():
+    model = stock(LogisticRegression(class_weight="balanced")).fit(*RARE)
+    with pytest.warns(VacuousCertificateWarning, match="certify its recall"):
+        model.certify(*RARE)
 
 
 def test_a_scarce_class_is_named_and_nobody_is_sent_back_to_certify_per_class():

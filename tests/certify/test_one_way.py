@@ -180,7 +180,7 @@ def test_a_cost_is_judged_against_the_best_constant_answer():
 
 
 def test_a_thin_lead_blames_the_margin():
-    with pytest.warns(VacuousCertificateWarning, match="margin on 200 bound rows"):
+    with pytest.warns(VacuousCertificateWarning, match="margin on 200 certification rows"):
         certify_predictions([0, 1] * 100, [0, 1] * 8 + [0] * 184)
 
 
@@ -188,7 +188,7 @@ def test_a_model_that_favours_the_rare_class_is_not_called_unskilled():
     rng = np.random.default_rng(0)
     rare = rng.random(600) < 0.05
     tree = FrozenEstimator(DecisionTreeClassifier().fit([[-1], [1.5]], [False, True]))
-    with pytest.warns(VacuousCertificateWarning, match="wrong measure"):
+    with pytest.warns(VacuousCertificateWarning, match="certify its recall"):
         CertifiedClassifier(tree).fit((rng.normal(size=600) + 2 * rare)[:, None], rare)
 
 

@@ -137,10 +137,10 @@ def test_nothing_is_accepted_where_no_threshold_passes(model):
 
 
 def test_a_choice_made_at_one_delta_does_not_carry_to_a_smaller():
-    search = GridSearchCV(abstaining(max_error=0.05), {"estimator__var_smoothing": [0, 1e-6]}, cv=2)
-    assert get_certificate(search.fit(X, y)).bound == 1
-    search.set_params(estimator__n_candidates=2)
-    assert get_certificate(search.fit(X, y)).bound == 0.05
+    grid = {"estimator__var_smoothing": [0, 1e-6]}
+    winner = GridSearchCV(abstaining(max_error=0.05), grid, cv=2).fit(X, y).best_estimator_
+    assert (winner.certificate_.bound, winner.certificate_.n_candidates) == (0.05, 2)
+    assert winner.certify(X, y, delta=0.025).bound == 1
 
 
 def test_a_frozen_estimator_leaves_every_row_to_the_threshold():

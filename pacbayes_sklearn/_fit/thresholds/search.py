@@ -177,7 +177,7 @@ class ThresholdSequence:
 
     def shortfall(
         self, units: Rows, scores: Floats, wrong: Mask, limit: float, budget: float, n_rows: int
-    ) -> str:
+    ) -> Caveat:
         """Why no threshold passed, for a table of `n_rows`. Its figures are only a guide."""
         rows = units.is_representative
         accepted, errors = _count_accepted(scores[rows], wrong[rows], self.thresholds)

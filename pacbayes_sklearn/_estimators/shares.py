@@ -1,4 +1,4 @@
-"""How many rows train a model, when the user says "auto". Only the schema is read."""
+"""How many rows train a model, when the user says "auto". It never depends on their values."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .._data.preprocessing import learns_from_rows
-from .protocol import Schema
+from .._fit.protocol import Schema
 
 
 def training_share(schema: Schema, chooses_threshold: bool = False) -> float:

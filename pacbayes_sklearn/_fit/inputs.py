@@ -1,4 +1,4 @@
-"""Fitting the Pipeline steps ahead of an estimator on its training rows alone."""
+"""Reading the arguments of `fit`, and refitting earlier Pipeline steps on the training rows."""
 
 from __future__ import annotations
 
@@ -8,19 +8,45 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import indexable
 
+from .._data import validation
 from .._data.copies import parts, seeded_copy
+from .._data.documents import frozen_encoders, read_descriptions
+from .._data.identity import identify
 from .._data.preprocessing import learns_from_rows, transformed
 from .._data.split import Indices, Seeds, Split
-from .._data.validation import check_column, check_order
 from .._guards.seen_rows import try_to_identify
 from .._sklearn_private import _check_method_params, _num_samples, _safe_indexing
-from .arguments import read_table, with_labels
-from .protocol import Front, Table
+from .protocol import Front, NamedSteps, Table
 
-_WATCHED_ROWS = 200  # for a step that works in place
+_WATCHED_ROWS = 200  # to see whether a step overwrites its input
+
+
+def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
+    """Check the arguments of `fit`."""
+    model._validate_params()
+    X, y, layout = model._as_arrays(X, y)
+    validation.check_order(y, "y", X)
+    validation.check_order(groups, "groups", X)
+    return with_labels(model, model._as_table(X), y, groups, layout)
+
+
+def with_labels(model: Any, X: Any, y: Any, groups: Any, layout: Any = None) -> Table:
+    """The table of an X that has been checked."""
+    y = validation.check_column(y, "y", X.shape[0])
+    groups = validation.check_groups(groups, len(y))
+    declared = getattr(model, "classes", None)
+    if is_classifier(model):
+        classes, codes = validation.learn_labels(y, declared)
+    else:
+        y = validation.check_quantities(y)
+        classes, codes = np.array([]), np.zeros(len(y), dtype=np.int64)
+    descriptions = read_descriptions(declared, classes)
+    knows_classes = bool(descriptions) and any(frozen_encoders(model))
+    return Table(X, y, classes, codes, groups, identify(X, y), descriptions, knows_classes, layout)
 
 
 class Step(NamedTuple):
@@ -36,8 +62,8 @@ def any_learns(steps: Sequence[Step]) -> bool:
 def labels_alone(model: Any, X: Any, y: Any, groups: Any) -> Table:
     """A table with none of X in it, so that the split cannot depend on what any step learnt."""
     model._validate_params()
-    check_order(y, "y", X)
-    check_order(groups, "groups", X)
+    validation.check_order(y, "y", X)
+    validation.check_order(groups, "groups", X)
     return with_labels(model, np.zeros((_num_samples(X), 1)), y, groups)
 
 
@@ -67,13 +93,13 @@ def table_behind(
     table = read_table(model, outputs, labels.y, labels.groups)
     inputs = model._as_table(inputs)
     is_resampled = any(hasattr(step, "fit_resample") for _, step in fitted)
-    resampled_y = check_column(y_out, "y", inputs.shape[0]) if is_resampled else None
+    resampled_y = validation.check_column(y_out, "y", inputs.shape[0]) if is_resampled else None
     return replace(table, steps=fitted, front=Front(X, split, inputs, resampled_y))
 
 
 def fit_copies(
     steps: Sequence[Step], X: Any, y: Any, rows: Indices, seeds: Seeds
-) -> tuple[tuple[tuple[str, Any], ...], Any, Any]:
+) -> tuple[NamedSteps, Any, Any]:
     """Copies of the steps, fitted on these rows, and the inputs and labels that come out."""
     given = inputs = copy.deepcopy(_safe_indexing(indexable(X)[0], rows))
     y, before, fitted = _safe_indexing(y, rows), _fingerprint(given), []
@@ -102,7 +128,7 @@ def fit_copies(
     return tuple(fitted), inputs, y
 
 
-def adopt(steps: Sequence[Step], fitted: Sequence[tuple[str, Any]]) -> None:
+def adopt(steps: Sequence[Step], fitted: NamedSteps) -> None:
     """Give the user's own steps, and the estimators inside them, the state of the fitted copies."""
     for step, (_, done) in zip(steps, fitted, strict=False):
         pairs = list(zip(parts(step.estimator), parts(done), strict=True))
