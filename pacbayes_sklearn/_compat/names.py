@@ -39,6 +39,7 @@ MOVED = {
     "_data.profile": "_guards.changed_columns",
     "_data.row_memory": "_guards.row_memory",
     "_data.same_table": "_guards.same_table",
+    "_data.scaling": "_data.encoder",
     "_drawing.evidence": "_report.plots.evidence",
     "_drawing.metrics": "_report.plots.metrics",
     "_estimators.fitting": "_fit",

@@ -100,12 +100,8 @@ def seeded_copy(estimator: Any, seed: int) -> Any:
     for before, after in zip(parts(original, True), parts(result, True), strict=True):
         if comes_from(before, "catboost") and before.is_fitted():  # its copy forgets its width
             after._n_features_in = before.n_features_in_
-    if has_parameters(result):
-        unset = [
-            name
-            for name, value in result.get_params().items()
-            if name.rpartition("__")[2] == "random_state" and value is None
-        ]
-        if unset:
-            result.set_params(**{name: (seed + i) % 2**32 for i, name in enumerate(unset)})
+    params = result.get_params() if has_parameters(result) else {}
+    unset = [k for k, v in params.items() if k.rpartition("__")[2] == "random_state" and v is None]
+    if unset:
+        result.set_params(**{name: (seed + i) % 2**32 for i, name in enumerate(unset)})
     return result

@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from . import tables
@@ -57,7 +57,7 @@ def text_hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="backslashreplace"))
 
 
-def _canonical(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+def _canonical(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     """A C-ordered copy in which equal values have equal bits: one zero and one NaN."""
     with np.errstate(over="ignore"):
         copy = np.array(values, dtype=dtype, order="C")
@@ -66,7 +66,7 @@ def _canonical(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
     return copy
 
 
-def hash_rows(block: Any, dtype: Any = np.float32) -> Hashes:
+def hash_rows(block: Any, dtype: DTypeLike = np.float32) -> Hashes:
     """A 64-bit multilinear hash of each row's values. Dense and sparse rows hash alike."""
     if not sparse.issparse(block):
         return _hash_words(_canonical(block, dtype))
@@ -84,9 +84,8 @@ def _hash_words(canonical: NDArray[np.floating]) -> Hashes:
 
 
 def _stand_in(cell: Cell) -> float:
-    """A cell's number; for other text, a number made from its hash."""
-    number = as_number(cell)
-    if number is not None:
+    """A cell's number, or for other text a number made from its hash."""
+    if (number := as_number(cell)) is not None:
         return number
     digest = hashlib.sha256(str(cell).encode(errors="backslashreplace")).digest()
     return float(int.from_bytes(digest[:6], "little"))
@@ -127,8 +126,7 @@ def identify(X: Any, y: NDArray[Any]) -> Identity:
             digest.update(block.data)
             exact[rows], rounded[rows] = _hash_words(block), hash_rows(block)
     labels, codes = np.unique(y, return_inverse=True)
-    digest.update(
-        repr([float(v) if isinstance(v, Real) else str(v) for v in labels.tolist()]).encode()
-    )
+    names = [float(label) if isinstance(label, Real) else str(label) for label in labels.tolist()]
+    digest.update(repr(names).encode())
     digest.update(codes.astype("<i8").tobytes())
     return Identity(digest.hexdigest(), exact, rounded.copy())

@@ -31,7 +31,7 @@ class Levels:
 
     names: tuple[str, ...]  # in the order of their slots; "" stands for a missing value
     rest: int  # the slot of any other value
-    exact: dict[str | float, int]  # by name, or by the number that a name spells
+    exact: dict[Cell, int]  # by name, or by the number that a name spells
     respelt: dict[Cell, int]  # by meaning, where only one level has that meaning
 
     @classmethod
@@ -57,7 +57,7 @@ class Levels:
         rest = len(kept) if pooled else -1
         meanings = [_key(name or None) for name in kept]
         shared = Counter(meanings)
-        exact: dict[str | float, int] = {name: slot for slot, name in enumerate(kept)}
+        exact: dict[Cell, int] = {name: slot for slot, name in enumerate(kept)}
         # A rare level is forgotten, unless it would then pass for a spelling of a common one.
         for name in sorted(pooled) if kept else ():
             if (key := _key(name or None)) in shared:
@@ -72,8 +72,7 @@ class Levels:
         return len(self.names) + (self.rest >= 0)
 
     def slot(self, cell: Cell) -> int:
-        slot = self.exact.get(cell, self.exact.get(as_category(cell)))  # type: ignore[arg-type]
-        if slot is not None:
+        if (slot := self.exact.get(cell, self.exact.get(as_category(cell)))) is not None:
             return slot
         return self.respelt.get(_key(cell), self.rest) if self.respelt else self.rest
 
@@ -86,7 +85,7 @@ def _key(cell: Cell) -> Cell:
 
 @dataclass(frozen=True)
 class OneHotRows:
-    """Numbers followed by one-hot blocks, each stored as one byte for a row until `toarray`."""
+    """Numbers followed by one-hot blocks. Until `toarray`, a row's block takes only one byte."""
 
     numbers: NDArray[np.float32]
     slots: NDArray[np.int8]  # which output of each block is on; -1 for none
@@ -124,7 +123,7 @@ class OneHotRows:
         return (self[start : start + step].toarray() for start in range(0, len(self), step))
 
     def dense_if_cheap(self) -> NDArray[np.float32] | OneHotRows:
-        """An array, which is quicker to train on, unless it would dwarf the table."""
+        """An array, which is quicker to train on, unless it would be far larger than the table."""
         (n_rows, width), n_columns = self.shape, self.numbers.shape[1] + len(self.widths)
         cheap = n_rows * width <= _SMALL_TABLE or width <= _MODEST_GROWTH * n_columns
         return self.toarray() if cheap else self

@@ -1,4 +1,4 @@
-"""Images as rows: files, PIL images and arrays, known by their pixels and opened when needed."""
+"""Images as rows: files, PIL images and arrays, identified by pixels and opened on demand."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def scaled_by_type(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class Picture:
-    """One image. Its text is a hash of its pixels, so the guards know it under any file name."""
+    """One image. Its `str` is a hash of its pixels, so it is recognised under any file name."""
 
     def __init__(self, source: Any, row: int, scaling: Scaling) -> None:
         self.scaling = scaling
@@ -70,7 +70,7 @@ class Picture:
     def __str__(self) -> str:
         return self.key
 
-    def __deepcopy__(self, memo: Any) -> Picture:
+    def __deepcopy__(self, memo: object) -> Picture:
         return self
 
 
@@ -81,7 +81,7 @@ def as_pictures(rows: Any, scaling: Scaling = scaled_by_type) -> NDArray[np.obje
     return np.fromiter(pictures, dtype=object)
 
 
-def is_image(value: Any) -> bool:
+def is_image(value: object) -> bool:
     """Whether a row is a PIL image, or is named as an image file is."""
     if isinstance(value, str | os.PathLike):
         return str(value).lower().endswith(_SUFFIXES)

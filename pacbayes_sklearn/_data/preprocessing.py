@@ -36,10 +36,9 @@ def learns_from_rows(step: Any) -> bool:
     """Whether fitting this transformer or sampler makes anything depend on the rows."""
     if step is None or isinstance(step, str | FrozenEstimator):
         return False
-    if isinstance(step, Pipeline):
-        return any(learns_from_rows(inner) for _, inner in step.steps)
-    if isinstance(step, FeatureUnion):
-        return any(learns_from_rows(inner) for _, inner in step.transformer_list)
+    if isinstance(step, Pipeline | FeatureUnion):
+        named = step.steps if isinstance(step, Pipeline) else step.transformer_list
+        return any(learns_from_rows(inner) for _, inner in named)
     if isinstance(step, ColumnTransformer):
         inner = [step.remainder, *(transformer for _, transformer, _ in step.transformers)]
         # A function that picks the columns is shown the rows; scikit-learn's reads only types.
@@ -48,9 +47,8 @@ def learns_from_rows(step: Any) -> bool:
             for _, _, columns in step.transformers
         )
         return picks or any(map(learns_from_rows, inner))
-    if hasattr(step, "fit_resample") or not hasattr(step, "__sklearn_tags__"):
-        return True
-    return bool(get_tags(step).requires_fit)
+    has_tags = hasattr(step, "__sklearn_tags__")
+    return hasattr(step, "fit_resample") or not has_tags or bool(get_tags(step).requires_fit)
 
 
 def transformed(steps: Sequence[tuple[str, Any]], X: Any) -> Any:
@@ -86,10 +84,13 @@ class ColumnMerge:
         only in one and the same row get proportional gradients, so they share an output at no
         loss. If too many others remain, the rarest are merged too. None if the table is narrow.
         """
-        if not sparse.issparse(rows) or rows.shape[1] <= _WIDE:
+        if not sparse.issparse(rows) or rows.shape[1] <= (_WIDE if rows.shape[0] else _MOST_KEPT):
             return None
-        if not rows.shape[0]:
-            return cls._hashed(rows.shape[1]) if rows.shape[1] > _MOST_KEPT else None
+        if not rows.shape[0]:  # with nothing to learn from, outputs and signs are random
+            source, columns = np.random.default_rng(0), np.arange(rows.shape[1], dtype=np.int32)
+            outputs = source.integers(_MOST_SHARED, size=len(columns), dtype=np.int32)
+            signs = source.choice(np.array([-1, 1], dtype=np.float32), len(columns))
+            return cls(columns, outputs, signs, _MOST_SHARED)
         entries = sparse.coo_array(rows, copy=True)
         entries.sum_duplicates()
         entries.eliminate_zeros()
@@ -107,14 +108,6 @@ class ColumnMerge:
         gains[shared] = values / np.sqrt(np.bincount(group, values**2))[group]
         width = len(kept) + min(len(owners), _MOST_SHARED)
         return cls(columns.astype(np.int32), outputs, gains, width) if width else None
-
-    @classmethod
-    def _hashed(cls, n_columns: int) -> ColumnMerge:
-        """With no rows to learn from, columns share outputs at random, with random signs."""
-        source = np.random.default_rng(0)
-        outputs = source.integers(_MOST_SHARED, size=n_columns, dtype=np.int32)
-        gains = source.choice(np.array([-1, 1], dtype=np.float32), n_columns)
-        return cls(np.arange(n_columns, dtype=np.int32), outputs, gains, _MOST_SHARED)
 
     def __call__(self, rows: Any) -> sparse.csr_matrix:
         rows = sparse.csr_matrix(rows)
@@ -184,13 +177,9 @@ class Preprocessing:
         return inputs
 
     def _transform(self, X: Any) -> Any:
-        inputs = self._apply_steps(X)
-        return self.merge(inputs) if self.merge else inputs
-
-    def _apply_steps(self, X: Any) -> Any:
-        n_rows = X.shape[0]
+        n_rows, merge = X.shape[0], self.merge or (lambda inputs: inputs)
         if len(self.steps) == 1 and isinstance(self.steps[0], TableEncoder):
-            return self.steps[0].encode(X)
+            return merge(self.steps[0].encode(X))
         if self.steps or not self.for_network:
             X = copy.deepcopy(X)  # a user's step or estimator may work in place
         with config_context(transform_output=self.output):
@@ -206,7 +195,7 @@ class Preprocessing:
                 "takes a list of texts, or one column of a frame, as in "
                 'make_column_transformer((TfidfVectorizer(), "text")).'
             )
-        return inputs
+        return merge(inputs)
 
 
 def fit_preprocessor(

@@ -21,7 +21,7 @@ class Seeds:
     root: int
 
     @classmethod
-    def of(cls, random_state: Any) -> Seeds:
+    def of(cls, random_state: int | np.random.RandomState | np.random.Generator | None) -> Seeds:
         """None takes fresh entropy, and leaves numpy's global generator alone."""
         if random_state is None:
             return cls(secrets.randbits(32))

@@ -90,7 +90,7 @@ def thin(X: Any, limit: int) -> Any:
 
 
 def chunks(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
-    """Runs of rows that are small enough to stay in the processor's cache."""
+    """Blocks of rows that are small enough to stay in the processor's cache."""
     step = max(least, _CELLS_PER_CHUNK // max(width, 1))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
@@ -115,7 +115,7 @@ def as_numeric(X: Any) -> Any:
 
 
 def is_numeric(X: Any) -> bool:
-    """Whether `as_numeric` would read X, at the cost of one row."""
+    """Whether `as_numeric` would read X. Only one row is converted to find out."""
     return as_numeric(take(X, slice(1))) is not None
 
 
@@ -182,8 +182,9 @@ def _raw_columns(X: Any) -> Iterator[tuple[Any, bool]]:
 
 
 def _read_column(values: Any, categorical: bool) -> Column:
-    rows = np.arange(len(values))
-    if len(rows) > _FEW_ROWS and _is_coded_or_arrow_text(values.dtype):
+    rows, dtype = np.arange(len(values)), values.dtype
+    is_arrow_text = getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str
+    if len(rows) > _FEW_ROWS and (is_arrow_text or dtype.name == "category"):
         rows, values = values.factorize(use_na_sentinel=False)  # makes no object for each row
     values = np.asarray(values)
     if values.dtype.kind in "biuf" and not categorical:
@@ -192,11 +193,6 @@ def _read_column(values: Any, categorical: bool) -> Column:
         elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
         return elapsed / np.timedelta64(1, "s")
     return _read_cells(values, rows, categorical)
-
-
-def _is_coded_or_arrow_text(dtype: Any) -> bool:
-    in_arrow = getattr(dtype, "storage", None) == "pyarrow"
-    return bool(dtype.name == "category" or (in_arrow and dtype.type is str))
 
 
 def _read_cells(values: NDArray[Any], rows: NDArray[np.intp], categorical: bool) -> CellColumn:

@@ -189,7 +189,7 @@ def _slots(graph: Graph, column: Values, levels: Levels) -> str:
         distinct, _, rows = graph.node("Unique", [column.name], 3)
         slots = _slot_of_text(graph, graph.op("Unsqueeze", distinct, [1]), levels)
         return graph.op("Gather", slots, rows)
-    numbers = (float(key) for key in levels.exact if re.fullmatch(NUMERAL, str(key)))
+    numbers = (float(key) for key in map(str, levels.exact) if re.fullmatch(NUMERAL, key))
     exact = {number: levels.slot(number) for number in numbers}
     found = graph.look_up(column.name, exact, _by_meaning(graph, column.name, levels))
     return graph.op("Where", graph.op("IsNaN", column.name), levels.slot(None), found)

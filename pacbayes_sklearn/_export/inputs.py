@@ -84,8 +84,8 @@ def _common_cells(model: CertifiedEstimator) -> dict[int, list[Any]]:
         kinds = {j: str if j in encoder.text_ else float for j, _ in levels}
         return {j: [kinds[j](name) for name in one.names if name] for j, one in levels}
     readers = enumerate(fitted_model(model).profile.readers if fitted_model(model).profile else ())
-    found = {j: reader.spelt or set() for j, reader in readers if isinstance(reader, Categories)}
-    return {j: sorted(cells - {None}, key=str) for j, cells in found.items()}
+    found = {j: reader.spelt for j, reader in readers if isinstance(reader, Categories)}
+    return {j: sorted(set(cells or ()) - {None}, key=str) for j, cells in found.items()}
 
 
 def _feed(inputs: Features, X: Any) -> dict[str, NDArray[Any]]:
