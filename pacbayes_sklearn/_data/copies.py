@@ -48,7 +48,7 @@ def _holds_catboost(value: object) -> bool:
     return any(comes_from(part, "catboost") for part in parts(value))
 
 
-def _clone_around_catboost(estimator: Any) -> Any:
+def _clone_around_catboost(estimator: base.BaseEstimator) -> base.BaseEstimator:
     apart = {k: v for k, v in estimator.get_params(deep=False).items() if _holds_catboost(v)}
     if apart:
         estimator = copy.copy(estimator)
@@ -76,7 +76,7 @@ class OurEstimator:
         return super().__reduce_ex__(protocol)
 
 
-def is_certified(model: Any, *, or_search: bool = False) -> bool:
+def is_certified(model: object, *, or_search: bool = False) -> bool:
     """Whether it is one of this package's estimators, fitted or not, and no wrapper around one."""
     return isinstance(model, OurEstimator) and (or_search or not hasattr(model, "param_grid"))
 
@@ -86,7 +86,7 @@ def fitted_model(model: Any) -> Any:
     return model._model if is_certified(model) and model.__sklearn_is_fitted__() else None
 
 
-def seeded_copy(estimator: Any, seed: int) -> Any:
+def seeded_copy(estimator: base.BaseEstimator, seed: int) -> Any:
     """An unfitted copy, in which no part draws from numpy's global generator."""
     # A frozen step is its own clone, and must not change when the user refits the original.
     _keep_frozen(estimator)

@@ -149,7 +149,7 @@ def _word_counts(texts: list[str], dense: bool) -> Pipeline:
     return make_pipeline(make_union(*parts), TruncatedSVD(width, random_state=0))
 
 
-def first_step(step: Any) -> Any:
+def first_step(step: BaseEstimator) -> BaseEstimator:
     """The part of an estimator that receives the raw X: the fitted copy, if there is one."""
     if isinstance(step, Pipeline):
         return first_step(step.steps[0][1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -16,12 +17,12 @@ from .copies import is_certified
 SATURATED = 1e-5  # this close to 0 or 1, rounding starts to make probabilities tie
 
 
-def class_scores(model: Any, X: Any, *, only_ranks: bool) -> Floats:
+def class_scores(model: BaseEstimator, X: Any, *, only_ranks: bool) -> Floats:
     """A column for each of the model's classes. A row's scores depend on that row alone.
 
-    They are probabilities. If only their ranks matter, a probability that has saturated is
-    replaced by the class's margin, which is kept outside (0, 1) so that the order stays the
-    same. A model without probabilities then gives its margins.
+    They are probabilities. If only their ranks matter, one that is nearly 0 or 1 is replaced by the
+    class's margin (its ``decision_function``), kept outside (0, 1) so that the order stays the
+    same. A model without probabilities then gives only its margins.
     """
     has_margins = only_ranks and hasattr(model, "decision_function")
     if not hasattr(model, "predict_proba"):
@@ -40,7 +41,7 @@ def class_scores(model: Any, X: Any, *, only_ranks: bool) -> Floats:
     return np.select([is_low, is_high], [np.fmin(margins, 0), np.fmax(margins, 1)], scores)
 
 
-def class_margins(model: Any, X: Any) -> Floats:
+def class_margins(model: BaseEstimator, X: Any) -> Floats:
     """``decision_function``, as a column for each class."""
     margins = np.asarray(model.decision_function(X), dtype=np.float64)
     if margins.size == len(margins):
@@ -50,7 +51,7 @@ def class_margins(model: Any, X: Any) -> Floats:
     return margins
 
 
-def _compares_pairs(model: Any) -> bool:
+def _compares_pairs(model: BaseEstimator) -> bool:
     """Whether it has a margin for each pair of classes. With three, the shape cannot tell."""
     if isinstance(model, Pipeline):
         return _compares_pairs(model[-1])

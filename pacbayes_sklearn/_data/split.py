@@ -82,7 +82,7 @@ class Split:
 
     @cached_property
     def bound_rows(self) -> Indices:
-        """Every row of the other units."""
+        """The certification rows: every row of the units that do not train."""
         return np.flatnonzero(self.position >= self.n_training_units)
 
     @cached_property

@@ -32,7 +32,6 @@ from pacbayes_sklearn import (
     CertifiedThresholdClassifier,
     certify_difference,
     certify_metrics,
-    get_certificate,
 )
 
 X, y = blobs(1500, gap=2)
