@@ -11,9 +11,9 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import scipy  # its slow submodules load on first use
 from scipy import special
 
 from ._numerics import MARGIN, Floats, lower_limit, upper_limit
@@ -82,14 +82,14 @@ class _Rate:
 
         Returns each bin's middle, the observed bin, and each bin's probability at each rate.
         """
-        size, (low, high) = self.size, self._range
+        law, size, (low, high) = scipy.stats.binom, self.size, self._range
         angles = np.arange(0, self._n_steps, steps_per_bin) * self._step
         # The offset keeps edges such as size·sin²(π/4) clear of whole numbers.
         edges = np.unique(np.r_[-1, np.floor(size * np.sin(angles) ** 2 + 1 / math.pi), size])
-        first = bisect_left(edges, True, key=lambda k: _at_most(k, size, low) >= self._tail)
-        last = bisect_left(edges, True, key=lambda k: _above(k, size, high) < self._tail)
+        first = bisect_left(edges, True, key=lambda k: law.cdf(k, size, low) >= self._tail)
+        last = bisect_left(edges, True, key=lambda k: law.sf(k, size, high) < self._tail)
         edges = edges[first - 1 : last + 1]
-        below, above = (tail(edges, size, self.grid[:, None]) for tail in (_at_most, _above))
+        below, above = (tail(edges, size, self.grid[:, None]) for tail in (law.cdf, law.sf))
         mass = np.where(below[:, 1:] < 0.5, np.diff(below), -np.diff(above))
         return (edges[:-1] + 1 + edges[1:]) / 2, int(np.searchsorted(edges, self.count)) - 1, mass
 
@@ -97,14 +97,6 @@ class _Rate:
         estimate = counts / max(self.size, 1)
         limit = special.betaincinv(counts + 1, self.size - counts + 1, _ORDERING_LEVEL)
         return estimate, limit - estimate
-
-
-def _at_most(k: Any, n: int, p: Any) -> Any:
-    return np.where(k < 0, 0.0, np.where(k < n, special.betaincc(k + 1, n - k, p), 1.0))
-
-
-def _above(k: Any, n: int, p: Any) -> Any:
-    return np.where(k < 0, 1.0, np.where(k < n, special.betainc(k + 1, n - k, p), 0.0))
 
 
 def _mixed(share: Floats, accused: Floats, other: Floats) -> Floats:

@@ -12,12 +12,13 @@ from functools import cache
 
 import numpy as np
 import scipy  # its slow submodules load on first use
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from . import _numerics as num
 from ._numerics import Floats
 
+Counts = NDArray[np.intp]
 Cells = tuple[Floats, Floats, Floats]  # distinct losses, their counts and their weights
 
 # A certificate stores at most this many distinct pairs of loss and weight.
@@ -72,14 +73,14 @@ def chernoff(
     ratio = np.minimum(np.average(scale.to_unit(values), weights=mass) * (1 + num.MARGIN), 1.0)
     share, limit = mass.sum() / n, -log_delta / n * (1 + num.MARGIN)
 
-    def is_rejected(c: Floats) -> object:
+    def is_rejected(c: Floats) -> ArrayLike:
         gap = share * (c - ratio)
         return num.kl(c - gap, c, gap) > limit
 
     return scale.from_unit(float(num.bisect(is_rejected, ratio, np.ones(()))) * (1 + num.MARGIN))
 
 
-def tally(losses: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, tuple[float, ...]]:
+def tally(losses: Floats, weights: Floats) -> tuple[Floats, Counts, Floats, tuple[float, ...]]:
     """The distinct pairs of loss and weight, as values, counts and weights; and the residuals.
 
     Too many pairs are merged into cells, each of which keeps its total weight and its weighted
@@ -120,9 +121,7 @@ def gaffke_on_cells(
     if least_mass <= in_weight:
         return float(upper)
     margin = max(gaffke(*cells, upper, log_delta + math.log(0.997)) - centre, 0)
-    return float(
-        min(centre + (margin + in_excess / least_mass) / (1 - in_weight / least_mass), upper)
-    )
+    return float(min(centre + (margin * least_mass + in_excess) / (least_mass - in_weight), upper))
 
 
 class UnitScale:
@@ -191,9 +190,7 @@ def _quantile(values: Floats, counts: Floats, weights: Floats, log_delta: float)
         low, high, step = max(low - step, (low + values.min()) / 2), low, 4 * step
         if low == high:
             return high * (1 + num.MARGIN)
-    root = scipy.optimize.brentq(
-        excess, low, high, xtol=1e-300, rtol=2.0 ** -(_BITS + 3), maxiter=500
-    )
+    root = scipy.optimize.brentq(excess, low, high, xtol=1e-300, rtol=2.0**-_BITS / 8, maxiter=500)
 
     # Go to the first safe point of a fixed grid, so that the bound is monotone in δ to the
     # last bit, whichever way the search went.

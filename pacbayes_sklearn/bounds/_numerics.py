@@ -19,7 +19,7 @@ MARGIN = 1e-12
 _LOG_UNDERFLOW = -500.0
 
 
-def checked(name: str, value: ArrayLike, rule: str, holds: Callable[[Floats], Any]) -> Floats:
+def checked(name: str, value: ArrayLike, rule: str, holds: Callable[[Floats], ArrayLike]) -> Floats:
     """Return `value` as float64, or raise if `holds` fails anywhere (as it does on NaN)."""
     try:
         raw = np.asarray(value)
@@ -47,12 +47,8 @@ def non_negative(name: str, value: ArrayLike) -> Floats:
 
 
 def count(name: str, value: ArrayLike, least: int = 1) -> Floats:
-    return checked(
-        name,
-        value,
-        f"a whole number, at least {least}",
-        lambda v: np.isfinite(v) & (v >= least) & (v == np.floor(v)),
-    )
+    rule = f"a whole number, at least {least}"
+    return checked(name, value, rule, lambda v: np.isfinite(v) & (v >= least) & (v == np.floor(v)))
 
 
 def log_delta(delta: ArrayLike) -> Floats:
@@ -81,7 +77,7 @@ def generator_from(content: bytes) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(hashlib.sha256(content).digest(), "little"))
 
 
-def bisect(is_safe: Callable[[Floats], Any], unsafe: Floats, safe: Floats) -> Floats:
+def bisect(is_safe: Callable[[Floats], ArrayLike], unsafe: Floats, safe: Floats) -> Floats:
     """Narrow non-negative brackets to adjacent floats and return their safe ends.
 
     Halving the bit patterns, not the values, gives full relative precision near 0.
@@ -132,7 +128,7 @@ def binomial_tail_inverse(k: Floats, n: Floats, log_delta: Floats) -> Floats:
     k, n, log_delta = np.broadcast_arrays(k, n, log_delta)
     tiny = log_delta < _LOG_UNDERFLOW
 
-    def is_safe(p: Floats) -> Any:
+    def is_safe(p: Floats) -> ArrayLike:
         with np.errstate(all="ignore"):
             log_tail = np.log(special.betaincc(k + 1, n - k, p))
             if tiny.any():
@@ -146,12 +142,12 @@ def binomial_tail_inverse(k: Floats, n: Floats, log_delta: Floats) -> Floats:
     return np.where(k == n, 1.0, root)
 
 
-def upper_limit(k: Any, n: Any, log_delta: float) -> Floats:
+def upper_limit(k: Floats, n: Floats, log_delta: float) -> Floats:
     """The binomial upper bound on each rate. Without rows it is 1."""
     return binomial_tail_inverse(np.where(n > 0, k, 1.0), np.maximum(n, 1), np.array(log_delta))
 
 
-def lower_limit(k: Any, n: Any, log_delta: float) -> Floats:
+def lower_limit(k: Floats, n: Floats, log_delta: float) -> Floats:
     """The binomial lower bound on each rate, precise near 0. Without rows it is 0."""
     if log_delta < _LOG_UNDERFLOW:
         return kl_inverse(k / np.maximum(n, 1), -log_delta / np.maximum(n, 1), 0.0)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import _means, _rates
 from . import _numerics as num
+from ._means import Cells
 
 __all__ = [
     "binary_kl",
@@ -114,15 +115,12 @@ def two_rate_bound(
     >>> round(two_rate_bound(**counts, function="ratio"), 2)
     1.97
     """
-    k, n = num.count("n_errors", n_errors, least=0), num.count("n_samples", n_samples, least=0)
     w = num.checked("weights", weights, "finite numbers", np.isfinite)
     log_delta = num.single("delta", num.log_delta(delta))
-    if not k.shape == n.shape == w.shape == (2,):
-        raise ValueError(
-            "n_errors, n_samples and weights must each hold two numbers, one for each rate; got "
-            f"shapes {k.shape}, {n.shape} and {w.shape}."
-        )
-    _counts(k, n, least=0)
+    for name, pair in ("n_errors", n_errors), ("n_samples", n_samples), ("weights", w):
+        if np.shape(pair) != (2,):
+            raise ValueError(f"{name} must hold two numbers, one for each rate; got {pair!r:.80}.")
+    k, n = _counts(n_errors, n_samples, least=0)
     if function == "ratio":
         num.checked("weights", w, "positive for a ratio", lambda v: v > 0)
         return float(w[0] / w[1] * _rates.ratio_bound(k, n, log_delta))
@@ -175,9 +173,8 @@ def required_sample_size(
             f"No number of rows certifies {target} at an observed error of {risk}. "
             "Choose a risk_bound above empirical_risk."
         )
-    sizes = np.vectorize(_sample_size, otypes=[np.int64])(
-        target, risk, num.open_rate("delta", delta)
-    )
+    delta = num.open_rate("delta", delta)
+    sizes = np.vectorize(_sample_size, otypes=[np.int64])(target, risk, delta)
     return int(sizes) if sizes.ndim == 0 else sizes
 
 
@@ -201,16 +198,12 @@ def _limit(name: str, value: float) -> float:
     return num.single(name, num.checked(name, value, rule, np.isfinite))
 
 
-def _sample(
-    values: ArrayLike, counts: ArrayLike | None, lower: float, upper: float
-) -> tuple[num.Floats, num.Floats, num.Floats]:
+def _sample(values: ArrayLike, counts: ArrayLike | None, lower: float, upper: float) -> Cells:
     """Check a sample of losses, and return its distinct values, their counts and unit weights."""
     rule = "finite numbers (give a missing loss the value of upper)"
     losses = num.checked("values", values, rule, np.isfinite)
     if losses.ndim != 1:
-        raise ValueError(
-            f"values must be a flat list with one loss for each row; got shape {losses.shape}."
-        )
+        raise ValueError(f"values must hold one loss for each row; got shape {losses.shape}.")
     if np.any(losses > upper):
         raise ValueError(
             f"values reach {losses.max()}, above upper={upper}. Set upper to the most that the "
@@ -288,30 +281,10 @@ def chernoff_mean_bound(
 ) -> float:
     """Chernoff's kl bound on the mean of a loss that lies between `lower` and `upper`.
 
+    It is looser than :func:`gaffke_bound`, has an older proof, and takes the same arguments. It
+    also needs `lower`, the least that the loss can ever be, **fixed without looking at** `values`.
     It reads only the mean of the losses and their number. On losses of 0 and 1 it is
     :func:`chernoff_bound`.
-
-    Parameters
-    ----------
-    values : array-like of shape (n_values,)
-        The losses on independent, identically distributed rows.
-    counts : array-like of int of shape (n_values,), default=None
-        How many rows had each value. By default, one each.
-    lower : float, default=0.0
-        The least that the loss can ever be, **fixed without looking at** `values`.
-    upper : float
-        The most that the loss can ever be, fixed likewise.
-    delta : float in (0, 1)
-        The failure probability.
-
-    Returns
-    -------
-    float
-        The bound, in the units of the loss. With no rows it is `upper`.
-
-    See Also
-    --------
-    gaffke_bound : A tighter bound with a recent proof.
 
     Examples
     --------
@@ -320,9 +293,7 @@ def chernoff_mean_bound(
     """
     lower, upper = _limit("lower", lower), _limit("upper", upper)
     if lower > upper:
-        raise ValueError(
-            f"lower={lower} is above upper={upper}. Set lower to the least that the loss can be."
-        )
+        raise ValueError(f"lower={lower} is above upper={upper}. Set lower to the least loss.")
     log_delta = num.single("delta", num.log_delta(delta))
     return _means.chernoff(*_sample(values, counts, lower, upper), lower, upper, log_delta)
 

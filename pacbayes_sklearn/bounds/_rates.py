@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy  # its slow submodules load on first use
@@ -194,9 +194,8 @@ def _search(function: _Function, first: _Axis, second: _Axis, log_delta: float) 
     level = (math.exp(log_delta) - math.exp(log_side) * (3 - log_side)) * (1 - 1e-6)
     n_plausible = np.count_nonzero(chance > level, axis=1)
     some = n_plausible > 0
-    return _past_rounding(
-        function.value(first.rates[some], second.rates[n_plausible[some] - 1]).max()
-    )
+    values = function.value(first.rates[some], second.rates[n_plausible[some] - 1])
+    return _past_rounding(values.max())
 
 
 def _largest(function: _Function, k: Floats, n: Floats, log_delta: float) -> float:
@@ -223,12 +222,9 @@ def _largest(function: _Function, k: Floats, n: Floats, log_delta: float) -> flo
         i, j = divmod(int(index), k.size)
         if ceilings[i, j] <= best:
             break
-        if (
-            is_searched[i, j]
-            and _search(function, coarse(i, False), coarse(j, True), log_delta) <= best
-        ):
-            continue
-        best = max(best, _bound(function, k[[i, j]], n[[i, j]], log_delta))
+        axes = (coarse(i, False), coarse(j, True)) if is_searched[i, j] else None
+        if not axes or _search(function, *axes, log_delta) > best:
+            best = max(best, _bound(function, k[[i, j]], n[[i, j]], log_delta))
     return best
 
 
@@ -286,7 +282,7 @@ def _chernoff(k: Floats, n: Floats, w: Floats, caps: Floats, log_delta: float) -
     The value is that of the Lagrangian dual, so it is safe however well the two searches
     (for the test's tilt, and for the constraint's multiplier) converge.
     """
-    seen, per_row = float(w @ (k / n)), w / n
+    seen, per_row, root = float(w @ (k / n)), w / n, partial(scipy.optimize.brentq, disp=False)
 
     def solve(log_tilt: float) -> tuple[float, float]:
         """The bound that one tilt gives, and a number with the sign of its slope in the tilt."""
@@ -301,7 +297,7 @@ def _chernoff(k: Floats, n: Floats, w: Floats, caps: Floats, log_delta: float) -
 
         multiplier, most = 0.0, 2 * np.max(per_row / drop)
         if slack(0.0) < 0:
-            multiplier = scipy.optimize.brentq(slack, 0, most, xtol=1e-300, rtol=1e-15, disp=False)
+            multiplier = root(slack, 0, most, xtol=1e-300, rtol=1e-15)
         rates = worst_rates(multiplier)
         tilted = rates * (1 - drop) / (1 - drop * rates)
         return float(w @ rates + multiplier * slack(multiplier)), float(seen - w @ tilted)
@@ -310,7 +306,5 @@ def _chernoff(k: Floats, n: Floats, w: Floats, caps: Floats, log_delta: float) -
     if solve(most)[1] <= 0:
         log_tilt = most
     elif solve(log_tilt)[1] < 0:
-        log_tilt = scipy.optimize.brentq(
-            lambda x: solve(x)[1], log_tilt, most, xtol=1e-12, disp=False
-        )
+        log_tilt = root(lambda x: solve(x)[1], log_tilt, most, xtol=1e-12)
     return min(solve(log_tilt)[0], float(w @ caps)) * (1 + 100 * num.MARGIN)

@@ -18,7 +18,6 @@ _DROPS = np.geomspace(0.01, 4, N_BETS)
 # Small drops take so many rows to prove that few users wait, so their bets get less of the wealth.
 _SHARES = np.minimum(_DROPS / 0.25, 1) ** 2
 _LOG_SHARES = np.log(_SHARES / _SHARES.sum())
-_BLOCK = 16_384  # distinct losses at a time, which bounds the memory
 
 
 def log_growth(gains: Floats, counts: ArrayLike, limit: float) -> Floats:
@@ -28,11 +27,7 @@ def log_growth(gains: Floats, counts: ArrayLike, limit: float) -> Floats:
     inside. The mean that is tested is E[weight·loss] / E[weight].
     """
     stakes = -np.expm1(-_DROPS) / (1 - limit + limit * np.exp(-_DROPS))  # below 1 / (1 - limit)
-    growth, counts = np.zeros(N_BETS), np.asarray(counts)
-    for start in range(0, len(gains), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        growth += counts[block] @ np.log1p(np.outer(gains[block], stakes))
-    return growth
+    return np.asarray(counts) @ np.log1p(np.outer(gains, stakes))
 
 
 def log_evidence(growth: ArrayLike) -> float:

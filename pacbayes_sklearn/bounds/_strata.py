@@ -83,7 +83,7 @@ def betting(
     odds = 6 * 2.0**_STEPS / math.sqrt(n_effective)
     stakes = odds / (1 + odds)
 
-    def is_rejected(y: Floats) -> object:
+    def is_rejected(y: Floats) -> bool:
         if y >= 1:
             return True
         growth = np.log1p(np.outer(stakes, weights * (y - values) / (1 - y))) @ counts

@@ -150,6 +150,26 @@ def test_the_simulation_catches_bets_that_each_get_the_whole_wealth(monkeypatch)
     assert failure_rate("chernoff_mean", 0.2, 100) > 0.25
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shares", "proof"), [([0.05, 0.95], "stratified_rates"), ([0.02, 0.03, 0.95], "gaffke_strata")]
+)
+def test_the_exact_chance_of_failing_where_one_stratum_is_nearly_everything(shares, proof):
+    """Blocks are seeded by the counts, so this is the chance for the very partitions in use.
+
+    Only the last stratum has failures. The planted bug takes the rows for a plain random sample.
+    """
+    sizes, counts = [30] * len(shares), np.arange(31)
+    evidence = [from_counts([0] * (len(shares) - 1) + [k], sizes, shares) for k in counts]
+    assert evidence[0].method == proof
+    real = np.array([own.bound_at(LOG_DELTA) for own in evidence])
+    planted = stats.beta.isf(0.05, counts + 1, sum(sizes) - counts)
+    rates = np.linspace(0, 1, 2000)[:, None]
+    law = stats.binom.pmf(counts, 30, rates)
+    worst = [(law * (bounds < shares[-1] * rates)).sum(axis=1).max() for bounds in (real, planted)]
+    assert 0.02 < worst[0] <= 0.05 < worst[1]
+
+
 def balanced(failures, sizes):
     counts = list(zip(failures, sizes, strict=True))
     return WeightedRates.of(counts, sums=((0.0, *[1 / len(sizes)] * len(sizes)),))
