@@ -209,14 +209,23 @@ def results(name):
         return {key: value for key, value in figures(CASES[name]()).items() if value is not None}
 
 
+def is_as_released(name, key):
+    """The release had no baseline for a cost, and weighted a group by its share of counted rows."""
+    by_group = ("baseline_error", "recall", "specificity", "precision", "npv", "f1", "balanced")
+    by_group += ("north", "south")  # a ward may lie in both
+    is_by_group = "groups" in name and any(word in key for word in by_group)
+    return key != "cost baseline_error" and not is_by_group
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in NETWORKS)) for n in CASES]
 )
 def test_released_result(name):
     recorded = json.loads(STORED.read_text())
     tolerance = 1e-4 if name in NETWORKS else 1e-8  # each processor rounds training differently
-    found = {key: value for key, value in results(name).items() if key != "cost baseline_error"}
-    assert found == {  # the release had no baseline for a cost
+    found = {key: value for key, value in results(name).items() if is_as_released(name, key)}
+    assert found == {
         key: value if isinstance(value, str) else pytest.approx(value, rel=tolerance)
         for key, value in recorded[name].items()
+        if is_as_released(name, key)
     }

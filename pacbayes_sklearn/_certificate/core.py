@@ -26,6 +26,10 @@ class Certificate(Statement):
     risk_bound : float
         The certified mean loss, such as the error rate, or the share of cases missed.
         ``float(certificate)`` is the same number.
+    bound, observed : float
+        The certified and the observed value, in the metric's own direction.
+    interval : (float, float)
+        The metric's lower and upper limit. Unless `two_sided`, one of them is trivial.
     delta : float
         The total probability that the statement is false.
     target : str
@@ -45,7 +49,7 @@ class Certificate(Statement):
     assumptions, caveats : tuple of str
         What the statement rests on, and what was seen that may undermine it.
     leaked_steps : tuple of str
-        Pipeline steps that were fitted on the bound rows. If any, nothing is guaranteed.
+        Pipeline steps that were fitted on the certification rows. If any, nothing is guaranteed.
     record : mapping
         Versions, parameters, seed, and fingerprints of the data and the weights.
 
@@ -64,7 +68,8 @@ class Certificate(Statement):
 
     def summary(self) -> str:
         """Say in plain text what is guaranteed, on what evidence and assumptions."""
-        return sentences.as_text(sentences.sentence(self), sentences.facts(self), self)
+        words = sentences.sentence(self), sentences.facts(self)
+        return sentences.as_text(*words, self.caveats, self.assumptions)
 
     def to_json(self) -> str:
         """Write the certificate as JSON, with a format version and a checksum."""
@@ -92,21 +97,25 @@ class Certificate(Statement):
         names = ["delta", "method", "predictor", "n_samples"]
         names += [name for name in ("subgroup", "leaked_steps") if getattr(self, name)]
         head = f"risk_bound={sentences.ceiling(self.risk_bound)}"
-        if self.target not in ("error", "class_error", "balanced_error"):
+        if self.target not in ("error", "class_error", "balanced_error") or (
+            self.two_sided or self.sampling == "weighted"
+        ):
             head = sentences.claim(self)
         return f"Certificate({head}, {', '.join(f'{n}={getattr(self, n)!r}' for n in names)})"
 
     def _repr_html_(self) -> str:
-        return notebook(sentences.sentence(self), sentences.facts(self), self)
+        rows = [row for row in sentences.facts(self) if row != sentences.methods([self])]
+        return notebook(sentences.sentence(self), [*rows, ("Method", self.method)], self)
 
 
 class ClassCertificates(FrozenMap):
-    """Maps each class label to its `Certificate`. All of them and `balanced` hold together.
+    """Maps each class label to its `Certificate`. All of them hold together.
 
     Attributes
     ----------
     balanced : Certificate
-        The bound on the mean of the classes' error rates. Its JSON holds the classes' too.
+        The bound on the mean of the classes' error rates. It is a statement by itself, with a
+        delta of its own. Its JSON holds the classes' too.
     """
 
     def __init__(self, labels: list[Any], balanced: Certificate) -> None:

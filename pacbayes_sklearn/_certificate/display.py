@@ -17,8 +17,8 @@ def literal(text: Any) -> str:
 
 def heading(certificate: Any, words: str) -> str:
     """A plot's title, which must not call a void certificate valid."""
-    if certificate.leaked_steps:
-        return "NOT GUARANTEED: a Pipeline step saw the bound rows"
+    if certificate._is_void:
+        return "NOT GUARANTEED: an assumption is known to be broken"
     return f"{words} at δ = {certificate.delta:g}"
 
 

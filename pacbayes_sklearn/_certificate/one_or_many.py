@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from contextlib import suppress
+from collections.abc import Iterable
 
 from . import sentences, serialization
 from .core import Certificate
@@ -15,9 +14,7 @@ Certified = Certificate | CertificateTable
 
 def from_json(text: str | bytes) -> Certified:
     """Read and verify whichever of the two `text` holds."""
-    is_table = False
-    with suppress(ValueError, TypeError, KeyError, RecursionError):  # said properly below
-        is_table = json.loads(text)["format"] == serialization.TABLE
+    is_table = serialization.format_of(text) == serialization.TABLE
     return CertificateTable.from_json(text) if is_table else Certificate.from_json(text)
 
 
@@ -34,6 +31,6 @@ def is_trivial(c: Statement) -> bool:
     return c.risk_bound >= c._metric.loss_range[1]
 
 
-def leaked_steps(certified: Certified) -> list[str]:
-    """The steps that saw the bound rows. If there are any, nothing is guaranteed."""
-    return list(dict.fromkeys(step for c in members(certified) for step in c.leaked_steps))
+def why_void(certificates: Iterable[Statement]) -> str | None:
+    """Why nothing is guaranteed, if that is so of any of them."""
+    return next((sentences.why_void(c) for c in certificates if c._is_void), None)

@@ -19,7 +19,7 @@ def certificate_page(certified: one_or_many.Certified, file: Any) -> str:
         "certificate.html",
         file=file,
         members=members,
-        leaked_steps=one_or_many.leaked_steps(certified),
+        why_void=one_or_many.why_void(members),
         confidence=f"{((1 - delta) * 100).normalize():f}%",
         delta=f"{(delta * 100).normalize():f}%",
         cases=sentences.cases(members[0]),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from .._evidence.base import Evidence
@@ -45,14 +46,22 @@ def percent(bound: float) -> str:
     return f"{ceiling(bound).scaleb(2):f}%"
 
 
+def shown(metric: Metric, value: float, rounding: str) -> str:
+    number = ceiling(value, rounding)
+    return f"{number.scaleb(2):f}%" if metric.is_rate else f"{number:,f}"
+
+
+def direction(metric: Metric) -> str:
+    return "at least" if metric.higher_is_better else "at most"
+
+
 def limit(c: Statement) -> str:
     """The bound with its direction, rounded to the safe side: "at least 90.00%"."""
-    metric = c._metric
-    words, rounding = (
-        ("at least", ROUND_FLOOR) if metric.higher_is_better else ("at most", ROUND_CEILING)
-    )
-    shown = ceiling(c.bound, rounding)
-    return f"{words} {shown.scaleb(2):f}%" if metric.is_rate else f"{words} {shown:,f}"
+    metric, (low, high) = c._metric, c.interval
+    least, most = shown(metric, low, ROUND_FLOOR), shown(metric, high, ROUND_CEILING)
+    if c.two_sided:
+        return f"between {least} and {most}"
+    return f"at least {least}" if metric.higher_is_better else f"at most {most}"
 
 
 def amount(metric: Metric, value: float | None) -> str:
@@ -60,13 +69,17 @@ def amount(metric: Metric, value: float | None) -> str:
     return "nothing" if value is None else f"{value:.2%}" if metric.is_rate else f"{value:,.5g}"
 
 
+def described(c: Statement) -> str:
+    return "weighted " * (c.sampling == "weighted") + c._metric.describe()
+
+
 def claim(c: Statement) -> str:
-    return f"{c._metric.describe()} is {limit(c)}"
+    return f"{described(c)} is {limit(c)}"
 
 
 def subject(c: Statement) -> str:
     """What `c` bounds, told apart from the other members of its table."""
-    return c._metric.describe() + ("" if c.subgroup is None else f" in {c.subgroup!r}")
+    return described(c) + ("" if c.subgroup is None else f" in {c.subgroup!r}")
 
 
 def clipped_at(c: Statement) -> float | None:
@@ -78,8 +91,12 @@ def clipped_at(c: Statement) -> float | None:
 def remarks(c: Statement) -> Facts:
     """What the metric has to add, on itself and on its evidence."""
     within = "" if c.subgroup is None else f" in {c.subgroup!r}"
-    details = c._metric._details(c.evidence, c.delta_spent)
-    return [*c._metric.remarks(c.risk_bound), *((name + within, text) for name, text in details)]
+    rows = [*c._metric.remarks(c.risk_bound), *c._metric._details(c.evidence, c.delta_spent)]
+    if c.two_sided and c.is_overstated:
+        rows.append(("One-sided", "some answers got the worst loss, so the other end is trivial"))
+    common = c._metric.remarks(-math.inf)  # those that are alike in every subgroup
+    common = [row for row in common if row in c._metric.remarks(math.inf)]
+    return [(name + within * ((name, text) not in common), text) for name, text in rows]
 
 
 def baseline(c: Statement) -> str:
@@ -87,7 +104,8 @@ def baseline(c: Statement) -> str:
     metric, risk = c._metric, c.baseline_error or 0.0
     if metric.is_rate:
         return f"always guessing the largest class errs {risk:.2%}"
-    return f"the best constant answer has a {metric.describe()} of {amount(metric, risk)}"
+    value = amount(metric, metric.from_risk(risk))
+    return f"the best constant answer has a {metric.describe()} of {value}"
 
 
 def why_void(c: Statement) -> str:
@@ -96,20 +114,30 @@ def why_void(c: Statement) -> str:
     return "an assumption is known to be broken (see the caveats)"
 
 
+def confidence(delta: float) -> str:
+    return f"{((1 - Decimal(repr(delta))) * 100).normalize():f}%"
+
+
 def guarantee(c: Statement, what: str) -> str:
     """A sentence that promises `what`, at the confidence and on the terms of `c`."""
-    confidence = ((1 - Decimal(repr(c.delta))) * 100).normalize()
-    promise = (
-        f"ith probability at least {confidence:f}%, {what}, provided that past and future "
-        f"{c.unit}s are drawn independently from the same source."
-    )
+    proviso = f"past and future {c.unit}s are drawn independently from the same source"
+    if c.sampling == "stratified":
+        proviso = "each stratum was sampled at random, and keeps its declared share"
+    promise = f"ith probability at least {confidence(c.delta)}, {what}, provided that {proviso}."
     if c._is_void:
         return f"NOT GUARANTEED, because {why_void(c)}. All that is left is this: w{promise}"
     return f"W{promise}"
 
 
 def cases(c: Statement) -> str:
-    return "a row picked at random from a new group" if c.unit == "group" else "new rows"
+    if c.unit == "group":  # stored evidence may weight a group by its share of rows that count
+        is_weighted = getattr(c.evidence, "weights", None) is not None
+        return (
+            "a row picked at random from a new group"
+            if is_weighted
+            else "new groups, each counted once"
+        )
+    return "new rows of the whole population" if c.sampling == "stratified" else "new rows"
 
 
 def sentence(c: Statement) -> str:
@@ -132,19 +160,28 @@ def _method(c: Statement | Evidence) -> str:
 
 
 def observed(c: Statement) -> str:
+    value = amount(c._metric, c.observed)
     size = getattr(c.evidence, "stages", [c])[-1].n_samples
-    return f"{amount(c._metric, c.observed)} on {size:,} {c.unit}s"
+    members = getattr(c.evidence, "members", [c.evidence])
+    if n_judged := sum(getattr(own, "n_judged", 0) for own in members):
+        return f"about {value}, estimated from {size:,} true labels and a judge's {n_judged:,}"
+    if c.sampling == "stratified" and c.observed is not None:
+        return f"about {value}, estimated from {size:,} rows in strata"
+    return f"{value} on {size:,} {c.unit}s"
 
 
 def facts(c: Statement) -> Facts:
-    noun = "error" if c.target in ("error", "class_error", "balanced_error") else "value"
-    certified = f"at most {ceiling(c.risk_bound):f}" if noun == "error" else limit(c)
+    is_error = c.target in ("error", "class_error", "balanced_error") and not c.two_sided
+    noun = "error" if is_error else "value"
+    certified = f"at most {ceiling(c.risk_bound):f}" if is_error else limit(c)
     rows = [(f"Certified {noun}", certified), (f"Observed {noun}", observed(c))]
     if c.baseline_error is not None:
         verdict = "beats" if c.risk_bound < c.baseline_error else "does not beat"
         rows.append(("Baseline", f"{baseline(c)}; the certificate {verdict} that"))
     rows += remarks(c)
     rows += [(f"Class {p.label}", f"{limit(p)}; observed {observed(p)}") for p in c.parts]
+    if getattr(c.evidence, "pooled", None):
+        rows.append(("Classes", "their bounds hold together, at a delta of their own"))
     if "trained_model" in c.record:
         rows.append(("Model", str(c.record["trained_model"])))
     rows += [("Predictor", f"{c.predictor}: {_PREDICTORS[c.predictor]}"), methods([c])]
@@ -161,17 +198,15 @@ def facts(c: Statement) -> Facts:
     rows += [("Candidates", f"{c.n_candidates:,}"), ("Delta", f"{c.delta:g} ({spent})")]
     if c.n_repeated:
         rows.append(
-            ("Repeated rows", f"{c.n_repeated:,} bound rows are exact copies of other rows")
+            ("Repeated rows", f"{c.n_repeated:,} certification rows are exact copies of other rows")
         )
     return rows
 
 
-def _lists(c: Statement) -> list[tuple[str, tuple[str, ...]]]:
-    return [pair for pair in (("Caveats", c.caveats), ("Assumptions", c.assumptions)) if pair[1]]
-
-
-def as_text(headline: str, rows: Facts, c: Statement) -> str:
-    """A headline and a table of facts, followed by the caveats and assumptions of `c`."""
+def as_text(
+    headline: str, rows: Facts, caveats: Sequence[str], assumptions: Sequence[str] = ()
+) -> str:
+    """A headline and a table of facts, followed by any caveats and assumptions."""
     width = max((len(name) for name, _ in rows if len(name) <= _WIDEST_NAME), default=2) + 2
 
     def fill(text: str, first: str = "", rest: str = "") -> str:
@@ -189,7 +224,7 @@ def as_text(headline: str, rows: Facts, c: Statement) -> str:
         own_line = len(name) + 2 > width
         lines += [fill(name)] * own_line
         lines.append(fill(value, indent if own_line else name.ljust(width), indent))
-    for title, items in _lists(c):
-        lines += ["", f"{title}:"]
+    for title, items in ("Caveats", caveats), ("Assumptions", assumptions):
+        lines += ["", f"{title}:"] if items else []
         lines += [fill(item, "- ", "  ") for item in items]
     return "\n".join(lines)

@@ -13,8 +13,8 @@ import reprlib
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -66,6 +66,13 @@ def loads(text: str | bytes, kind: str) -> Iterator[tuple[dict[str, Any], int]]:
         )
 
 
+def format_of(text: str | bytes) -> Any:
+    """What kind of JSON it claims to be. If that cannot be told, its reader will say why."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        return json.loads(text)["format"]
+    return None
+
+
 def write(statement: Statement, outer: Statement | None = None) -> dict[str, Any]:
     """A certificate's fields as plain values, less the context that it shares with `outer`."""
     own = vars(statement)
@@ -94,7 +101,7 @@ def read(
     if version < FORMAT_VERSION:
         from .._compat.certificates import upgraded_body
 
-        body = upgraded_body(body, version)
+        body = upgraded_body(body, version, getattr(outer, "record", {}))
     body = dict(body)
     values = {name: getattr(outer, name) for name in _CONTEXT if outer}
     if "caveats" in body:
@@ -204,10 +211,10 @@ def from_plain(kind: Any, value: Any, where: str) -> Any:
         kind = Evidence.known.get((str(value.get("predictor")), str(value.get("method"))), kind)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         hints = _field_types(kind)
-        value = {name: [] for name in getattr(kind, "added_later", ())} | value
-        if odd := sorted(set(hints) ^ set(value)):
+        optional = {item.name for item in fields(kind) if item.default is not MISSING}
+        if odd := sorted((set(hints) ^ set(value)) - optional):
             raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
-        return kind(**{key: from_plain(hints[key], value[key], f"{where}.{key}") for key in hints})
+        return kind(**{key: from_plain(hints[key], value[key], f"{where}.{key}") for key in value})
     if kind is float and type(value) in (int, float) and math.isfinite(value):
         return float(value)
     if kind is float and value == "inf":

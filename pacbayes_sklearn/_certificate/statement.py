@@ -16,8 +16,10 @@ from .._evidence.ledger import Ledger
 from .._portable import Portable, unpacked
 from ..exceptions import CertificateVerificationError
 from ..metrics._base import Metric
+from ..metrics._derived import innermost
 
 _TOLERANCE = 1e-10  # other versions of scipy may differ in the last digits
+_SAMPLINGS = "random", "weighted", "stratified"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,6 +27,7 @@ class Statement(Portable):
     """The data and arithmetic of a `Certificate`, without its wording and its JSON."""
 
     risk_bound: float
+    risk_floor: float | None = None  # the bound from the other side, if it is two-sided
     empirical_risk: float | None
     evidence: Evidence
 
@@ -34,10 +37,13 @@ class Statement(Portable):
     settings: Mapping[str, Any] = field(default=FrozenMap())
     subgroup: str | None = None
     unit: str = "row"
+    sampling: str = "random"  # or "weighted", or "stratified"
 
     # How sure it is.
     delta: float
     n_candidates: int = 1
+    two_sided: bool = False
+    joint: bool = True  # whether it shares delta with the others in its table
     statement_share: float = 1.0
     n_classes_sharing: int = 1
     delta_spent: Mapping[str, float] = field(default=FrozenMap())
@@ -45,6 +51,7 @@ class Statement(Portable):
     # Context.
     baseline_error: float | None = None
     n_repeated: int | None = None
+    is_overstated: bool = False  # some losses may be too high, so only the upper bound follows
     leaked_steps: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
     limitations: tuple[Caveat, ...] = ()
@@ -112,33 +119,44 @@ class Statement(Portable):
         return self._metric.from_risk(self.risk_bound)
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """The metric's lower and upper limit. Unless it is two-sided, one of them is trivial."""
+        metric = self._metric
+        best = metric.from_risk(
+            metric.loss_range[0] if self.risk_floor is None else self.risk_floor
+        )
+        return (self.bound, best) if metric.higher_is_better else (best, self.bound)
+
+    @property
     def observed(self) -> float | None:
-        """The metric's value on the bound rows; None if none of them counts."""
+        """The metric's value on the certification rows; None if none of them counts."""
         risk = self.empirical_risk
         return None if risk is None else self._metric.from_risk(risk)
 
     def _floor(self, delta: float) -> float:
-        """The mean loss is at least this, but for a chance `delta`.
-
-        Nothing follows if the model's losses were overstated to be safe.
-        """
-        is_guessed = self.record.get("n_unanswered") and self.target not in ("error", "accuracy")
-        if is_guessed or self.record.get("incumbent", {}).get("may_know_the_rows"):
-            return -math.inf
-        return self.evidence.floor(delta)
+        """The mean loss is at least this, but for a chance `delta`."""
+        is_void = any(caveat.kind == VOID for caveat in self.limitations)
+        has_none = self.is_overstated or is_void or not self.n_samples
+        return -math.inf if has_none else self.evidence.floor(delta)
 
     def _reissued(self, **changes: Any) -> Self:
         """The same evidence on other terms, such as another `delta`. Every bound is made here."""
         draft = replace(self, **changes)
-        spent = draft._ledger.spend(draft.evidence.uses_of_delta())
-        evidence = draft.evidence.completed(spent)
-        has_rows = evidence.n_samples != 0
-        is_bounded = has_rows and not any(c.kind == VOID for c in draft.limitations)
+        uses = draft.evidence.uses_of_delta()
+        if draft.two_sided:
+            uses = {use: share / 2 for use, share in uses.items()} | {"other_side": 0.5}
+        spent = draft._ledger.spend(uses)
+        evidence, (best, worst) = draft.evidence.completed(spent), draft._metric.loss_range
+        draft = replace(draft, evidence=evidence)
+        is_bounded = evidence.n_samples and not any(c.kind == VOID for c in draft.limitations)
+        bound, floor = evidence.bound(spent) if is_bounded else worst, None
+        if draft.two_sided:
+            floor = float(min(max(draft._floor(spent["other_side"]), best), bound))
         return replace(
             draft,
-            risk_bound=evidence.bound(spent) if is_bounded else draft._metric.loss_range[1],
-            empirical_risk=evidence.observed() if has_rows else None,
-            evidence=evidence,
+            risk_bound=bound,
+            risk_floor=floor,
+            empirical_risk=evidence.observed() if evidence.n_samples else None,
             delta=float(draft.delta),
             n_candidates=int(draft.n_candidates),
             delta_spent=spent,
@@ -178,11 +196,15 @@ class Statement(Portable):
         metric._check(self.evidence)
         if self.unit not in ("row", "group"):
             raise ValueError(f"unknown unit {self.unit!r}.")
+        found = {isinstance(own, strata.Stratified) for own in _leaves(self.evidence)}
+        if self.sampling not in _SAMPLINGS or found != {self.sampling == "stratified"}:
+            raise ValueError(f"its evidence is not from a {self.sampling!r} sample.")
         classes = record.get("classes", ())
         if self.label is not None and classes and self.label not in classes:
             raise ValueError(f"label {self.label!r} is none of the recorded classes.")
-        if classes:
-            metric.among(list(classes))
+        priced = {label for outcome in getattr(innermost(metric), "costs", ()) for label in outcome}
+        if classes and not priced <= set(classes):
+            raise ValueError("a cost names a label that is none of the recorded classes.")
         if self.target == "class_error":
             guess = float(self.label != record.get("largest_class"))
             if classes and (self.n_classes_sharing, self.baseline_error) != (len(classes), guess):
@@ -191,8 +213,8 @@ class Statement(Portable):
             raise ValueError(f"one class's evidence does not bound the {self.target!r}.")
         whole = metric.counts_every_row and self.subgroup is None and not self.parts
         sizes = record.get("n_bound_units", self.n_samples), record.get("n_labelled")
-        if whole and self.n_samples not in sizes:
-            raise ValueError(f"the {self.target!r} must count every bound {self.unit}.")
+        if whole and self.sampling != "weighted" and self.n_samples not in sizes:
+            raise ValueError(f"the {self.target!r} must count every certification {self.unit}.")
         if self.parts:
             shared = ("delta", "n_candidates", "statement_share", "predictor", "unit", "subgroup")
             labels = tuple(part.label for part in self.parts)
@@ -212,12 +234,13 @@ class Statement(Portable):
             **{f"the delta spent on {use}": value for use, value in self.delta_spent.items()},
             "empirical_risk": self.empirical_risk,
             "risk_bound": self.risk_bound,
+            "risk_floor": self.risk_floor,
         }
 
     def _breakdown(self) -> dict[str, float]:
         """Split the bound into four parts that sum to it, adding one cause of slack at a time."""
         observed, no_kl, exact = self.empirical_risk or 0.0, self.risk_bound, self.risk_bound
-        if self.parts:
+        if self.parts and getattr(self.evidence, "pooled", None) is None:
             parts = [part._breakdown() for part in self.parts]
             return {name: sum(part[name] for part in parts) / len(parts) for name in parts[0]}
         if self.n_samples:
@@ -229,6 +252,11 @@ class Statement(Portable):
             "KL": exact - no_kl,
             "Monte Carlo": self.risk_bound - exact,
         }
+
+
+def _leaves(evidence: Evidence) -> list[Evidence]:
+    members = getattr(evidence, "members", ())
+    return [leaf for member in members for leaf in _leaves(member)] or [evidence]
 
 
 def _close(stated: Any, computed: float | None, slack: float) -> bool:

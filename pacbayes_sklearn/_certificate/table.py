@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product
 from numbers import Real
 from typing import Any
 
 from .._evidence.frozen import FrozenMap
+from .._evidence.holdout import HoldOut
+from .._extras import needs_extra
 from ..exceptions import CertificateVerificationError
+from ..metrics._names import as_metric
 from . import sentences, serialization
 from .core import Certificate
 from .html import notebook
@@ -18,8 +22,10 @@ from .table_display import MetricsDisplay, plot_table
 class CertificateTable(FrozenMap):
     """Certificates by metric and subgroup. With probability 1 - delta, all of them are true.
 
+    If they were issued with ``joint=False``, that holds for each by itself.
+
     ``table["recall"]`` is a :class:`Certificate`, and so is ``table["recall", "Female"]`` for a
-    subgroup. Printing the table gives its :meth:`summary`.
+    subgroup. Printing the table gives its claims, and :meth:`summary` adds their assumptions.
 
     Parameters
     ----------
@@ -52,9 +58,11 @@ class CertificateTable(FrozenMap):
     def _keys_for(self, metric: Any) -> list[Any]:
         """A metric's key. "gap" stands for "gap(recall)" if the table has no other gap."""
         name = getattr(metric, "key", metric)
-        names = {key[0] if isinstance(key, tuple) else key for key in self}
-        longer = [own for own in names if own.startswith(f"{name}(")]
-        return [name, *longer] if len(longer) == 1 else [name]
+        names = {key[0] if isinstance(key, tuple) else key: c for key, c in self._items.items()}
+        others = [own for own, c in names.items() if own.startswith(f"{name}(") or c.target == name]
+        with suppress(ValueError):  # it may be written as the metric was asked for
+            others = others or [as_metric(name).key]
+        return [name, *others] if len(others) == 1 else [name]
 
     @property
     def _first(self) -> Certificate:
@@ -62,48 +70,57 @@ class CertificateTable(FrozenMap):
 
     def verify(self) -> bool:
         """Verify each certificate, and that their shares add up to at most one delta."""
-        terms = {(c.delta, c.n_candidates, c.unit) for c in self.values() if c.verify()}
-        if len(terms) > 1 or sum(c.statement_share for c in self.values()) > 1 + 1e-9:
+        terms = {(c.delta, c.n_candidates, c.unit, c.joint) for c in self.values() if c.verify()}
+        if len(terms) > 1 or sum(c.statement_share * c.joint for c in self.values()) > 1 + 1e-9:
             raise CertificateVerificationError(
                 "These certificates were not issued together, so they do not share one delta."
             )
         return True
 
-    def _words(self) -> tuple[str, sentences.Facts, Certificate]:
-        first = next((c for c in self.values() if c.leaked_steps), self._first)
-        what = f"all these statements about the model hold together on {sentences.cases(first)}"
+    def _words(self) -> tuple[str, sentences.Facts]:
+        first = next((c for c in self.values() if c._is_void), self._first)
+        if len(self) == 1:
+            rows = [("Observed", sentences.observed(first)), *sentences.remarks(first)]
+            return sentences.sentence(first), rows
+        what = "all these statements about the model hold together"
+        if not first.joint:
+            what = "each of these statements about the model holds by itself, not jointly,"
         rows = [
-            (
-                sentences.subject(c),
-                f"{sentences.limit(c)} (observed {sentences.observed(c)})",
-            )
+            (sentences.subject(c), f"{sentences.limit(c)} (observed {sentences.observed(c)})")
             for c in self.values()
         ]
         rows += dict.fromkeys(row for c in self.values() for row in sentences.remarks(c))
-        return sentences.guarantee(first, what), [*rows, sentences.methods(self.values())], first
+        return sentences.guarantee(first, f"{what} on {sentences.cases(first)}"), rows
 
     def summary(self) -> str:
         """Say in plain text what is guaranteed, on what evidence and assumptions."""
-        return sentences.as_text(*self._words())
+        (headline, rows), first = self._words(), self._first
+        rows.append(sentences.methods(self.values()))
+        return sentences.as_text(headline, rows, first.caveats, first.assumptions)
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each certificate."""
-        try:
+        """A pandas DataFrame with a row for each certificate.
+
+        ``lower`` and ``upper`` are the ends of its interval. ``n_samples`` rows or groups count for
+        it, and for a plain rate, ``count`` of them have what it measures.
+        """
+        with needs_extra("examples"):
             import pandas as pd
-        except ImportError as error:
-            raise ImportError('to_frame needs pandas, from the "examples" extra.') from error
         return pd.DataFrame(
             {
                 "metric": key[0] if isinstance(key, tuple) else key,
                 "subgroup": key[1] if isinstance(key, tuple) else None,
-                "direction": "at least" if c._metric.higher_is_better else "at most",
+                "direction": "between" if c.two_sided else sentences.direction(c._metric),
                 "bound": c.bound,
                 "observed": c.observed,
+                "lower": c.interval[0],
+                "upper": c.interval[1],
+                "count": _count(c),
                 "n_samples": c.n_samples,
                 **({"clipped_at": clip} if (clip := sentences.clipped_at(c)) else {}),
             }
             for key, c in self.items()
-        )
+        ).astype({"count": "Int64"})
 
     def plot(self, ax: Any = None) -> MetricsDisplay:
         """Draw each bound beside the observed value, or a calibration's bins, on `ax` if given."""
@@ -134,10 +151,17 @@ class CertificateTable(FrozenMap):
         return table
 
     def __repr__(self) -> str:
-        return self.summary()
+        return sentences.as_text(*self._words(), self._first.caveats)
 
     def _repr_html_(self) -> str:
-        return notebook(*self._words())
+        return notebook(*self._words(), self._first)
+
+
+def _count(c: Certificate) -> int | None:
+    """The numerator of a plain rate: the errors for an error rate, and the hits for a recall."""
+    if not isinstance(c.evidence, HoldOut) or c.target == "f1" or not c._metric.is_rate:
+        return None
+    return c.n_samples - c.evidence.n_errors if c._metric.higher_is_better else c.evidence.n_errors
 
 
 def _spellings(subgroup: Any) -> list[str]:

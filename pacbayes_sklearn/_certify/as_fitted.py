@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from .._certificate.core import Certificate, ClassCertificates
-from ..metrics._errors import BalancedError
+from ..metrics._base import Metric
+from ..metrics._study import Study
 from .advice import warn_about
 from .certify import Issuer, Terms, classes_on_bound_rows
 from .lookup import unwrap
-from .observe import Subject, observe
+from .observe import ModelUnderTest, observe
 
 
-def _restated(subject: Subject, terms: Terms) -> Certificate:
-    origin = subject.origin()
+def _restated(tested: ModelUnderTest, terms: Terms) -> Certificate:
+    origin = tested.origin()
     assert origin.fit is not None
     return origin.fit._reissued(**terms.after(origin))
 
@@ -25,18 +26,17 @@ def certify_as_fitted(
     terms: Terms,
     groups: Any,
     strict: bool,
-    metric: Any = None,
+    metric: Metric | None = None,
 ) -> Certificate:
     """On `metric`, or else on the one that the fit certified."""
-    subject = Subject.of(model, X, y, groups)
-    fitted: Any = subject.nesting and subject.nesting.model.metric
+    tested = ModelUnderTest.of(model, X, y, groups)
+    fitted: Any = tested.nesting and tested.nesting.model.metric
     metric = metric or fitted
-    if subject.bound_rows is not None and metric.key == fitted.key and terms.bound is None:
-        certificate = _restated(subject, terms)
+    if tested.bound_rows is not None and metric.key == fitted.key and terms.bound is None:
+        certificate = _restated(tested, terms)
     else:
-        issuer = Issuer(
-            observe(subject, X, y, [metric], groups=groups, strict=strict), [metric], terms
-        )
+        answers = observe(Study(metrics=metric), tested, X, y, groups=groups, strict=strict)
+        issuer = Issuer(answers, terms)
         certificate = issuer.one(issuer.metrics[0])
     warn_about(certificate, stacklevel=4)
     return certificate
@@ -45,19 +45,18 @@ def certify_as_fitted(
 def certify_classes(
     model: Any, X: Any, y: Any, terms: Terms, groups: Any, strict: bool
 ) -> ClassCertificates:
-    """Without X and y, on the fit's bound rows."""
+    """Without X and y, on the fit's certification rows."""
     nesting = unwrap(model)
     if X is None and y is None:
         nesting.model.check_unchanged()
-        subject = Subject(model, X, y, nesting, nesting.estimator.certification_indices_)
+        tested = ModelUnderTest(model, X, y, nesting, nesting.estimator.certification_indices_)
     else:
-        subject = Subject.of(model, X, y, groups)
-    if subject.bound_rows is not None:
-        result = classes_on_bound_rows(nesting.estimator, _restated(subject, terms))
+        tested = ModelUnderTest.of(model, X, y, groups)
+    if tested.bound_rows is not None:
+        result = classes_on_bound_rows(nesting.model, _restated(tested, terms))
     else:
-        metrics = [BalancedError()]
-        result = Issuer(
-            observe(subject, X, y, metrics, groups=groups, strict=strict), metrics, terms
-        ).per_class()
+        study = Study(metrics="balanced_error")
+        issuer = Issuer(observe(study, tested, X, y, groups=groups, strict=strict), terms)
+        result = issuer.per_class(issuer.metrics[0])
     warn_about(result, stacklevel=4)
     return result

@@ -32,8 +32,6 @@ class Bettor:
         tuple[int, ...], ...
     ] = ()  # each class's errors and rows that are not bet on yet
 
-    added_later = ("waiting",)
-
     def __post_init__(self) -> None:
         if self.n_units < 0 or len(self.log_wealth) != (N_BETS if self.n_units else 0):
             raise ValueError(f"Malformed monitor: each statement must hold {N_BETS} bets.")

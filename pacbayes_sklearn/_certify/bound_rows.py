@@ -1,4 +1,4 @@
-"""The terms on which a fit's own bound rows certify more than the fit did."""
+"""The terms on which a fit's own certification rows certify more than the fit did."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ import numpy as np
 from .._certificate.core import Certificate
 from .._data.split import Indices
 from .._evidence.caveats import Caveat
+from .answers import Origin
 from .fitted_state import FittedModel
-from .observations import Observations, Origin
 
-_IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256"
 _MAY_HAVE_TRAINED = Caveat(
     "unknown_challenger",
     "The incumbent was fitted on this table, and the challenger keeps no record of its own rows. "
@@ -32,17 +31,17 @@ def origin_of(fit: Certificate, draw: dict[str, Any], origin: Origin) -> Origin:
     return replace(origin, fit=fit, n_compared_here=fit.n_candidates, draw=draw, **context)
 
 
-def shared(subjects: list[Any], groups: Any) -> tuple[Indices | None, Any]:
-    """The rows that no subject trained on, and their groups at fit. None if all are new."""
-    own = [subject for subject in subjects if subject.bound_rows is not None]
+def shared(tested: list[Any], groups: Any) -> tuple[Indices | None, Any]:
+    """The rows that no model trained on, and their groups at fit. None if all are new."""
+    own = [model for model in tested if model.bound_rows is not None]
     if not own:
         return None, None
-    groupings = [_groups_at_fit(subject.nesting.estimator, groups) for subject in own]
+    groupings = [_groups_at_fit(model.nesting.estimator, groups) for model in own]
     if len(own) == 1:
         return own[0].bound_rows, groupings[0]
     rows, *places = np.intersect1d(own[0].bound_rows, own[1].bound_rows, return_indices=True)
     if not len(rows):
-        raise ValueError("The two models share no bound row. Give them one random_state.")
+        raise ValueError("The two models share no certification row. Give them one random_state.")
     if all(grouping is None for grouping in groupings):
         return rows, None
     if any(grouping is None for grouping in groupings):
@@ -54,7 +53,7 @@ def shared(subjects: list[Any], groups: Any) -> tuple[Indices | None, Any]:
 
 
 def _groups_at_fit(model: Any, groups: Any) -> Any:
-    """The group of each bound row."""
+    """The group of each certification row."""
     if FittedModel.of(model).chose_on_bound_rows:
         raise ValueError(
             f"These are the rows on which {type(model).__name__} chose its threshold, so they "
@@ -75,15 +74,15 @@ def groups_of_all_rows(model: Any, groups: Any) -> Any:
     raise ValueError("This stored model was fitted with groups. Pass the same X, y and groups=.")
 
 
-def sampler_for(subjects: list[Any], X: Any, groups: Any) -> Any:
-    """What makes the evidence, if X holds a stochastic predictor's bound rows."""
-    own = [subject.nesting for subject in subjects if subject.bound_rows is not None]
+def sampler_for(tested: list[Any], X: Any, groups: Any) -> Any:
+    """What makes the evidence, if X holds a stochastic predictor's certification rows."""
+    own = [model.nesting for model in tested if model.bound_rows is not None]
     if all(nesting.estimator.certificate_.predictor != "stochastic" for nesting in own):
         return None
-    if subjects[1:]:
+    if tested[1:]:
         raise ValueError(
-            "A stochastic predictor's own bound rows cannot certify a difference. Pass new rows, "
-            'or fit it with predictor="draw".'
+            "A stochastic predictor's own certification rows cannot certify a difference. Pass "
+            'new rows, or fit it with predictor="draw".'
         )
     model = own[0].estimator
     return model._sampler(
@@ -91,10 +90,8 @@ def sampler_for(subjects: list[Any], X: Any, groups: Any) -> Any:
     )
 
 
-def joined(observations: Observations, new: Origin, old: Origin | None = None) -> Origin:
-    """A challenger's origin, with what its incumbent adds if that is a model."""
-    if old is None:
-        return new
+def joined(new: Origin, old: Origin, identity: dict[str, Any]) -> Origin:
+    """A challenger's origin, with what its incumbent adds, whose `identity` is recorded."""
     merged: dict[str, Any] = {
         name: (*getattr(new, name), *getattr(old, name)) for name in ("assumptions", "caveats")
     }
@@ -102,18 +99,14 @@ def joined(observations: Observations, new: Origin, old: Origin | None = None) -
         merged["caveats"] += (_MAY_HAVE_TRAINED,)
     if hasattr(new.model, "decides") or hasattr(old.model, "decides"):
         merged["caveats"] += (_EVERY_ROW,)
-    sample, theirs = observations.sample, observations.record_of(old)
-    n_units = len(sample if sample.groups is None else np.unique(sample.groups))
-    incumbent = {key: theirs.get(key) for key in _IDENTIFYING}
-    if new.fit and not old.fit and old.n_repeated is None:
-        incumbent["may_know_the_rows"] = True  # which can only favour it
     return replace(
         new,
         # An incumbent that was picked on these rows multiplies the pairs that could have come up.
         n_compared_here=new.n_compared_here * old.n_compared_here,
         draw=_joint_draw(new, old),
         leaked_steps=tuple(dict.fromkeys((*new.leaked_steps, *old.leaked_steps))),
-        record={**new.record, "n_bound_units": n_units, "incumbent": incumbent},
+        may_flatter_incumbent=bool(new.fit and not old.fit and old.n_repeated is None),
+        record={**new.record, "incumbent": identity},
         **merged,
     )
 

@@ -36,17 +36,22 @@ ALL_CLASSES = "Every class occurs in these rows. One that does not is missing fr
 JUDGE = "The labelled rows were picked at random, and the judge never saw their true labels."
 OWN_ESTIMATOR = "Whatever the estimator knew before this fit came from none of these rows."
 OWN_PREPROCESSOR = "Whatever the preprocessor knew before this fit came from none of these rows."
+WEIGHTS = (
+    "Each weight is part of its row, or a known function of it, and no row can weigh more than "
+    "max_weight. Weights that were estimated from data carry no guarantee."
+)
+_SAMPLING = {
+    "row": "Rows are drawn independently from the source that future rows come from.",
+    "group": "Groups are drawn independently from the source that future groups come from. Each "
+    "counts once, whatever its size.",
+    "stratified": "The number of rows from each stratum was fixed before their labels were seen, "
+    "they were drawn at random within it, and the strata have the declared sizes in use.",
+}
 
 
-def assumptions(unit: str) -> tuple[str, ...]:
-    sampling = (
-        "Groups are drawn independently from the source that future groups come from. Each "
-        "counts once, whatever its size."
-        if unit == "group"
-        else "Rows are drawn independently from the source that future rows come from."
-    )
+def assumptions(unit: str, sampling: str = "random") -> tuple[str, ...]:
     return (
-        sampling,
+        _SAMPLING.get(sampling, _SAMPLING[unit]),
         "Nothing upstream (scaling, feature selection, resampling) was fitted on these rows.",
         "Every model, setting and seed compared on these rows was fixed beforehand and is counted "
         "in n_candidates.",
@@ -93,15 +98,19 @@ def _versions() -> dict[str, str]:
     return versions
 
 
+def described(model: Any) -> dict[str, Any]:
+    params = model.get_params(deep=False) if hasattr(model, "get_params") else {}
+    kind = getattr(model, "__name__", type(model).__name__)  # a function has a name of its own
+    kind = "a system that is known by its answers" if model is None else kind
+    return {"estimator": kind, "parameters": describe(params)}
+
+
 def record(model: Any, classes: NDArray[Any], codes: NDArray[np.int64], **more: Any) -> Any:
     """Who made a certificate, from what. `codes` index `classes`."""
-    params = model.get_params(deep=False) if hasattr(model, "get_params") else {}
     names = [str(label) for label in classes.tolist()]
-    kind = getattr(model, "__name__", type(model).__name__)  # a function has a name of its own
     return {
         "versions": {**_versions(), **more.pop("versions", {})},
-        "estimator": "a system that is known by its answers" if model is None else kind,
-        "parameters": describe(params),
+        **described(model),
         "classes": names,
         "largest_class": names[np.bincount(codes, minlength=1).argmax()] if names else None,
         "n_rows": len(codes),

@@ -2,37 +2,55 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_regressor
 
 from .._certificate.core import Certificate
 from .._certificate.table import CertificateTable
 from ..metrics._difference import Difference
 from ..metrics._errors import Error
 from ..metrics._names import as_metrics
+from ..metrics._study import Study
+from ..metrics._subgroups import OverSubgroups
 from .advice import warn_about
-from .as_fitted import certify_as_fitted
 from .certify import Terms, certify
-from .observations import Observations
-from .observe import observe
+from .reading.columns import coded
+from .reading.labels import is_missing_word
+from .reading.read import COLUMNS, gather, read
+
+# The functions that run a model import scikit-learn when they are called, as it is slow to load.
 
 _F = TypeVar("_F")
 _PARAMETERS = {
     "metrics": """metrics : list
-        Names, such as "error", "recall" or "roc_auc", and objects from
-        :mod:`~pacbayes_sklearn.metrics`. The statements share `delta` equally, so ask only for
-        those that you need, and decide on them before you look at any result.""",
+        Names such as "error" or "roc_auc", text such as "worst(recall)", and objects from
+        :mod:`~pacbayes_sklearn.metrics`. Decide on them before you look at any result.
+    two_sided : bool, default=False
+        Bound each metric from both sides, with half of its `delta` on each. Read ``interval``.
+    joint : bool, default=True
+        If True, the statements share `delta`, and hold together. If False, each has all of
+        `delta` and holds by itself, as the intervals in a journal's table do.""",
     "task": """judge : array-like of shape (n_samples,), default=None
         A cheap, unreliable label for every row, such as a language model's. y then needs true
         labels for only a few rows, **picked at random**, and None elsewhere. Error, accuracy,
         precision and "npv" gain from it; other metrics use the labelled rows alone.
     by : array-like or DataFrame, default=None
         Each row's subgroup. Several columns give a subgroup for each combination.{by}
-    prevalence : float or (float, float), default=None
+    sample_weight : array-like of shape (n_samples,), default=None
+        Each row's weight, such as its exposure, or 1 over its known chance of being sampled.
+        Weights that were estimated carry no guarantee.
+    max_weight : float, default=None
+        The largest weight that a row can ever have. Fix it without looking at the rows.
+    strata : array-like of shape (n_samples,), default=None
+        Each row's stratum, if a fixed number of rows was drawn at random from each.
+    population : dict, default=None
+        From each stratum to its size, or its share, in the population to be certified.
+    prevalence : float, (float, float) or dict, default=None
         The positive class's share in use, or a range for it, if that differs from these rows'.
+        With `by`, a dict that has one for each subgroup.
     classes : list, default=None
         Every label that can occur. None takes the model's, or those in y. An answer that is
         missing, or is none of them, gets the metric's worst loss.
@@ -53,10 +71,10 @@ _PARAMETERS = {
         older proof. None takes it only if the model was fitted with it.""",
     "rows": """X, y : array-like
         Rows that played no part in fitting, preprocessing or choosing the model. For this package's
-        estimators they may also be the very table that `fit` saw, which stands for its bound
-        rows.""",
+        estimators they may also be the very table that `fit` saw, which stands for its
+        certification rows.""",
     "check_overlap": """check_overlap : bool, default=True
-        Raise `ValueError` if the model is seen to know the rows. False records a caveat
+        Raise `ValueError` if the model is seen to know the rows. False records a doubt
         instead.""",
 }
 
@@ -75,12 +93,18 @@ def certify_predictions(
     predicted: Any,
     metrics: Any = ("error",),
     *,
+    two_sided: bool = False,
+    joint: bool = True,
     scores: Any = None,
     decided: Any = None,
     incumbent: Any = None,
     incumbent_scores: Any = None,
     judge: Any = None,
     by: Any = None,
+    sample_weight: Any = None,
+    max_weight: float | None = None,
+    strata: Any = None,
+    population: Any = None,
     prevalence: Any = None,
     classes: Any = None,
     y_range: Any = None,
@@ -100,7 +124,8 @@ def certify_predictions(
         The system's answers. Metrics of scores need none.
     {metrics}
     scores : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
-        Its scores for the positive class, or for each class in the order of `classes`, or sorted.
+        Its scores for the positive class, or a column for each class: named after it, or else
+        in the order of `classes`, or sorted. Several columns of logits are normalised.
     decided : array-like of bool, default=None
         For a system that may abstain. "error" is then that among the decided rows.
     incumbent : array-like, default=None
@@ -122,24 +147,20 @@ def certify_predictions(
     >>> round(certify_predictions(y, predicted)["error"].bound, 3)
     0.076
     """
-    chosen, terms = as_metrics(metrics), Terms.of(delta, n_candidates, mean_bound)
-    observations = Observations(
-        chosen,
-        y,
-        predicted,
-        scores=scores,
-        decided=decided,
-        incumbent=incumbent,
-        incumbent_scores=incumbent_scores,
-        judge=judge,
-        by=by,
-        groups=groups,
+    terms = Terms.of(delta, n_candidates, mean_bound, two_sided=two_sided, joint=joint)
+    study = Study(
+        metrics=metrics,
         classes=classes,
         pos_label=pos_label,
         prevalence=prevalence,
         y_range=y_range,
+        max_weight=max_weight,
+        population=population,
     )
-    table = certify(observations, chosen, terms)
+    answers = {"y": y, "predicted": predicted, "scores": scores, "decided": decided}
+    others = {"incumbent": incumbent, "incumbent_scores": incumbent_scores, "judge": judge}
+    sampling = {"by": by, "groups": groups, "sample_weight": sample_weight, "strata": strata}
+    table = certify(read(study, gather(answers | others | sampling)), terms)
     warn_about(table)
     return table
 
@@ -151,10 +172,16 @@ def certify_metrics(
     y: Any,
     metrics: Any = ("error",),
     *,
+    two_sided: bool = False,
+    joint: bool = True,
     scores: Any = None,
     incumbent: Any = None,
     judge: Any = None,
     by: Any = None,
+    sample_weight: Any = None,
+    max_weight: float | None = None,
+    strata: Any = None,
+    population: Any = None,
     prevalence: Any = None,
     classes: Any = None,
     y_range: Any = None,
@@ -201,24 +228,21 @@ def certify_metrics(
     >>> 0.75 < table["recall"].bound < table["recall"].observed
     True
     """
-    chosen, terms = as_metrics(metrics), Terms.of(delta, n_candidates, mean_bound)
-    observations = observe(
-        model,
-        X,
-        y,
-        chosen,
-        strict=check_overlap,
-        scores=scores,
-        incumbent=incumbent,
-        judge=judge,
-        by=by,
-        groups=groups,
+    from .observe import observe
+
+    terms = Terms.of(delta, n_candidates, mean_bound, two_sided=two_sided, joint=joint)
+    study = Study(
+        metrics=metrics,
         classes=classes,
         pos_label=pos_label,
         prevalence=prevalence,
         y_range=y_range,
+        max_weight=max_weight,
+        population=population,
     )
-    table = certify(observations, chosen, terms)
+    given = {"scores": scores, "incumbent": incumbent, "judge": judge}
+    given |= {"by": by, "groups": groups, "sample_weight": sample_weight, "strata": strata}
+    table = certify(observe(study, model, X, y, strict=check_overlap, **given), terms)
     warn_about(table)
     return table
 
@@ -266,10 +290,14 @@ def certify_difference(
     >>> certify_difference(new, old, X[1::2], y[1::2]).bound < -0.2
     True
     """
-    chosen, terms = [Difference(metric)], Terms.of(delta, n_candidates, mean_bound)
-    options = {"incumbent": incumbent, "pos_label": pos_label, "groups": groups}
-    observations = observe(challenger, X, y, chosen, strict=check_overlap, **options)
-    (certificate,) = certify(observations, chosen, terms).values()
+    from .observe import observe
+
+    terms = Terms.of(delta, n_candidates, mean_bound)
+    study = Study(metrics=Difference(metric), pos_label=pos_label)
+    answers = observe(
+        study, challenger, X, y, strict=check_overlap, incumbent=incumbent, groups=groups
+    )
+    (certificate,) = certify(answers, terms).values()
     warn_about(certificate)
     return certificate
 
@@ -312,6 +340,10 @@ def certify_classifier(
     >>> certify_classifier(GaussianNB().fit(X[::2], y[::2]), X[1::2], y[1::2]).n_samples
     284
     """
+    from sklearn.base import is_regressor
+
+    from .as_fitted import certify_as_fitted
+
     if bound not in (None, "binomial", "chernoff"):
         raise ValueError(f'bound must be "binomial" or "chernoff"; got {bound!r}.')
     if hasattr(fitted, "__sklearn_tags__") and is_regressor(fitted):
@@ -341,10 +373,15 @@ def rows_to_label(
     >>> rows_to_label([1, 0, 1, 0], [Difference("error")], incumbent=[1, 1, 0, 0])
     array([False,  True,  True, False])
     """
-    chosen = as_metrics(metrics)
-    columns.setdefault("by", np.zeros(len(columns["scores"] if predicted is None else predicted)))
-    observations = Observations(
-        chosen, None, predicted, incumbent=incumbent, pos_label=pos_label, **columns
-    )
-    sample, task = observations.sample, observations.task
-    return np.any([task.resolve(m)._settled(sample)._needs_labels(sample) for m in chosen], axis=0)
+    if unknown := columns.keys() - {*Study.DECLARED, *COLUMNS}:
+        raise TypeError(f"rows_to_label takes no {min(unknown)}=.")
+    declared = {name: columns.pop(name) for name in Study.DECLARED if name in columns}
+    given = {"predicted": predicted, "incumbent": incumbent, **columns}
+    overall = [m.of if isinstance(m, OverSubgroups) else m for m in as_metrics(metrics)]
+    study = Study(metrics=overall, pos_label=pos_label, **declared)
+    if study.is_about_classes and study.classes is None:  # no true label can vouch for them yet
+        answers = (coded(own, "predicted") for own in (predicted, incumbent) if own is not None)
+        labels = (label for own in answers for label in own.values if not is_missing_word(label))
+        study = replace(study, classes_so_far=(*study.named_labels, *labels))
+    found = read(study, gather(given))
+    return np.any([found.completed(m)._needs_labels(found.sample) for m in study.metrics], axis=0)

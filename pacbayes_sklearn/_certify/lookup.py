@@ -54,7 +54,7 @@ class Nesting:
         return self.model.n_declared or self.model.certificate.n_candidates
 
     def task_fields(self) -> dict[str, Any]:
-        """What the fit says about the task, as fields of `Task`."""
+        """What the fit says about the task, as fields of `Study`."""
         model = self.estimator
         is_declared = not isinstance(getattr(model, "y_range", "auto"), str)
         limits = {"y_range": getattr(model, "y_range_", None), "clips_misses": not is_declared}
@@ -255,7 +255,7 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
     nesting = unwrap(fitted)
     nesting.model.check_unchanged()
     certificate = paid_certificate(nesting)
-    result = classes_on_bound_rows(nesting.estimator, certificate) if per_class else certificate
+    result = classes_on_bound_rows(nesting.model, certificate) if per_class else certificate
     warn_about(result)
     return result
 

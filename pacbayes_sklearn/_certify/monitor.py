@@ -15,15 +15,19 @@ from .._certificate import one_or_many, sentences, serialization
 from .._certificate.core import ClassCertificates
 from .._certificate.one_or_many import Certified
 from .._certificate.statement import Statement
+from .._evidence.caveats import warn_of
+from .._guards.labelled_rows import FLAGGED_ROWS_ONLY
 from .._portable import Portable
 from ..exceptions import CertificateWarning, DataLeakageWarning
-from ..metrics._base import Composite, Metric
-from ..metrics._difference import Difference
+from ..metrics._base import Metric
 from ..metrics._errors import BalancedError
-from ..metrics._sample import Sample
-from .batch import Batch
+from .answers import Answers
+from .batch import is_empty, remembered, units
 from .betting import Bettor
 from .monitor_display import EvidenceDisplay
+from .requirements import verdict
+from .requirements.verdict import Verdict
+from .watching import claims_of, read_batch
 
 FORMAT = "pacbayes_sklearn.monitor"
 _REMEMBERED_BATCHES = 100
@@ -54,8 +58,6 @@ class State:
     history: tuple[Point, ...] = ()
     recent_batches: tuple[str, ...] = ()  # their digests
 
-    added_later = ("recent_batches",)
-
 
 class CertificateMonitor(Portable):
     """Takes labelled batches as they come, and raises an alarm when a certificate stops holding.
@@ -67,9 +69,10 @@ class CertificateMonitor(Portable):
 
     Parameters
     ----------
-    certificate : Certificate or CertificateTable
+    certificate : Certificate, CertificateTable or Verdict
         The claim to watch. The statements of a table share `alpha`, and so do per-class
-        certificates. Each must be about a mean over rows, or a balanced error.
+        certificates. Each must be about a mean over rows, or a balanced error. Of a verdict,
+        which must be a pass, the required limits are watched.
     alpha : float, default=0.01
         The probability of ever raising an alarm while the certified bound is true.
 
@@ -98,25 +101,20 @@ class CertificateMonitor(Portable):
     True
     """
 
-    def __init__(self, certificate: Certified | ClassCertificates, *, alpha: float = 0.01) -> None:
+    def __init__(
+        self, certificate: Certified | ClassCertificates | Verdict, *, alpha: float = 0.01
+    ) -> None:
         if isinstance(certificate, ClassCertificates):
             certificate = certificate.balanced
-        if not isinstance(certificate, Certified):
+        if not isinstance(certificate, Certified | Verdict):
             raise TypeError(
-                "certificate must be a Certificate or a CertificateTable, such as "
+                "certificate must be a Certificate, a CertificateTable or a Verdict, such as "
                 f"model.certificate_ or Certificate.from_json(text); got {certificate!r:.80}."
             )
         if not (isinstance(alpha, Real) and 0 < alpha < 1):
             raise ValueError(f"alpha must lie strictly between 0 and 1; got {alpha!r:.80}.")
         certificate.verify()
-        for metric in (c._metric for c in one_or_many.members(certificate)):
-            inner = metric.of if isinstance(metric, Difference) else metric
-            if isinstance(inner, Composite) and not isinstance(inner, BalancedError):
-                raise ValueError(
-                    f"The {metric.describe()} is no mean over rows, so it cannot be monitored. "
-                    "Certify it again on fresh rows, and monitor the rates behind it."
-                )
-        self._certificate: Certified = certificate
+        self._certificate: Certified | Verdict = certificate
         self._state: State = State(float(alpha), (Bettor(),) * len(self._statements))
         for caution, kind in self._cautions():
             warnings.warn(caution, kind, stacklevel=2)
@@ -128,6 +126,7 @@ class CertificateMonitor(Portable):
         *,
         by: Any = None,
         groups: Any = None,
+        sample_weight: Any = None,
         decided: Any = None,
         scores: Any = None,
         incumbent: Any = None,
@@ -141,12 +140,15 @@ class CertificateMonitor(Portable):
         Parameters
         ----------
         y_true, y_pred : array-like of shape (n_samples,)
-            The true labels, and what the certified model predicted.
+            The true labels, and what the certified model predicted. Only the labels that
+            :func:`rows_to_label` names are needed, so for a selection rate `y_true` may be None.
         by : array-like of shape (n_samples,), default=None
             Each row's subgroup, for a certificate about a subgroup.
         groups : array-like of shape (n_samples,), default=None
             Each row's group, for a certificate about groups. A group must arrive whole, in one
             batch.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight, for a certificate about a weighted metric.
         decided : array-like of bool, default=None
             ``model.decides(X)``, for a model that may abstain.
         scores : array-like of shape (n_samples,), default=None
@@ -160,20 +162,19 @@ class CertificateMonitor(Portable):
         -------
         self
         """
-        statements, state = self._statements, self._state
-        if np.shape(y_true) == (0,) and (y_pred is None or np.shape(y_pred) == (0,)):
+        given = {"y": y_true, "predicted": y_pred, "scores": scores, "decided": decided}
+        if is_empty(given):
             return self
-        extras = {"by": by, "groups": groups, "decided": decided, "incumbent": incumbent}
-        batch = Batch(statements, y_true, y_pred, scores=scores, loss=loss, **extras)
-        pairs = zip(statements, state.bettors, strict=True)
-        bettors = [_after(bettor, c, *batch.rows_for(c)) for c, bettor in pairs]
-        if (digest := batch.digest()) in state.recent_batches:
-            warnings.warn(
-                "This batch equals an earlier one, row for row. Rows that are counted twice can "
-                "raise a false alarm: resume from a monitor that was saved before it.",
-                CertificateWarning,
-                stacklevel=2,
+        given |= {"by": by, "groups": groups, "sample_weight": sample_weight}
+        claims, state = self._statements, self._state
+        batch = read_batch(claims, given | {"incumbent": incumbent, "loss": loss})
+        memory = remembered(state.recent_batches, batch, _REMEMBERED_BATCHES)
+        bettors = [
+            _after(bettor, claim, metric, batch)
+            for bettor, claim, metric in zip(
+                state.bettors, claims, batch.study.metrics, strict=True
             )
+        ]
         each = [bettor.log_evidence for bettor in bettors]
         now = Point(
             state.n_rows + len(batch.sample), float(np.logaddexp.reduce(each) - np.log(len(each)))
@@ -181,6 +182,9 @@ class CertificateMonitor(Portable):
         alarm = state.alarm
         if alarm is None and now.log_evidence >= -math.log(state.alpha):
             alarm = Alarm(now.n_rows, int(np.argmax(each)))
+        if FLAGGED_ROWS_ONLY in batch.caveats and alarm == state.alarm:
+            raise ValueError(f"{FLAGGED_ROWS_ONLY.text} The batch was not counted.")
+        warn_of([caveat for caveat in batch.caveats if caveat.name == "warning"], 2)
         self._state = replace(
             state,
             bettors=tuple(bettors),
@@ -188,12 +192,12 @@ class CertificateMonitor(Portable):
             n_batches=state.n_batches + 1,
             alarm=alarm,
             history=(*_thinned(state.history), now),
-            recent_batches=(*state.recent_batches, *filter(None, [digest]))[-_REMEMBERED_BATCHES:],
+            recent_batches=memory,
         )
         return self
 
     @property
-    def certificate(self) -> Certified:
+    def certificate(self) -> Certified | Verdict:
         """What is watched. It is read-only, as the evidence so far is about this one."""
         return self._certificate
 
@@ -222,19 +226,20 @@ class CertificateMonitor(Portable):
 
     @property
     def _statements(self) -> list[Statement]:
-        return [part for c in one_or_many.members(self._certificate) for part in c.parts or (c,)]
+        return claims_of(self._certificate)[0]
 
     def _cautions(self) -> list[tuple[str, type[Warning]]]:
         cautions: list[tuple[str, type[Warning]]] = []
-        if steps := one_or_many.leaked_steps(self._certificate):
+        claims, skipped = claims_of(self._certificate)
+        if skipped:
+            caution = f"A monitor cannot watch {skipped}. Check those again from time to time."
+            cautions.append((caution, CertificateWarning))
+        if reason := one_or_many.why_void(claims):
             caution = (
-                f"The certificate is NOT GUARANTEED, because {', '.join(map(repr, steps))} saw the "
-                "bound rows. An alarm may mean that it never held."
+                f"The certificate is NOT GUARANTEED, because {reason}. It may never have held."
             )
             cautions.append((caution, DataLeakageWarning))
-        if trivial := [
-            one_or_many.full_claim(c) for c in self._statements if one_or_many.is_trivial(c)
-        ]:
+        if trivial := [one_or_many.full_claim(c) for c in claims if one_or_many.is_trivial(c)]:
             caution = (
                 f"The claim that the {trivial[0]} is trivial: it is true of any model, so no rows "
                 "can raise an alarm about it. Certify on more rows."
@@ -272,7 +277,7 @@ class CertificateMonitor(Portable):
         claim = (
             f"{len(statements)} claims" if statements[1:] else one_or_many.full_claim(statements[0])
         )
-        status = "NOT GUARANTEED" if one_or_many.leaked_steps(self._certificate) else "Certified"
+        status = "NOT GUARANTEED" if one_or_many.why_void(statements) else "Certified"
         trivial = " (trivial)" if all(map(one_or_many.is_trivial, statements)) else ""
         return EvidenceDisplay(
             n_rows=[point.n_rows for point in points],
@@ -292,7 +297,7 @@ class CertificateMonitor(Portable):
     def from_json(cls, text: str | bytes) -> CertificateMonitor:
         """Resume a monitor written by :meth:`to_json`. Edited text raises `ValueError`."""
         with serialization.loads(text, FORMAT) as (body, _):
-            certificate = one_or_many.from_json(json.dumps(body.get("certificate")))
+            certificate = verdict.from_any_json(json.dumps(body.get("certificate")))
             state = serialization.from_plain(State, body.get("state"), "monitor.state")
         monitor = cls(certificate, alpha=state.alpha)
         if len(state.bettors) != len(monitor._statements):
@@ -301,11 +306,15 @@ class CertificateMonitor(Portable):
         return monitor
 
 
-def _after(bettor: Bettor, c: Statement, metric: Metric, rows: Sample) -> Bettor:
-    limit = _scaled(c, c.risk_bound)
+def _after(bettor: Bettor, c: Statement, metric: Metric, batch: Answers) -> Bettor:
+    limit, rows, design = (
+        _scaled(c, c.risk_bound),
+        batch.sample.within(c.subgroup),
+        batch.design(metric),
+    )
     if isinstance(metric, BalancedError):
         return bettor.after_classes(metric._by_class(rows), limit)
-    losses, weights = metric._units(rows)
+    losses, weights = units(c, metric, rows, design)
     return bettor.after(_scaled(c, losses), weights, limit)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,29 +14,35 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data import tables
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
+from .._data.identity import Identity
+from .._data.scores import class_scores
 from .._data.split import Indices
-from .._data.validation import check_column, encode_labels, read_column
 from .._evidence.caveats import Caveat
 from .._guards import seen_rows
 from .._guards.batches import DEPENDS_ON_BATCH, depends_on_batch, rows_with_gaps
 from .._guards.changed_model import ForeignState, digest, library_versions
+from .._guards.drift import drift_caveats
 from .._guards.nested_fits import certified_inside
-from ..metrics._base import Metric
+from .._guards.repeats import repeats_in_table
 from ..metrics._derived import innermost
-from ..metrics._names import columns_for
-from ..metrics._sample import Array
-from . import bound_rows
-from .columns import Column
+from ..metrics._sample import Array, Coded
+from ..metrics._scores import RocAuc, TopPrecision
+from ..metrics._spellings import Names
+from ..metrics._study import Study
+from . import bound_rows, context
+from .answers import Answers, Origin
 from .lookup import Nesting, NoCertificate, paid_certificate, unwrap
-from .observations import Observations, Origin, check_orders
-from .subgroups import columns_of, read_subgroups
+from .reading.columns import as_array, coded
+from .reading.read import gather, read
+from .reading.scores import ModelScores
 
-_RANKINGS = ("roc_auc", "top_precision")  # for which any scores will do, not only probabilities
+_INCUMBENTS = {"predicted": "incumbent", "scores": "incumbent_scores"}
+_IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256"
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A model to be certified, and where its bound rows are among the rows that were given."""
+class ModelUnderTest:
+    """A model to be certified, and where its certification rows are among those given."""
 
     model: Any  # a fitted estimator, or a function of X
     X: Any  # this and y as they came, or else taken out of torch's containers
@@ -45,7 +51,7 @@ class Subject:
     bound_rows: Indices | None = None  # None if the rows are new
 
     @classmethod
-    def of(cls, model: Any, X: Any, y: Any, groups: Any, name: str = "model") -> Subject:
+    def of(cls, model: Any, X: Any, y: Any, groups: Any, name: str = "model") -> ModelUnderTest:
         owner = getattr(model, "__self__", None)
         model = owner if _is_estimator(owner) and model.__name__ == "predict" else model
         if not _is_estimator(model):
@@ -60,9 +66,9 @@ class Subject:
             nesting = unwrap(model)
         except NoCertificate:
             return cls(model, X, y)
-        if not nesting.steps:
+        if not nesting.steps and X is not None:
             X, y, _ = nesting.estimator._as_arrays(X, y)
-        has_labels = not Column.read(y, "y", n_rows(X)).missing.any()
+        has_labels = y is not None and (coded(y, "y").codes >= 0).all()
         return cls(
             model, X, y, nesting, nesting.find_bound_rows(X, y, groups) if has_labels else None
         )
@@ -86,29 +92,32 @@ class Subject:
         draw = self.nesting.estimator._draw_terms() if fit.predictor == "draw" else {}
         return bound_rows.origin_of(paid_certificate(self.nesting), draw, origin)
 
-    def answers(self, X: Any, metrics: Sequence[Metric], wanted: set[str]) -> dict[str, Any]:
+    def answers(self, X: Any, study: Study, wanted: set[str]) -> dict[str, Any]:
         """Those of "predicted", "scores" and "decided" that are `wanted` and that it can give."""
         model, answers = self.model, {}
         if not _is_estimator(model):  # its answers are labels, unless only scores are wanted
             name = "scores" if wanted & {"predicted", "scores"} == {"scores"} else "predicted"
             return {name: model(X)}
         final: Any = self.nesting and self.nesting.estimator
-        if self.nesting and hasattr(final, "decides") and "predicted" in wanted:
+        if self.nesting and hasattr(final, "decides") and wanted & {"predicted", "decided"}:
             answers["predicted"], answers["decided"] = self.nesting.model.decisions(
                 self.nesting.inputs(X)
             )
         elif "predicted" in wanted:
             answers["predicted"] = model.predict(X)
         if "scores" in wanted and is_classifier(model):
-            ranked = all(innermost(m).target in _RANKINGS for m in metrics if "scores" in m.columns)
-            answers["scores"] = _scores(model, X, ranked)
+            scored = [innermost(metric) for metric in study.metrics if "scores" in metric.columns]
+            only_ranks = all(isinstance(metric, RocAuc | TopPrecision) for metric in scored)
+            answers["scores"] = ModelScores(class_scores(model, X, only_ranks=only_ranks))
         return answers
 
-    def on_new_rows(self, observations: Observations, X: Any, groups: Any, strict: bool) -> Origin:
+    def on_new_rows(
+        self, X: Any, y: Array, groups: Any, strict: bool, identity: Identity | None
+    ) -> Origin:
         """Its origin, once the rows are compared with any that a fit inside it remembers."""
-        model, y = getattr(self.model, "__self__", self.model), observations.columns["y"].values
+        model = getattr(self.model, "__self__", self.model)
         n_repeated, caveats = seen_rows.check_overlap(
-            model, X, y, groups, strict=strict, known=observations.identity
+            model, X, y, groups, strict=strict, known=identity
         )
         record = model_record(model)
         return replace(
@@ -135,71 +144,114 @@ class Subject:
 
 
 def observe(
-    model: Any,
-    X: Any,
-    y: Any,
-    metrics: Sequence[Metric],
-    *,
-    groups: Any = None,
-    strict: bool = True,
-    **columns: Any,
-) -> Observations:
-    """Ask `model`, or a `Subject`, what `metrics` need about the rows that can certify it.
+    study: Study, model: Any, X: Any, y: Any, *, strict: bool = True, **given: Any
+) -> Answers:
+    """Ask `model` what the study needs about the rows that can certify it, and read its answers.
 
-    If `strict`, new rows that it is seen to know are an error. `columns` go to `Observations`,
-    where an ``incumbent`` may be a model too.
+    If `strict`, new rows that it is seen to know are an error. The other columns are `given`, where
+    an ``incumbent`` may be a model too.
     """
-    subjects = [model if isinstance(model, Subject) else Subject.of(model, X, y, groups)]
-    subject, incumbent = subjects[0], columns.get("incumbent")
-    X, y = subject.X, subject.y
-    if _is_estimator(incumbent) or callable(incumbent):
-        subjects.append(Subject.of(columns.pop("incumbent"), X, y, groups, "incumbent"))
-    classes = _shared_classes(subjects, columns.pop("classes", None))
-    if subject.classes and y is not None and len(labels := read_column(y, "y", n_rows(X))[0]):
-        encode_labels(labels, np.array(classes))  # refuses labels of another type
-
-    rows, own_groups = bound_rows.shared(subjects, groups)
-    all_groups: Any = None if groups is None else check_column(groups, "groups", n_rows(X))
-    given_groups = all_groups
-
-    if rows is not None:
-        X, y, columns = _only(rows, X, y, columns)
-        groups, given_groups = own_groups, None if groups is None else all_groups[rows]
-
-    needed = columns_for(metrics)
-    wanted = needed - {name for name, values in columns.items() if values is not None}
-    sampler = bound_rows.sampler_for(subjects, X, all_groups)
-    answers = subject.answers(
-        X, metrics, wanted | ({"predicted"} if "decided" in wanted else set())
-    )
-    columns |= answers
-    if subjects[1:]:
-        theirs = {"predicted": "incumbent", "scores": "incumbent_scores"}
-        asked = {own for own, name in theirs.items() if name in wanted} or {"predicted"}
-        if not _is_estimator(subjects[1].model):  # `Observations` tells its labels from scores
-            theirs["scores"] = "incumbent"
-        columns |= {
-            theirs[k]: v for k, v in subjects[1].answers(X, metrics, asked).items() if k in theirs
-        }
-    observations = Observations(
-        metrics,
-        y,
-        X=X if subject.bound_rows is None else None,
-        groups=groups,
-        classes=classes,
-        fitted=subject.nesting.task_fields() if subject.nesting else None,
-        **columns,
-    )
-    origins = [
-        own.on_new_rows(observations, X, given_groups, strict)
-        if own.bound_rows is None
-        else own.origin()
-        for own in subjects
+    groups, incumbent = given.get("groups"), given.get("incumbent")
+    tested = [
+        model if isinstance(model, ModelUnderTest) else ModelUnderTest.of(model, X, y, groups)
     ]
-    observations.origin = replace(bound_rows.joined(observations, *origins), sampler=sampler)
-    if subject.bound_rows is None:
-        observations.caveats += subject.batch_caveats(X, answers.get("predicted"))
-    return observations
+    ours, X, y = tested[0], tested[0].X, tested[0].y
+    if _is_estimator(incumbent) or callable(incumbent):
+        tested.append(ModelUnderTest.of(given.pop("incumbent"), X, y, groups, "incumbent"))
+    study = _with_what_models_know(study, tested)
+    columns = gather({"y": y, **given}, X)
+    groups = None if groups is None else as_array(groups, "groups")
+
+    rows, groups_at_fit = bound_rows.shared(tested, groups)
+    if rows is not None:
+        X, columns.rows = take(X, rows), rows
+        columns.given.pop("groups", None)
+        if groups_at_fit is not None:
+            columns.add_answers("groups", groups_at_fit, X)
+    sampler = bound_rows.sampler_for(tested, X, groups)
+    wanted = study.columns - columns.given.keys()
+    answered = ours.answers(X, study, wanted)
+    for other in tested[1:]:
+        asked = {own for own, theirs in _INCUMBENTS.items() if theirs in wanted} or {"predicted"}
+        keys = _INCUMBENTS if _is_estimator(other.model) else dict.fromkeys(asked, "incumbent")
+        answered |= {keys[k]: v for k, v in other.answers(X, study, asked).items() if k in keys}
+        _in_our_order(answered, other, study)
+    for key, values in answered.items():
+        columns.add_answers(key, values, X)
+
+    answers = read(study, columns)
+    if sampler:
+        answers.sample = replace(answers.sample, position=np.arange(len(answers.sample)))
+    y = answers.sample.y.decoded() if isinstance(answers.sample.y, Coded) else answers.sample.y
+    identity = seen_rows.try_to_identify(X, y) if ours.bound_rows is None else None
+    groups = None if groups is None else columns.kept(groups)
+    origins = [
+        own.on_new_rows(X, y, groups, strict, identity) if own.bound_rows is None else own.origin()
+        for own in tested
+    ]
+    origin = bound_rows.joined(*origins, _identity(origins[1])) if origins[1:] else origins[0]
+    record = {"data_sha256": identity.fingerprint} if identity else {}
+    record |= {"n_bound_units": answers.n_units}
+    answers.origin = replace(origin, sampler=sampler, record={**origin.record, **record})
+    if identity:
+        table, units = seen_rows.as_table(X), answers.independent_rows()
+        labels = np.maximum(getattr(answers.sample.y, "codes", np.zeros(len(y), int)), 0)
+        answers.caveats += repeats_in_table(table, identity.exact, labels, units)
+        answers.caveats += drift_caveats(table, answers.outcomes(units))
+    if ours.bound_rows is None:
+        answers.caveats += ours.batch_caveats(X, answered.get("predicted"))
+    return answers
+
+
+def before_any_rows(model: Any, study: Study) -> tuple[Study, int, dict[str, Any]]:
+    """The study with the model's classes, its count of candidates, and the record of it."""
+    tested = ModelUnderTest.of(model, None, None, None)
+    record = context.record(
+        tested.model, np.array([]), np.zeros(0, int), **model_record(tested.model)
+    )
+    record = {
+        key: own for key, own in record.items() if key not in ("classes", "largest_class", "n_rows")
+    }
+    return _with_what_models_know(study, [tested]), tested.origin().n_candidates, record
+
+
+def _with_what_models_know(study: Study, tested: list[ModelUnderTest]) -> Study:
+    """The models' classes, followed by any others that were declared; and what a fit certified."""
+    known = [own.classes for own in tested if own.classes is not None]
+    if known[1:] and set(known[0]) != set(known[1]):
+        raise ValueError(
+            f"The challenger's classes are {known[0]!r:.200} and the incumbent's "
+            f"{known[1]!r:.200}. Fit both on the same labels."
+        )
+    changes = (
+        {**nesting.task_fields(), "is_range_from_fit": True}
+        if (nesting := tested[0].nesting)
+        else {}
+    )
+    if study.y_range is not None:  # it overrides the fit's
+        changes = {"fitted_metric": changes.get("fitted_metric")}
+    if known:
+        names, declared = Names(known[0]), Names(study.classes or known[0])
+        if any(declared.find(label) is None for label in known[0]):
+            raise ValueError(f"classes must include all of the model's: {known[0]!r:.200}.")
+        changes["classes"] = known[0] + [c for c in declared.names if names.find(c) is None]
+    return replace(study, **changes)
+
+
+def _in_our_order(answered: dict[str, Any], incumbent: ModelUnderTest, study: Study) -> None:
+    """Two estimators may list the same classes in different orders."""
+    if isinstance(scores := answered.get("incumbent_scores"), ModelScores):
+        theirs = incumbent.classes or []
+        order = [theirs.index(label) for label in study.classes[: len(theirs)]]
+        answered["incumbent_scores"] = ModelScores(scores.array[:, order])
+
+
+def _identity(origin: Origin) -> dict[str, Any]:
+    """What tells a model from others, in a certificate about its rival."""
+    record: Mapping[str, Any] = (
+        origin.fit.record if origin.fit else context.described(origin.model) | {**origin.record}
+    )
+    return {key: record.get(key) for key in _IDENTIFYING}
 
 
 def model_record(model: Any) -> dict[str, Any]:
@@ -216,10 +268,6 @@ def model_record(model: Any) -> dict[str, Any]:
     return record
 
 
-def n_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
 def take(values: Any, rows: Indices) -> Any:
     """Some rows of a table or of a column, in the form in which it came."""
     if hasattr(values, "iloc"):
@@ -229,52 +277,10 @@ def take(values: Any, rows: Indices) -> Any:
     return tables.take(values, rows)
 
 
-def _only(rows: Indices, X: Any, y: Any, columns: dict[str, Any]) -> tuple[Any, ...]:
-    """The arguments on some of the rows. Subgroups keep the names that all the rows give."""
-    n_given, names = n_rows(X), ("scores", "decided", "incumbent", "incumbent_scores", "judge")
-    per_row = {"y": y, **{name: columns.get(name) for name in names}}
-    by = [] if columns.get("by") is None else columns_of(columns["by"], X, n_given)
-    check_orders(X, *per_row.items(), *(("by", column) for column in by))
-    kept = {}
-    for name, values in per_row.items():
-        if values is not None and n_rows(values) != n_given:
-            raise ValueError(f"X has {n_given} rows and {name} has {n_rows(values)}.")
-        kept[name] = None if values is None else take(getattr(values, "array", values), rows)
-    if by:
-        subgroups = read_subgroups(by, n_given)
-        kept["by"] = subgroups._replace(of_row=subgroups.of_row[rows])
-    return take(X, rows), kept.pop("y"), columns | kept
-
-
-def _shared_classes(subjects: list[Subject], declared: Any) -> list[Any] | None:
-    known = [own.classes for own in subjects if own.classes is not None]
-    if known[1:] and set(known[0]) != set(known[1]):
-        raise ValueError(
-            f"The challenger's classes are {known[0]!r:.200} and the incumbent's "
-            f"{known[1]!r:.200}. Fit both on the same labels."
-        )
-    if not known or declared is None:
-        return known[0] if known else declared
-    if not set(known[0]) <= set(declared):
-        raise ValueError(f"classes must include all of the model's, which are {known[0]!r:.200}.")
-    return [*known[0], *(label for label in declared if label not in known[0])]
-
-
 def _is_estimator(model: Any) -> bool:
     has_tags = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
     return has_tags and (is_classifier(model) or is_regressor(model))
 
 
 def _flat(answers: Any) -> Array:
-    return np.asarray(answers, dtype=object if isinstance(answers, list) else None).ravel()
-
-
-def _scores(model: Any, X: Any, only_ranks: bool) -> Array:
-    """A column for each class."""
-    if hasattr(model, "predict_proba"):
-        return model.predict_proba(X)
-    if not (only_ranks and hasattr(model, "decision_function")):
-        kind = "predict_proba or decision_function" if only_ranks else "predict_proba"
-        raise ValueError(f"These metrics need scores, but {type(model).__name__} has no {kind}.")
-    margins = np.asarray(model.decision_function(X))
-    return np.c_[-margins, margins] if margins.size == len(margins) else margins
+    return as_array(answers, "predicted", is_table=True).ravel()

@@ -9,46 +9,48 @@ from argparse import Namespace
 from .._certify.certify import Terms, certify
 from .._data.cells import as_number
 from ..metrics._base import Metric
-from ..metrics._costs import Cost, Loss
-from ..metrics._parsing import parse_metric
-from .cases import Cases
+from ..metrics._costs import Cost, GivenLoss
+from ..metrics._names import as_metric
+from ..metrics._study import Study
+from .cases import read_cases
 from .files import show, write
-from .verify import describe
-
-
-class _ColumnLoss(Loss):
-    """A loss that is worked out already. Its function looks a row up by its position."""
-
-    columns = ("position", "position")
+from .verify import with_trivial_claims
 
 
 def run(args: Namespace) -> int:
-    _check_options(args)
-    metrics = _metrics(args)
-    cases = Cases(args, metrics)
-    if args.loss:
-        metrics.append(_loss(cases, *args.loss_range))
-    prevalence = args.prevalence and (
-        args.prevalence if args.prevalence[1:] else args.prevalence[0]
-    )
-    task = {name: getattr(args, name) for name in ("pos_label", "classes", "y_range")}
-    observations, metrics = cases.observe(metrics, prevalence=prevalence, **task)
-    table = certify(observations, metrics, Terms.of(args.delta, args.candidates, args.mean_bound))
-    certified = table if len(table) > 1 else next(iter(table.values()))
-    show(describe(certified) + "\n")
-    write(certified.to_json(), args.output)
-    return 0
-
-
-def _check_options(args: Namespace) -> None:
     if not 0 < args.delta < 1:
         raise ValueError(f"--delta must lie between 0 and 1, such as 0.05; got {args.delta:g}.")
     if args.candidates < 1:
         raise ValueError(f"--candidates must be at least 1; got {args.candidates}.")
-    if (args.loss is None) != (args.loss_range is None):
-        raise ValueError("--loss COLUMN and --loss-range LOWER UPPER go together. Pass both.")
-    if args.loss_range and not -math.inf < args.loss_range[0] < args.loss_range[1] < math.inf:
-        raise ValueError("--loss-range takes two finite limits, the lower one first.")
+    study = Study(
+        metrics=_metrics(args),
+        prevalence=_numbers("--prevalence", args.prevalence),
+        population=_numbers("--population", args.population),
+        **{name: getattr(args, name) for name in ("pos_label", "classes", "y_range", "max_weight")},
+    )
+    sides = {"two_sided": args.two_sided, "joint": args.joint}
+    table = certify(
+        read_cases(args, study), Terms.of(args.delta, args.candidates, args.mean_bound, **sides)
+    )
+    show(with_trivial_claims(repr(table), table) + "\n")
+    write((table if len(table) > 1 else next(iter(table.values()))).to_json(), args.output)
+    return 0
+
+
+def _numbers(option: str, words: list[str] | None) -> list[float] | dict[str, float] | None:
+    """Plain numbers, or else a number for each name, from words such as high=1200."""
+    if words is None:
+        return None
+    names, _, texts = zip(*(word.rpartition("=") for word in words), strict=True)
+    try:
+        numbers = [*map(float, texts)]
+    except ValueError:
+        raise ValueError(
+            f"{option} takes numbers, or words such as north=0.1; got {words}."
+        ) from None
+    if any(names) and (not all(names) or len(set(names)) < len(names)):
+        raise ValueError(f"{option} must name each of its numbers, once; got {words}.")
+    return dict(zip(names, numbers, strict=True)) if any(names) else numbers
 
 
 def _metrics(args: Namespace) -> list[Metric]:
@@ -59,11 +61,11 @@ def _metrics(args: Namespace) -> list[Metric]:
         else:
             texts.append(re.sub(r"^[,\s]+", "", piece))
     texts = texts or ([] if args.cost or args.loss else ["error"])
-    try:
-        metrics = list(dict.fromkeys(map(parse_metric, texts)))
-    except ValueError as error:
-        raise ValueError(f"{error} If --metric takes none that suits, pass --loss.") from None
-    return [*metrics, _cost(args.cost)] if args.cost else metrics
+    metrics = list(dict.fromkeys(map(as_metric, texts)))
+    metrics += [_cost(args.cost)] if args.cost else []
+    if args.loss and not any("loss" in metric.columns for metric in metrics):
+        metrics.append(GivenLoss._from_text(name=args.loss))
+    return metrics
 
 
 def _cost(outcomes: list[list[str]]) -> Cost:
@@ -78,16 +80,3 @@ def _cost(outcomes: list[list[str]]) -> Cost:
             "well 10. List each outcome once, and let at least one cost something."
         )
     return Cost(costs)
-
-
-def _loss(cases: Cases, lower: float, upper: float) -> Loss:
-    losses = cases.columns["loss"]
-    if (outside := (losses < lower) | (losses > upper)).any():
-        cell = float(losses[outside][0])
-        raise ValueError(
-            f"{cases.table.holds('loss', cell, outside)}, outside --loss-range {lower:g} "
-            f"{upper:g}. Give limits that hold for any row, not only these, or cap the losses."
-        )
-    return _ColumnLoss(
-        lambda rows, _: losses[rows], lower=lower, upper=upper, name=cases.table.names["loss"]
-    )

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,7 +12,7 @@ from typing import Any, TextIO
 from .._certificate import one_or_many
 from .._certificate.core import Certificate
 from .._certificate.serialization import CURE
-from .._certify.requirements.verdict import FORMAT, Verdict
+from .._certify.requirements.verdict import Verdict, from_any_json
 from .._files import write_whole
 
 _ONNX_START = b"\x08"  # the tag of its first field, which no text starts with
@@ -42,7 +40,8 @@ class VerifiedFile:
 
     @classmethod
     def read(cls, path: Path) -> VerifiedFile:
-        content, certified, verdict = path.read_bytes(), None, None
+        content = path.read_bytes()
+        certified: Any
         has_graph = content.startswith(_ONNX_START) or path.suffix.lower() == ".onnx"
         if has_graph:
             from .._export.onnx_record import read_onnx
@@ -50,20 +49,12 @@ class VerifiedFile:
             certified, verdict = read_onnx(path)
         else:
             try:
-                if _is_verdict(content):
-                    verdict = Verdict.from_json(content)
-                else:
-                    certified = one_or_many.from_json(content)
+                read = from_any_json(content)
             except ValueError as error:
                 cure = "Give a file that to_json, to_onnx, or the certify or check command wrote."
                 raise ValueError(f"{path}: {str(error).replace(CURE, cure)}") from error
+            certified, verdict = (None, read) if isinstance(read, Verdict) else (read, None)
         return cls(certified, verdict, path.name, hashlib.sha256(content).hexdigest(), has_graph)
-
-
-def _is_verdict(content: bytes) -> bool:
-    with suppress(ValueError, TypeError, KeyError, RecursionError):  # the other reader says why
-        return json.loads(content)["format"] == FORMAT
-    return False
 
 
 def show(text: str, stream: TextIO | None = None) -> None:

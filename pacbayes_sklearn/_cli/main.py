@@ -98,6 +98,16 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--decided", help="true or false, for a model that may abstain")
     add("--by", action="append", default=[], help="the subgroups; repeat it to cross columns")
     add("--groups", help="rows with one value here count once, as a patient's do")
+    add("--sample-weight", help="each row's weight, such as its exposure")
+    add("--strata", help="each row's stratum, if a fixed number was drawn from each")
+    add("--loss", help="each row's loss, or 1 for a failure and 0 for a pass")
+    add(
+        "--loss-range",
+        nargs=2,
+        type=float,
+        metavar=("LOWER", "UPPER"),
+        help="limits that no row's loss can ever pass, chosen without looking at the file",
+    )
 
     add = partial(parser.add_argument_group("reading the file").add_argument)
     add("--encoding", help="such as cp1252 (default: UTF-8 or UTF-16)")
@@ -129,9 +139,9 @@ def _add_certify_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--prevalence",
         nargs="+",
-        type=float,
         metavar="SHARE",
-        help="the positive class's share in use, or the two ends of its range",
+        help="the positive class's share in use, or the two ends of its range; with --by, a share "
+        "for each subgroup, as in north=0.1",
     )
     add(
         "--y-range",
@@ -148,13 +158,20 @@ def _add_certify_options(parser: argparse.ArgumentParser) -> None:
         metavar=("TRUE", "PREDICTED", "COST"),
         help="certify the mean cost; repeat it for each outcome that costs anything",
     )
-    add("--loss", metavar="COLUMN", help="certify the mean of this column of losses")
+    add("--max-weight", type=float, help="the largest weight that a row can ever have")
     add(
-        "--loss-range",
-        nargs=2,
-        type=float,
-        metavar=("LOWER", "UPPER"),
-        help="limits that no row's loss can ever pass, chosen without looking at the file",
+        "--population",
+        nargs="+",
+        action="extend",
+        metavar="STRATUM=SIZE",
+        help="each stratum's size or share in the population",
+    )
+    add("--two-sided", action="store_true", help="bound each metric from both sides")
+    add(
+        "--joint",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether the claims share delta and hold together, or each holds by itself",
     )
     add(
         "--mean-bound",

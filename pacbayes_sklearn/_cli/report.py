@@ -16,6 +16,6 @@ def run(args: Namespace) -> int:
     else:
         page = certificate_page(file.certified, file)
     write(page, args.output)
-    if any(c.leaked_steps for c in file.certificates):
+    if any(c._is_void for c in file.certificates):
         print("The certificate is NOT GUARANTEED, and the page says so.")
     return 0

@@ -33,6 +33,7 @@ _USUAL_NAMES = {
     "incumbent": "incumbent incumbentprediction",
     "incumbent_scores": "incumbentscore incumbentscores",
     "decided": "decided",
+    "loss": "loss",
 }
 
 Wanted = Mapping[str, str | None]  # from an option to the column that it names, or None if unset

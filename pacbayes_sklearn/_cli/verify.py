@@ -8,26 +8,25 @@ from .._certificate import one_or_many
 from .files import VerifiedFile, show
 
 
-def describe(certified: one_or_many.Certified) -> str:
-    """The summary, and which of its claims say nothing."""
+def with_trivial_claims(text: str, certified: one_or_many.Certified) -> str:
+    """`text`, followed by those of the claims that say nothing."""
     trivial = filter(one_or_many.is_trivial, one_or_many.members(certified))
     notes = [
         f"Trivial, since it is true of any model: {one_or_many.full_claim(c)}." for c in trivial
     ]
-    return "\n\n".join([certified.summary(), *notes])
+    return "\n\n".join([text, *notes])
 
 
 def run(args: Namespace) -> int:
     file = VerifiedFile.read(args.file)
     if file.certified is not None:
-        show(describe(file.certified) + "\n")
+        show(with_trivial_claims(file.certified.summary(), file.certified) + "\n")
     if file.verdict is not None:
         show(file.verdict.summary() + "\n")
-    if steps := dict.fromkeys(step for c in file.certificates for step in c.leaked_steps):
+    if reason := one_or_many.why_void(file.certificates):
         raise ValueError(
-            f"NOT GUARANTEED. The figures add up, but {', '.join(map(repr, steps))} saw the rows "
-            "that were used as evidence, so they promise nothing. Ask for a certificate on rows "
-            "that no step has seen."
+            f"NOT GUARANTEED. The figures add up, but they promise nothing, because {reason}. Ask "
+            "for a certificate on rows that played no part in building the model."
         )
     print("Verified: the figures follow from the evidence, and the checksum matches.")
     if file.has_graph:

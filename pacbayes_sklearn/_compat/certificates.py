@@ -7,6 +7,7 @@ a stored certificate keeps its bound, and a stored verdict its outcome.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -15,6 +16,7 @@ from .._evidence import caveats
 from .._evidence.base import Evidence
 
 _ADDED_IN_FORMAT_2: dict[str, Any] = {"settings": {}, "subgroup": None, "statement_share": 1.0}
+_ADDED_IN_FORMAT_4 = {"risk_floor": None, "sampling": "random", "two_sided": False, "joint": True}
 
 # A pickle of format 3 gave each caveat one of the classes below. Elsewhere its opening must tell.
 _OPENINGS = {
@@ -42,11 +44,20 @@ def _named(text: str) -> caveats.Caveat:
     return caveats.Caveat(getattr(text, "name", None) or next(names, "possible_leak"), str(text))
 
 
+def _is_overstated(target: Any, record: Any) -> bool:
+    """Until format 4 the record told this."""
+    if not isinstance(record, Mapping):
+        return False
+    is_guessed = record.get("n_unanswered") and target not in ("error", "accuracy")
+    return bool(is_guessed or record.get("incumbent", {}).get("may_know_the_rows"))
+
+
 def upgraded_fields(state: dict[str, Any]) -> dict[str, Any]:
     """The fields of a certificate from a pickle or a skops file."""
     state = dict(state)
     if "caveats" in state:
         state["limitations"] = tuple(map(_named, state.pop("caveats")))
+    state.setdefault("is_overstated", _is_overstated(state.get("target"), state.get("record")))
     if "evidence" not in state:
         own = {item.name for item in fields(Statement)}
         flat = {name: state.pop(name) for name in state.keys() - own}
@@ -54,9 +65,10 @@ def upgraded_fields(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def upgraded_body(body: dict[str, Any], version: int) -> dict[str, Any]:
+def upgraded_body(body: dict[str, Any], version: int, outer_record: Any) -> dict[str, Any]:
     """A certificate's JSON."""
-    body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **body}
+    body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **_ADDED_IN_FORMAT_4, **body}
+    body["is_overstated"] = _is_overstated(body.get("target"), body.get("record", outer_record))
     if isinstance(body.get("caveats"), list):
         named = (_named(str(text)) for text in body["caveats"])
         body["caveats"] = [{"kind": caveat.kind, **vars(caveat)} for caveat in named]

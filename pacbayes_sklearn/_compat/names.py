@@ -24,6 +24,8 @@ MOVED = {
     "_certificate.frozen": "_evidence.frozen",
     "_certificate.proofs": "_evidence",
     "_certify.lookup:CountFromSearch": "_compat.models",
+    "_certify.requirements.line": "_certify.requirements.result",
+    "_certify.requirements.line:Line": "_certify.requirements.result:RequirementResult",
     "_claims.difference": "_certify.functions",
     "_claims.metrics": "_certify.functions",
     "_core.overlap": "_guards.seen_rows",
@@ -40,6 +42,7 @@ MOVED = {
     "_data.row_memory": "_guards.row_memory",
     "_data.same_table": "_guards.same_table",
     "_data.scaling": "_data.encoder",
+    "_data.spellings": "metrics._spellings",
     "_drawing.evidence": "_report.plots.evidence",
     "_drawing.metrics": "_report.plots.metrics",
     "_estimators.fitting": "_fit",
@@ -48,6 +51,8 @@ MOVED = {
     "_estimators.thresholds": "_fit.thresholds",
     "_fit.thresholds.abstention": "_fit.thresholds.rules",
     "_fit.thresholds.binary": "_fit.thresholds.rules",
+    "_evidence.class_average": "_evidence.several_means",
+    "_evidence.worst": "_evidence.several_means",
     "_guards.foreign_state": "_guards.changed_model",
     "_guards.moments": "_guards.overlap",
     "_guards.near_copies": "_guards.overlap",
@@ -107,9 +112,8 @@ class _Forwarding(Loader):
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
             return getattr(import_module(new_module), new_name)
 
-        if self.loader is None:
-            module.__path__ = []  # a folder may have stood here
-        else:
+        vars(module).setdefault("__path__", [])  # a folder may have stood here
+        if self.loader is not None:
             module.__loader__ = self.loader
             if module.__spec__:
                 module.__spec__.loader = self.loader
@@ -129,7 +133,10 @@ class _FormerModules(MetaPathFinder):
         olds = [f"{old.partition(':')[0]}." for old in MOVED]
         spec = PathFinder.find_spec(name, path)
         if spec and spec.loader:
-            if f"{inner}." not in olds:
+            was_folder = not spec.submodule_search_locations and any(
+                old.startswith(f"{inner}.") for old in olds
+            )
+            if f"{inner}." not in olds and not was_folder:
                 return None
             spec.loader = _Forwarding(spec.loader)
             return spec

@@ -72,6 +72,13 @@ class Split:
         """The same order, with its first `n_units` on the training side."""
         return replace(self, n_training_units=n_units)
 
+    def one_of_each(self, rows: Indices, seeds: Seeds, labels: Indices | None = None) -> Indices:
+        """One of `rows`, at random, from each unit; with `labels`, from each class in each unit."""
+        order = np.random.default_rng(seeds("one of each")).permutation(len(self.position))
+        order = order[np.isin(order, rows)]
+        keys = self.position if labels is None else self.position * (labels.max() + 1) + labels
+        return np.sort(order[np.unique(keys[order], return_index=True)[1]])
+
     @property
     def n_bound_units(self) -> int:
         return len(self.representatives) - self.n_training_units

@@ -17,12 +17,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ..exceptions import CertificateWarning
 from .cells import is_missing, read_cell
+from .groups import warn_of_odd_groups
 
 MAX_CLASSES = 1000
 _ALWAYS_ENOUGH_CLASSES = 10
 _NAMED = 5  # labels in a message
-_FEW_GROUPS = 30  # a third of them, with no error at all, still certify only 26%
-_HUGE_GROUP = 10  # rows
 
 
 def _from_tensor(data: Any) -> Any:
@@ -248,28 +247,14 @@ def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
         return None
     groups = check_column(groups, "groups", n_rows)
     names, sizes = np.unique(groups, return_counts=True)
-    doubts = []
-    if names.dtype.kind == "f" and len(fractions := names[names != np.round(names)]):
-        doubts.append(
-            f"groups holds fractions such as {fractions[0]:.4g}, which look like weights. The "
-            "argument after y is groups, not sample_weight: rows with equal values are counted "
-            "as one. To weight classes, use class_weight."
-        )
+    warn_of_odd_groups(names.tolist(), sizes)
     if pair := alike(names):
-        doubts.append(
+        warnings.warn(
             f"The groups {pair} differ only in case or spaces, and are kept apart. If they are one "
-            "group, the certificate is too small: clean them, as with .str.strip().str.lower()."
+            "group, the certificate is too small: clean them, as with .str.strip().str.lower().",
+            CertificateWarning,
+            stacklevel=4,
         )
-    lopsided = np.sort(sizes)[-5:].sum() > 0.8 * n_rows
-    if len(names) < _FEW_GROUPS * (3 if lopsided else 1) and n_rows >= _HUGE_GROUP * len(names):
-        doubts.append(
-            f"groups puts the {n_rows:,} rows in only {len(names)} group(s), the largest of "
-            f"{sizes.max():,} rows. A bound counts groups, not rows, so almost nothing is left to "
-            "certify on. Pass the smallest units that are independent, such as patients rather "
-            "than hospitals. (If these are weights: the argument is not sample_weight.)"
-        )
-    if doubts:
-        warnings.warn(" ".join(doubts), CertificateWarning, stacklevel=4)
     return groups
 
 

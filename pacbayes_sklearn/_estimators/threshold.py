@@ -15,7 +15,7 @@ from .._fit.thresholds.rules import ThresholdCertifier
 from .._fit.thresholds.scores import TARGET_SHARE, level
 from .._sklearn_private import StrOptions
 from ..exceptions import CertificateWarning
-from ..metrics._task import is_conventional, positive_class
+from ..metrics._study import is_conventional, positive_class
 from .docstrings import documented
 from .parameters import OPEN_UNIT, WRAPPER, Constraints, store_parameters
 from .wrapping import Wrapper, scoring_learner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,7 +32,6 @@ class BoundedMean(FixedModel):
     """
 
     proves = for_fixed_models("gaffke", "chernoff_mean")
-    added_later: ClassVar[tuple[str, ...]] = ("residuals",)
 
     values: tuple[float, ...] = ()
     counts: tuple[int, ...] = ()

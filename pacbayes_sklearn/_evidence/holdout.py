@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import logsumexp
@@ -44,6 +44,8 @@ class FixedModel(Evidence):
     By Occam's hammer, it also holds for a network drawn from a posterior that has seen them,
     at a delta reduced by how far that draw lies from the prior.
     """
+
+    draw_fields: ClassVar = "predictor", "kl", "log_density_ratio", "level_spacing"
 
     predictor: str = "deterministic"
     kl: float | None = None

@@ -5,18 +5,29 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._evidence.base import Evidence
+from ..metrics._designs import rows_or_groups
 from ..metrics._errors import ClassError, Error
-from ..metrics._sample import Sample
+from ..metrics._sample import Coded, Sample
 from .protocol import Finding, FitResult, Trained
 
 
 def error_evidence(trained: Trained, answers: Any, **terms: Any) -> list[Evidence]:
     """From the label codes predicted for the bound rows: on the error, and then on each class's."""
     table, rows = trained.table, trained.split.bound_rows
-    sample = Sample(y=table.codes[rows], predicted=answers, groups=trained.groups_of(rows), **terms)
-    metrics = Error(), *map(ClassError, range(len(table.classes)))
-    return [metric._evidence(sample) for metric in metrics]
+    classes = range(len(table.classes))
+    y, predicted = (Coded(classes, np.asarray(codes)) for codes in (table.codes[rows], answers))
+    sample = Sample(y=y, predicted=predicted, groups=group_codes(trained))
+    design = rows_or_groups(sample, **terms)
+    return [design.evidence(metric, sample) for metric in (Error(), *map(ClassError, classes))]
+
+
+def group_codes(trained: Trained) -> Any:
+    """A number for the group of each certification row; None if the rows are independent."""
+    split = trained.split
+    return split.position[split.bound_rows] if split.unit == "group" else None
 
 
 def answers_on_bound_rows(trained: Trained) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._certificate.core import Certificate, issue
 from .._certify import context
-from .._certify.observations import errors_of
+from .._certify.answers import errors_of
 from .._data import tables
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.identity import is_among

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from .._data.split import Seeds
 from ..metrics._base import Metric
+from ..metrics._designs import rows_or_groups
 from ..metrics._limits import limit_read_from_rows
 from ..metrics._regression import AbsoluteError, SquaredError, WithinTolerance
 from ..metrics._sample import Sample
-from .holdout import answers_on_bound_rows
+from .holdout import answers_on_bound_rows, group_codes
 from .protocol import Finding, FitResult, Learned, OuterLearner, Trained, TrainingRows
 
 
@@ -67,12 +68,11 @@ class RegressionCertifier:
             metric.check_in_range(y)
             if not self.capped:
                 caveats = limit_read_from_rows("y_range", (low, high), y)
-        sample = Sample(
-            y=y[rows], predicted=answers, groups=trained.groups_of(rows), bound=self.bound
-        )
+        sample = Sample(y=y[rows], predicted=answers, groups=group_codes(trained))
+        evidence = rows_or_groups(sample, bound=self.bound).evidence(metric, sample)
         return FitResult(
             predictor=learned.predictor,
             answers=answers,
-            findings=[Finding(metric._evidence(sample), metric)],
+            findings=[Finding(evidence, metric)],
             caveats=(*caveats, *metric._caveats(sample)),
         )

@@ -20,6 +20,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._certificate.core import Certificate
 from .._certify.certify import classes_on_bound_rows
+from .._certify.fitted_state import FittedModel
 from .._data.copies import clone, has_parameters
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
@@ -220,5 +221,9 @@ class Runner:
         return CandidateResult(candidate.index, None, 0, certificate, bound, if_valid, model, steps)
 
     def _bound(self, model: Any, overall: Certificate) -> float:
-        ranked = classes_on_bound_rows(model, overall).balanced if self.balanced else overall
+        ranked = (
+            classes_on_bound_rows(FittedModel.of(model), overall).balanced
+            if self.balanced
+            else overall
+        )
         return ranked.risk_bound

@@ -1,27 +1,44 @@
-"""Noticing that the rows with true labels, beside a judge's, were not picked at random."""
+"""Noticing that the rows with true labels were not picked at random."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy import stats
 
 from .._evidence.caveats import Caveat
+from ..metrics._derived import innermost
+from ..metrics._one_class import Recall
 from ..metrics._sample import Array, Mask, Sample
+from ..metrics._study import Study
 
 _FALSE_ALARM = 5e-4  # for each trait that is compared, and each direction
+_MANY_FLAGGED = 30  # rows
+
+FLAGGED_ROWS_ONLY = Caveat(
+    "labels_not_random",
+    "The model flagged every one of these rows. If rows were labelled because they were flagged, "
+    "none of its misses can be among them, and the recall is too high. Label a random sample of "
+    "all rows.",
+)
+
+
+def flagged_rows_only(study: Study, sample: Sample) -> list[Caveat]:
+    for metric in map(innermost, study.metrics):
+        if isinstance(metric, Recall) and len(sample) >= _MANY_FLAGGED:
+            label = study.spelt(metric.label)
+            if (sample.predicted == label).all() and (sample.y != label).any():
+                return [FLAGGED_ROWS_ONLY]
+    return []
 
 
 def sampling_caveats(rows: Sample) -> list[Caveat]:
-    traits = {
-        "judge's agreement with the model": None
-        if rows.predicted is None
-        else rows.judge == rows.predicted,
-        "judge's label": rows.judge,
-        "prediction": rows.predicted,
-        "subgroup": rows.by,
-    }
+    """A doubt if the rows with true labels differ from those that only a judge has labelled."""
+    traits = {"judge's label": rows.judge.codes, "subgroup": rows.by}
+    if rows.predicted is not None:
+        agrees = rows.judge == rows.predicted
+        traits = {"judge's agreement with the model": agrees, **traits}
+        traits["prediction"] = rows.predicted.codes
     for name, trait in traits.items():
-        if trait is not None and _is_dependent(rows.labelled, trait):
+        if trait is not None and is_dependent(rows.labelled, trait):
             caveat = (
                 f"The labelled rows do not look like a random sample of the rest: the {name} "
                 "differs between them. Unless they were picked at random, the bound is not valid."
@@ -30,12 +47,17 @@ def sampling_caveats(rows: Sample) -> list[Caveat]:
     return []
 
 
-def _is_dependent(is_labelled: Mask, trait: Array) -> bool:
-    """Whether some value of `trait` is labelled far more, or less, often than chance explains."""
+def is_dependent(is_picked: Mask, trait: Array) -> bool:
+    """Whether some value of `trait` is picked far more, or less, often than chance explains."""
     _, codes, sizes = np.unique(trait, return_inverse=True, return_counts=True)
-    law = stats.hypergeom(len(trait), sizes, is_labelled.sum())
-    found = np.bincount(codes, is_labelled, len(sizes))
-    return bool(
-        len(trait)
-        and len(sizes) * np.minimum(law.cdf(found), law.sf(found - 1)).min(initial=1) < _FALSE_ALARM
-    )
+    return chance_of(np.bincount(codes, is_picked, len(sizes)), sizes) < _FALSE_ALARM
+
+
+def chance_of(n_picked: Array, sizes: Array) -> float:
+    """At least the chance that rows picked at random from classes of `sizes` split so unevenly."""
+    from scipy import stats  # slow to import, and seldom needed
+
+    if not 0 < n_picked.sum() < sizes.sum():
+        return 1.0
+    law = stats.hypergeom(sizes.sum(), sizes, int(n_picked.sum()))
+    return float(len(sizes) * np.minimum(law.cdf(n_picked), law.sf(n_picked - 1)).min())

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from .._data import tables
 from .._data.documents import as_documents
+from .._data.groups import group_key
 from .._data.identity import Hashes, Identity, identify
 from .._data.pictures import as_pictures
-from .._data.spellings import group_key
 from .._data.split import Indices
 from .._data.validation import check_table
 from .._evidence.caveats import Caveat

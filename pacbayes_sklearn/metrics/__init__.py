@@ -2,7 +2,7 @@
 
 from . import _errors, _prevalence  # noqa: F401  (importing a metric's file makes its name known)
 from ._base import Metric
-from ._costs import Cost, Loss
+from ._costs import Cost, Gain, Loss
 from ._difference import Difference
 from ._regression import ErrorQuantile
 from ._scores import Calibration, TopPrecision
@@ -13,6 +13,7 @@ __all__ = [
     "Cost",
     "Difference",
     "ErrorQuantile",
+    "Gain",
     "Gap",
     "Loss",
     "Metric",

@@ -4,24 +4,37 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._evidence.base import Evidence, Spent
-from .._evidence.bounded_mean import BoundedMean
 from .._evidence.caveats import Caveat
 from .._evidence.frozen import freeze
-from .._evidence.holdout import HoldOut
-from .._evidence.rates import Judged
 from .._portable import Portable
 from .._version import PACKAGE
-from ._sample import Array, Mask, Sample, Units
+from ._designs import Rows
+from ._sample import Array, Coded, Mask, Mean, Sample
 
 Facts = list[tuple[str, str]]
+
+_MOST_NAMED = 8  # classes or subgroups in a sentence
+
+
+def found_later() -> Any:
+    """A field of a metric that the user need not give, and that is stored only if it is set."""
+    return field(default=None, kw_only=True, metadata={"is_optional": True})
+
+
+def listed(names: Iterable[Any]) -> str:
+    """Names in a sentence: "'a', 'b' and 'c'"."""
+    texts = [repr(str(name)) for name in names]
+    if len(texts) > _MOST_NAMED:
+        texts[_MOST_NAMED - 1 :] = [f"{len(texts) - _MOST_NAMED + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,9 @@ class Metric(Portable):
     # What its rows hold: "classes", "quantities", or either if None.
     _about: ClassVar[Any] = "classes"
     _picks_rows_by_label: ClassVar[bool] = False
+    # Whether an answer that is no class could escape its loss, as it is not the positive one.
+    _tells_wrong_answers_apart: ClassVar[Any] = False
+    _is_bounded_part_by_part: ClassVar[bool] = False  # it hands each subgroup to the design
     _is_users_own: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -92,7 +108,8 @@ class Metric(Portable):
         """Fill in what a user's subclass left out, on the safe side."""
         own = vars(cls)
         if Metric in cls.__bases__:
-            cls._about = "classes" if "scores" in cls.columns else None
+            names_a_class = "scores" in cls.columns or "label" in own.get("__annotations__", ())
+            cls._about = "classes" if names_a_class else None
         if "target" not in own:
             cls.target = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         if not getattr(Metric.known.get(cls.target), "_is_users_own", True):
@@ -141,27 +158,25 @@ class Metric(Portable):
 
     def _details(self, evidence: Evidence, spent: Spent) -> Facts:
         """Lines on what the evidence holds beside the bound."""
-        if not isinstance(evidence, Judged):
-            return []
-        return [("Judge", f"labelled {evidence.n_judged:,} rows, and is not taken on trust")]
+        return []
+
+    def _without_rows(self, evidence: Evidence) -> list[str]:
+        """Words for each class or subgroup that it covers, but that had no rows that count."""
+        return []
 
     @property
     def key(self) -> Any:
         """What a table of certificates calls it."""
         return getattr(self, "name", self.target)
 
-    # From a user's request to evidence.
+    # From a user's request to the metric that is certified.
 
-    def among(self, classes: list[Any]) -> Metric:
-        """With its labels spelt as `classes` are, such as 1.0 for 1. Another is a `ValueError`."""
-        return self
-
-    def _for(self, task: Any) -> Metric:
-        """With what the user left open filled in from a `Task`."""
+    def _for(self, study: Any) -> Metric:
+        """With its labels spelt as the classes of a `Study` are, and its open settings filled."""
         if "label" not in (item.name for item in fields(self)):
-            return self.among(task.classes)
-        changes: dict[str, Any] = {"label": task.spelt(vars(self)["label"])}
-        return replace(self, **changes).among(task.classes)
+            return self
+        changes: dict[str, Any] = {"label": study.spelt(vars(self)["label"])}
+        return replace(self, **changes)
 
     def _settled(self, sample: Sample) -> Metric:
         """With any setting that is read from all the rows, before they are split in subgroups."""
@@ -171,30 +186,53 @@ class Metric(Portable):
         """The rows whose true label can change the result."""
         if "y" not in self.columns:
             return np.zeros(len(sample), dtype=bool)
-        return np.ones(len(sample), bool) if self._picks_rows_by_label else self._counted(sample)
+        return self._may_count(sample)
 
     def _caveats(self, sample: Sample) -> list[Caveat]:
         return []
 
-    def _baseline(self, sample: Sample) -> float | None:
+    def _baseline(self, sample: Sample, weights: Array | None) -> float | None:
         """The mean loss of the best constant answer, if that is a yardstick for this metric."""
         return None
 
+    # From rows to a mean, and to evidence on it.
+
+    def _arguments(self, sample: Sample) -> list[Any]:
+        """Its `columns`. A user's code gets plain arrays, with the labels as they were given."""
+        columns = [getattr(sample, name) for name in self.columns]
+        if not self._runs_users_code:
+            return columns
+        if not hasattr(self, "label"):
+            columns = [getattr(own, "as_given", None) or own for own in columns]
+        return [own.decoded() if isinstance(own, Coded) else own for own in columns]
+
+    @property
+    def _runs_users_code(self) -> bool:
+        return self._is_users_own
+
+    def _given_the_worst(self, sample: Sample) -> Mask | None:
+        """The rows that get the worst loss, for want of a usable answer."""
+        if "predicted" not in self.columns:
+            return None
+        return sample.no_class if self._tells_wrong_answers_apart else sample.unanswered
+
     def _counted(self, sample: Sample) -> Mask:
-        counted = np.asarray(self.counted(*(getattr(sample, c) for c in self.columns)), dtype=bool)
-        if (
-            sample.unanswered is not None
-            and self.picks_rows_by_prediction
-            and "predicted" in self.columns
-        ):
-            return counted | sample.unanswered
-        return counted
+        if self.counts_every_row or not len(sample):
+            return np.ones(len(sample), dtype=bool)
+        counted = np.asarray(self.counted(*self._arguments(sample)), dtype=bool)
+        worst = self._given_the_worst(sample) if self.picks_rows_by_prediction else None
+        return counted if worst is None else counted | worst
+
+    def _may_count(self, sample: Sample) -> Mask:
+        """The rows that it averages over, as far as that is known without their true labels."""
+        return np.ones(len(sample), bool) if self._picks_rows_by_label else self._counted(sample)
 
     def _losses(self, sample: Sample) -> Array:
         """`losses`, checked. They are booleans if they can only ever be 0 or 1."""
         if not len(sample):
-            return np.zeros(0, dtype=bool if self.loss_range == (0, 1) else float)
-        losses = np.asarray(self.losses(*(getattr(sample, c) for c in self.columns)))
+            is_binary = self.loss_range == (0, 1) and self.is_rate
+            return np.zeros(0, dtype=bool if is_binary else float)
+        losses = np.asarray(self.losses(*self._arguments(sample)))
         lower, upper = self.loss_range
         if losses.dtype != bool or (lower, upper) != (0, 1):
             losses = losses.astype(np.float64)
@@ -203,8 +241,8 @@ class Metric(Portable):
                 f"{self.key!r} gave shape {losses.shape}. It must take arrays and return one loss "
                 "for each row; see numpy.vectorize."
             )
-        if sample.unanswered is not None and "predicted" in self.columns:
-            losses = np.where(sample.unanswered, upper, losses).astype(losses.dtype)
+        if (worst := self._given_the_worst(sample)) is not None:
+            losses = np.where(worst, losses.dtype.type(upper), losses)
         if len(outside := losses[~((losses >= lower) & (losses <= upper))]):
             raise ValueError(
                 f"{self.key!r} is {outside[0]:g} for a row, outside its declared range from lower="
@@ -213,45 +251,20 @@ class Metric(Portable):
             )
         return losses
 
-    def _units(self, sample: Sample) -> Units:
-        rows = sample.where(self._counted(sample))
-        losses, weights = rows.units(self._losses(rows))
-        return Units(losses if rows.groups is None else np.clip(losses, *self.loss_range), weights)
+    def _mean(self, sample: Sample) -> Mean:
+        rows = sample if self.counts_every_row else sample.where(self._counted(sample))
+        return Mean(rows, self._losses(rows), self.loss_range, not rows.is_part)
 
-    def _failures(self, sample: Sample) -> tuple[int, int]:
-        """For a rate: how many rows fail, and how many count."""
-        losses = self._units(sample).losses
-        return int(losses.sum()), len(losses)
-
-    def _evidence(self, sample: Sample) -> Evidence:
-        if sample.judge is None or "y" not in self.columns:
-            return self._measure(sample)
-        return self._with_judge(sample) or self._measure(sample.where(sample.labelled))
-
-    def _with_judge(self, sample: Sample) -> Evidence | None:
-        """Evidence that uses the unlabelled rows too. Only a rate can, on rows known to count."""
+    def _accusations(self, sample: Sample) -> Mean | None:
+        """Its losses by the judge's labels. Only a rate can use them, on rows known to count."""
         if self._picks_rows_by_label:
             return None
         rows = sample.where(self._counted(sample))
         accused = self._losses(replace(rows, y=rows.judge))
-        if accused.dtype != bool:
-            return None
-        strata = [self._failures(rows.where(rows.labelled & side)) for side in (accused, ~accused)]
-        judged = {"n_judged": len(rows), "n_accused": int(accused.sum())}
-        return Judged.of(strata, **judged, **sample.draw)
+        return Mean(rows, accused, self.loss_range, False) if accused.dtype == bool else None
 
-    def _measure(self, sample: Sample) -> Evidence:
-        losses, weights = self._units(sample)
-        # Gaffke's bound on 0s and 1s is the binomial one. Chernoff's is not, so it may give way
-        # only for a loss that can take no other value.
-        is_binary = self.loss_range == (0, 1) and (np.isin(losses, (0, 1)) & (weights == 1)).all()
-        if losses.dtype == bool or (is_binary and sample.bound != "chernoff_mean"):
-            method = "chernoff" if sample.bound == "chernoff" else "binomial"
-            return HoldOut(
-                method=method, n_samples=len(losses), n_errors=int(losses.sum()), **sample.draw
-            )
-        method = "chernoff_mean" if sample.bound.startswith("chernoff") else "gaffke"
-        return BoundedMean.of(losses, weights, *self.loss_range, method=method, **sample.draw)
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
+        return design.bound_mean(self._mean(sample))
 
     def _check(self, evidence: Evidence) -> None:
         """Raise `ValueError` if `evidence` cannot be about this metric."""
@@ -263,7 +276,11 @@ class Metric(Portable):
 
     def stored(self) -> dict[str, Any]:
         """The fields by which a certificate names this metric. Its label becomes text."""
-        settings = {item.name: getattr(self, item.name) for item in fields(self)}
+        settings = {
+            item.name: getattr(self, item.name)
+            for item in fields(self)
+            if getattr(self, item.name) is not None or "is_optional" not in item.metadata
+        }
         label = str(settings.pop("label")) if "label" in settings else None
         if self._is_users_own and type(self).from_risk is Metric.from_risk:
             settings["definition"] = Described.definition_of(self)
@@ -290,6 +307,11 @@ class Metric(Portable):
     @classmethod
     def _from_settings(cls, **settings: Any) -> Metric:
         return cls(**settings)
+
+    @classmethod
+    def _from_text(cls, *arguments: Any, **keywords: Any) -> Metric:
+        """From what stood between the brackets of a metric that was written as text."""
+        return cls(*arguments, **keywords)
 
 
 class Described(Metric):
@@ -337,14 +359,11 @@ class Described(Metric):
 
 
 class Composite(Metric):
-    """A metric that is no mean over rows, and has a `proof` of its own."""
+    """A metric that is no single mean over rows. Most are a monotone function of several."""
 
     proof: ClassVar[Any]  # a kind of `Evidence`, or several
     counts_every_row = False
     _picks_rows_by_label = True
-
-    def _units(self, sample: Sample) -> Units:
-        raise ValueError(f"{self.key!r} is no mean over rows.")
 
     def _check(self, evidence: Any) -> None:
         if not isinstance(evidence, self.proof) or not self._agrees_with(evidence):
@@ -355,9 +374,6 @@ class Composite(Metric):
         return True
 
 
-def refuse_groups(metric: Metric, sample: Sample) -> None:
-    if sample.groups is not None:
-        raise ValueError(
-            f"{metric.key!r} needs independent rows, so it cannot be certified with groups. Pass "
-            "one row, picked at random, from each group."
-        )
+def failures_and_rows(mean: Mean) -> tuple[int, int]:
+    """The counts behind a rate, which the shortcuts for plain rows take."""
+    return int(np.count_nonzero(mean.losses)), len(mean.losses)

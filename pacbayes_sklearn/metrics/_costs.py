@@ -1,4 +1,4 @@
-"""Losses that the user defines: a table of costs, or any bounded function."""
+"""Losses that the user defines: a table of costs or gains, or any bounded function."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ class Cost(Metric):
     wording = "mean {name}"
     meaning = "The mean {name} is an average, with each outcome priced as listed below."
     is_rate = False
+    _tells_wrong_answers_apart = True
 
     def __post_init__(self) -> None:
         if not (
@@ -55,47 +56,54 @@ class Cost(Metric):
             and any(self.costs.values())
         ):
             raise ValueError(
-                "Cost takes a dict from (true label, predicted label) to a finite number, and not "
-                f"all 0, such as {{('sick', 'well'): 10, ('well', 'sick'): 1}}; "
-                f"got {self.costs!r:.80}."
+                f"{type(self).__name__} takes a dict from (true label, predicted label) to a "
+                "finite number, and not all 0, such as {('sick', 'well'): 10, ('well', 'sick'): "
+                f"1}}; got {self.costs!r:.80}."
             )
         object.__setattr__(self, "costs", {pair: float(c) for pair, c in self.costs.items()})
 
     def __hash__(self) -> int:
         return hash((frozenset(self.costs.items()), self.name))
 
-    def among(self, classes: list[Any]) -> Cost:
-        if unknown := [label for pair in self.costs for label in pair if label not in classes]:
-            raise ValueError(
-                f"The costs name the unknown label {unknown[0]!r}; the classes are {classes}. "
-                "Write each key as (true label, predicted label)."
-            )
-        spelt = {label: label for label in classes}
-        return replace(self, costs={(spelt[t], spelt[p]): c for (t, p), c in self.costs.items()})
+    def _for(self, study: Any) -> Cost:
+        costs = {(study.spelt(t), study.spelt(p)): c for (t, p), c in self.costs.items()}
+        if len(costs) < len(self.costs):
+            raise ValueError(f"The {self.name} spells one outcome in two ways. List each once.")
+        return replace(self, costs=costs)
+
+    @property
+    def _prices(self) -> Mapping[tuple[Any, Any], float]:
+        """The loss of each outcome that is listed."""
+        return self.costs
 
     @property
     def loss_range(self) -> tuple[float, float]:
-        return min(0.0, *self.costs.values()), max(0.0, *self.costs.values())
+        return min(0.0, *self._prices.values()), max(0.0, *self._prices.values())
 
     def losses(self, y: Array, predicted: Array) -> Array:
         result = np.zeros(len(y))
-        for (true, answer), cost in self.costs.items():
-            result[(y == true) & (predicted == answer)] = cost
+        for (true, answer), price in self._prices.items():
+            result[(y == true) & (predicted == answer)] = price
         return result
+
+    def _given_the_worst(self, sample: Sample) -> Mask | None:
+        """A class that is new to a monitor has no price either."""
+        is_new = sample.y.codes >= len(sample.classes)
+        return is_new if sample.no_class is None else is_new | sample.no_class
 
     def _needs_labels(self, sample: Sample) -> Mask:
         can_cost = [sample.predicted == answer for (_, answer), c in self.costs.items() if c]
         return np.any(can_cost, axis=0)
 
-    def _baseline(self, sample: Sample) -> float:
+    def _baseline(self, sample: Sample, weights: Array | None) -> float:
         means = dict.fromkeys(sample.classes, 0.0)
-        for (true, answer), cost in self.costs.items():
-            means[answer] += cost * float(np.mean(sample.y == true))
+        for (true, answer), price in self._prices.items():
+            means[answer] += price * float(np.average(sample.y == true, weights=weights))
         return min(means.values())
 
     def remarks(self, risk_bound: float) -> Facts:
         outcomes = (f"{c:g} for {t!r} predicted as {p!r}" for (t, p), c in self.costs.items())
-        return [("Costs", f"{'; '.join(outcomes)}; otherwise 0")]
+        return [(f"{self.target.title()}s", f"{'; '.join(outcomes)}; otherwise 0")]
 
     def stored(self) -> dict[str, Any]:
         costs = [(str(true), str(answer), cost) for (true, answer), cost in self.costs.items()]
@@ -105,6 +113,41 @@ class Cost(Metric):
     def _from_settings(cls, **settings: Any) -> Cost:
         costs = {(true, answer): cost for true, answer, cost in settings.pop("costs", ())}
         return cls(costs, **settings)
+
+
+@dataclass(frozen=True)
+class Gain(Cost):
+    """The mean profit of a decision, certified from below.
+
+    Parameters
+    ----------
+    costs : dict
+        From ``(true label, predicted label)`` to what that outcome earns, in any unit. An outcome
+        that is not listed earns 0, and a negative amount is a loss.
+    name : str, default="profit"
+        Its name in sentences and in a table of certificates.
+
+    Examples
+    --------
+    >>> from pacbayes_sklearn import certify_predictions
+    >>> y, called = [1, 0, 0, 0] * 100, [1, 1, 0, 0] * 100
+    >>> round(certify_predictions(y, called, Gain({(1, 1): 90, (0, 1): -10}))["profit"].bound)
+    17
+    """
+
+    _: KW_ONLY
+    name: str = "profit"
+
+    target = "gain"
+    higher_is_better = True
+    __hash__ = Cost.__hash__
+
+    @property
+    def _prices(self) -> Mapping[tuple[Any, Any], float]:
+        return {outcome: 0.0 - profit for outcome, profit in self.costs.items()}
+
+    def from_risk(self, risk: float) -> float:
+        return 0.0 - risk
 
 
 @dataclass(frozen=True)
@@ -148,6 +191,7 @@ class Loss(Metric):
     columns = property(lambda self: ("y", "scores" if self.scores else "predicted"))
     _about = property(lambda self: "classes" if self.scores else None)
     is_rate = False
+    _runs_users_code = True
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -182,14 +226,46 @@ class Loss(Metric):
     def stored(self) -> dict[str, Any]:
         lower, upper = self.loss_range
         settings = {"name": self.name, "lower": lower, "upper": upper}
-        return {
-            **super().stored(),
-            "settings": settings | ({"scores": True} if self.scores else {}),
-        }
+        flags = {"scores": self.scores, "is_given": isinstance(self, GivenLoss)}
+        settings |= {name: True for name, is_set in flags.items() if is_set}
+        return {**super().stored(), "settings": settings}
 
     @classmethod
     def _from_settings(cls, **settings: Any) -> Loss:
-        return cls(_not_stored, **settings)
+        return (GivenLoss if settings.pop("is_given", False) else Loss)(_not_stored, **settings)
+
+    @classmethod
+    def _from_text(cls, *arguments: Any, **keywords: Any) -> Metric:
+        if len(arguments) not in (0, 2):
+            raise TypeError
+        lower, upper = arguments or (None, None)
+        return GivenLoss(_not_stored, lower=lower, upper=upper, **keywords)
+
+
+class GivenLoss(Loss):
+    """The mean of a column of losses that were worked out already. "loss(0, 20)" names it."""
+
+    columns = ("loss",)
+    _runs_users_code = False
+
+    def __post_init__(self) -> None:
+        if self.upper is not None:  # otherwise the study has the range
+            super().__post_init__()
+
+    def _for(self, study: Any) -> Metric:
+        if study.loss_range is None and self.upper is None:
+            raise ValueError(
+                'A column of losses needs limits that no row can ever pass. Write "loss(0, 20)", '
+                "or on the command line, pass --loss-range 0 20."
+            )
+        if study.loss_range is None:
+            return self
+        if self.upper is not None and tuple(study.loss_range) != self.loss_range:
+            raise ValueError(f"The loss has two ranges: {self.loss_range} and {study.loss_range}.")
+        return replace(self, lower=study.loss_range[0], upper=study.loss_range[1])
+
+    def losses(self, loss: Array) -> Array:  # type: ignore[override]
+        return loss
 
 
 def _not_stored(y: Array, predicted: Array) -> Array:

@@ -21,6 +21,8 @@ class Derived(Metric):
     higher_is_better = property(lambda self: self.of.higher_is_better)
     is_rate = property(lambda self: self.of.is_rate)
     _about = property(lambda self: self.of._about)
+    _tells_wrong_answers_apart = property(lambda self: self.of._tells_wrong_answers_apart)
+    _runs_users_code = property(lambda self: self.of._runs_users_code)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "of", as_metric(self.of))
@@ -39,17 +41,20 @@ class Derived(Metric):
     def remarks(self, risk_bound: float) -> Facts:
         return self.of.remarks(risk_bound)
 
-    def among(self, classes: list[Any]) -> Metric:
-        return replace(self, of=self.of.among(classes))
-
-    def _for(self, task: Any) -> Metric:
-        return replace(self, of=task.resolve(self.of))
+    def _for(self, study: Any) -> Metric:
+        return replace(self, of=self.of._for(study))
 
     def _settled(self, sample: Sample) -> Metric:
         return replace(self, of=self.of._settled(sample))
 
     def _needs_labels(self, sample: Sample) -> Mask:
         return self.of._needs_labels(sample)
+
+    def _may_count(self, sample: Sample) -> Mask:
+        return self.of._may_count(sample)
+
+    def _accusations(self, sample: Sample) -> None:
+        return None
 
     def _caveats(self, sample: Sample) -> list[Caveat]:
         return self.of._caveats(sample)

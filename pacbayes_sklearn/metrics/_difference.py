@@ -10,6 +10,7 @@ import numpy as np
 from .._evidence.base import Evidence
 from ._base import Composite, Facts, Metric
 from ._derived import Derived
+from ._designs import Rows
 from ._sample import Array, Mask, Sample
 from ._scores import RocAuc
 
@@ -43,7 +44,7 @@ class Difference(Derived):
         super().__post_init__()
         of = self.of
         is_paired = not (isinstance(of, Composite | Derived) or of.picks_rows_by_prediction)
-        if "decided" in of.columns or not (is_paired or isinstance(of, RocAuc)):
+        if {"decided", "loss"} & set(of.columns) or not (is_paired or isinstance(of, RocAuc)):
             raise ValueError(
                 f"{of.target!r} is no mean over rows that both models share, so it has no "
                 'paired bound. Compare "error", "recall", "specificity", "roc_auc", a Cost or a '
@@ -76,15 +77,18 @@ class Difference(Derived):
         verdict = "is better than" if risk_bound < 0 else "is not shown to be better than"
         return [("Verdict", f"this model {verdict} the incumbent"), *self.of.remarks(risk_bound)]
 
-    def _for(self, task: Any) -> Metric:
-        return super()._for(replace(task, abstains=False))  # every row is compared
+    def _for(self, study: Any) -> Metric:
+        return super()._for(replace(study, abstains=False))  # every row is compared
 
     def _needs_labels(self, sample: Sample) -> Mask:
         needed = self.of._needs_labels(sample) | self.of._needs_labels(_swapped(sample))
-        if not self.counts_every_row or "scores" in self.columns:
+        if not self.counts_every_row or "predicted" not in self.columns:
             return needed
         differ = sample.predicted != sample.incumbent
-        return needed & differ if sample.unanswered is None else needed & differ | sample.unanswered
+        if self._runs_users_code and getattr(sample.predicted, "as_given", None):
+            differ = sample.predicted.as_given.decoded() != sample.incumbent.as_given.decoded()
+        worst = self.of._given_the_worst(sample)
+        return needed & differ if worst is None else needed & differ | worst
 
     def _counted(self, sample: Sample) -> Mask:
         return self.of._counted(sample)
@@ -93,13 +97,10 @@ class Difference(Derived):
         ours, theirs = self.of._losses(sample), self.of._losses(_swapped(sample))
         return np.subtract(ours, theirs, dtype=np.float64)
 
-    def _with_judge(self, sample: Sample) -> None:
-        return None
-
-    def _measure(self, sample: Sample) -> Evidence:
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
         if isinstance(self.of, RocAuc):
-            return self.of._measure(sample, against=sample.incumbent_scores)
-        return super()._measure(sample)
+            return self.of._evidence(sample, design, against=sample.incumbent_scores)
+        return super()._evidence(sample, design)
 
     def _check(self, evidence: Any) -> None:
         if not isinstance(self.of, RocAuc):
@@ -121,4 +122,4 @@ class Difference(Derived):
 def _swapped(sample: Sample) -> Sample:
     """The incumbent in the place of the model."""
     answers = {own: getattr(sample, theirs) for own, theirs in _INCUMBENTS.items()}
-    return replace(sample, **answers, unanswered=None)
+    return replace(sample, **answers, unanswered=None, no_class=None)

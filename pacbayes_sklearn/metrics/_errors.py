@@ -1,17 +1,19 @@
-"""The error rate: overall, within a class, and averaged over classes."""
+"""The error rate: overall and within a class; and metrics that average over the classes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._evidence.base import Evidence, Spent
-from .._evidence.class_average import ClassAverage
 from .._evidence.rates import WeightedRates
+from .._evidence.several_means import ClassAverage, MeanOfF1, SumOfMeans
 from ._abstention import DecidedAccuracy, DecidedError
-from ._base import Composite, Facts, Metric, refuse_groups
+from ._base import Composite, Facts, Metric, found_later, listed
+from ._designs import Rows
+from ._one_class import F1
 from ._sample import Array, Sample
 
 
@@ -22,13 +24,15 @@ class Error(Metric):
     meaning = "The error rate is how often the model answers wrongly."
     is_error_by_label = True
 
-    def _for(self, task: Any) -> Metric:
-        if not task.abstains:
+    def _for(self, study: Any) -> Metric:
+        if not study.abstains:
             return self
         return DecidedAccuracy() if self.higher_is_better else DecidedError()
 
-    def _baseline(self, sample: Sample) -> float | None:
-        return float(1 - np.unique(sample.y, return_counts=True)[1].max() / len(sample))
+    def _baseline(self, sample: Sample, weights: Array | None) -> float | None:
+        totals = np.bincount(sample.y.codes, weights)
+        # With one true label, the rows are a list of passes and failures, and nothing is to guess.
+        return float(1 - totals.max() / totals.sum()) if np.count_nonzero(totals) > 1 else None
 
 
 class Accuracy(Error):
@@ -53,40 +57,102 @@ class ClassError(Metric):
 
 
 @dataclass(frozen=True)
-class BalancedError(Composite):
-    """With groups, and for a stochastic predictor, it is the mean of the classes' own bounds."""
+class OverClasses(Composite):
+    """The mean over the classes of a figure for each, so that a rare one counts as much as any."""
 
+    classes: Any = found_later()  # their names
+
+    def describe(self) -> str:
+        which = "classes" if self.classes is None else f"the classes {listed(self.classes)}"
+        return f"{self.wording} (the mean over {which})"
+
+    def _for(self, study: Any) -> Metric:
+        return replace(self, classes=tuple(map(str, study.classes)))
+
+    def _without_rows(self, evidence: Any) -> list[str]:
+        sizes = zip(self.classes or (), evidence.sizes, strict=False)
+        return [f"class {name!r}" for name, size in sizes if not size]
+
+    def _members(self, kind: Any, sample: Sample, design: Rows) -> list[Evidence]:
+        """Evidence on each class. A lone class has a second, with no rows."""
+        means = [kind(label)._mean(sample) for label in sample.classes]
+        no_rows = sample.where(np.zeros(len(sample), dtype=bool))
+        means += [kind(sample.classes[0])._mean(no_rows)] * (2 - len(means))
+        return [design.bound_mean(mean) for mean in means]
+
+
+class BalancedError(OverClasses):
     target = "balanced_error"
-    wording = "balanced error rate (the mean over classes)"
+    wording = "balanced error rate"
     meaning = (
         "The balanced error rate takes how often the model is wrong within each class, and "
         "averages those, so that a rare class counts as much as a common one."
     )
     is_error_by_label = True
-    proof = (WeightedRates, ClassAverage)
+    proof = (WeightedRates, SumOfMeans, ClassAverage)
 
     def _by_class(self, sample: Sample) -> list[tuple[int, int]]:
         """Each class's errors and rows. A lone class has a second, with no rows."""
-        counts = [ClassError(label)._failures(sample) for label in sample.classes]
-        return counts + [(0, 0)] * (2 - len(counts))
+        n_classes, wrong = len(sample.classes), Error()._losses(sample)
+        errors, sizes = (
+            np.bincount(codes, minlength=n_classes)[:n_classes].tolist()
+            for codes in (sample.y.codes[wrong], sample.y.codes)
+        )
+        return [*zip(errors, sizes, strict=True)] + [(0, 0)] * (2 - n_classes)
 
-    def _measure(self, sample: Sample) -> Evidence:
-        refuse_groups(self, sample)
-        counts = self._by_class(sample)
-        return WeightedRates.of(counts, sums=_average(len(counts)), **sample.draw)
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
+        if design.has_shortcuts and design.bound != "chernoff":
+            return pooled_classes(self._by_class(sample), design)
+        members = self._members(ClassError, sample, design)
+        return SumOfMeans.of(members, averages=[[1 / len(members)] * len(members)])
 
     def _details(self, evidence: Any, spent: Spent) -> Facts:
-        if isinstance(evidence, ClassAverage):
+        if not isinstance(evidence, WeightedRates):
             return []
         counts = zip(evidence.failures, evidence.sizes, strict=True)
         return [("Errors by class", ", ".join(f"{k:,} of {n:,}" for k, n in counts))]
 
-    def _baseline(self, sample: Sample) -> float:
+    def _baseline(self, sample: Sample, weights: Array | None) -> float:
         return 1 - 1 / max(len(sample.classes), 2)
 
     def _agrees_with(self, evidence: Any) -> bool:
-        return isinstance(evidence, ClassAverage) or evidence.sums == _average(len(evidence.sizes))
+        average = _average(len(evidence.sizes))
+        if isinstance(evidence, ClassAverage):
+            return evidence.pooled is None or getattr(evidence.pooled, "sums", ()) == (average,)
+        if isinstance(evidence, SumOfMeans):
+            return (evidence.averages, evidence.lower, evidence.upper) == ((average[1:],), 0, 1)
+        return evidence.sums == (average,)
 
 
-def _average(n_classes: int) -> tuple[tuple[float, ...], ...]:
-    return ((0.0, *[1 / n_classes] * n_classes),)
+class BalancedAccuracy(BalancedError):
+    target = "balanced_accuracy"
+    wording = "balanced accuracy"
+    meaning = (
+        "Balanced accuracy takes how often the model is right within each class, and averages "
+        "those, so that a rare class counts as much as a common one."
+    )
+    higher_is_better = True
+
+
+class MacroF1(OverClasses):
+    target = "f1_macro"
+    wording = "macro F1 score"
+    meaning = (
+        "A class's F1 score is high only if the model finds most of its rows, and is mostly right "
+        "when it gives that answer. The macro F1 score is their mean. 100% is perfect."
+    )
+    higher_is_better = _tells_wrong_answers_apart = True
+    proof = MeanOfF1
+
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
+        members = self._members(F1, sample, design)
+        return MeanOfF1.of(members, n_samples=design.n_units(sample))
+
+
+def pooled_classes(counts: list[tuple[int, int]], design: Rows) -> Evidence:
+    """The shortcut for a balanced error, from each class's errors and rows."""
+    return WeightedRates.of(counts, sums=(_average(len(counts)),), **design.draw)
+
+
+def _average(n_classes: int) -> tuple[float, ...]:
+    return 0.0, *[1 / n_classes] * n_classes

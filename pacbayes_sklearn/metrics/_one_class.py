@@ -39,6 +39,7 @@ class Specificity(OneClassMetric):
     wording = "specificity for class {label!r}"
     meaning = "Specificity is how often the model rightly leaves alone a row that is not {label!r}."
     is_error_by_label = _picks_rows_by_label = True  # an error rate if there are two classes
+    _tells_wrong_answers_apart = True
 
     def counted(self, y: Array, predicted: Array) -> Array:
         return y != self.label
@@ -52,7 +53,7 @@ def at_this_prevalence(label: Any) -> Facts:
 
 
 class _PickedByPrediction(OneClassMetric):
-    picks_rows_by_prediction = True
+    picks_rows_by_prediction = _tells_wrong_answers_apart = True
 
     def remarks(self, risk_bound: float) -> Facts:
         return at_this_prevalence(self.label)
@@ -65,6 +66,12 @@ class Precision(_PickedByPrediction):
 
     def counted(self, y: Array, predicted: Array) -> Array:
         return predicted == self.label
+
+
+class PPV(Precision):
+    target = "ppv"
+    wording = "positive predictive value for class {label!r}"
+    meaning = "Positive predictive value is how often the model is right when it answers {label!r}."
 
 
 class NPV(_PickedByPrediction):
@@ -108,6 +115,7 @@ class SelectionRate(Metric):
     meaning = "The selection rate is how often the model answers {label!r}, rightly or not."
     columns = ("predicted",)
     higher_is_better = property(lambda self: self.at_least)
+    _tells_wrong_answers_apart = True
 
     def losses(self, predicted: Array) -> Array:
         return (predicted == self.label) != self.at_least

@@ -2,83 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._evidence.base import Evidence
 from .._evidence.rates import OddsOfRates, WeightedRates
-from ._base import Composite, Facts, Metric, refuse_groups
+from .._evidence.several_means import OddsOfMeans, SumOfMeans
+from ._base import Composite, Facts, Metric, failures_and_rows, found_later, listed
 from ._costs import Cost
-from ._derived import Derived
+from ._derived import Derived, innermost
+from ._designs import Rows
 from ._errors import BalancedError, Error
 from ._one_class import NPV, Precision, Recall, SelectionRate, Specificity
-from ._sample import Mask, Sample
+from ._sample import Coded, Mask, Sample
 from ._scores import RocAuc
-
-_UNAFFECTED = Recall | Specificity | BalancedError | RocAuc | Derived
-_SERVED = Error | Cost | SelectionRate | Precision | NPV
+from ._spellings import Names
 
 
-def checked_prevalence(prevalence: Any, classes: list[Any]) -> tuple[float, float]:
-    ends = np.ravel(prevalence).tolist()
-    if not (
-        len(ends) in (1, 2)
-        and all(isinstance(end, Real) for end in ends)
-        and 0 < ends[0] <= ends[-1] < 1
-    ):
-        raise ValueError(
-            "prevalence is the positive class's share in use: a number strictly between 0 and 1, "
-            f"such as 0.02, or a range (low, high); got {prevalence!r:.80}."
-        )
-    if len(classes) != 2:
-        raise ValueError(
-            f"prevalence= is for two classes, and there are {len(classes)}. Certify one class "
-            "against the rest, with y == label and predicted == label."
-        )
-    return float(ends[0]), float(ends[-1])
-
-
-def at_prevalence(metric: Metric, low: float, high: float, classes: tuple[Any, Any]) -> Metric:
-    if isinstance(metric, _UNAFFECTED):
-        return metric
-    if not isinstance(metric, _SERVED):
-        raise ValueError(
-            f"{metric.describe()!r} cannot be certified at another prevalence. Ask for it in a "
-            'call without prevalence=, which serves "error", a Cost, "precision" and "npv".'
-        )
-    if isinstance(metric, Precision | NPV) and metric.label != classes[0]:
-        raise ValueError(
-            f"prevalence= is the share of pos_label, {classes[0]!r}. For the {metric.describe()}, "
-            f"pass pos_label={metric.label!r} and that class's share."
-        )
-    return AtPrevalence(metric, low, high, classes)
+def ignores_prevalence(metric: Metric) -> bool:
+    return isinstance(innermost(metric), Recall | Specificity | BalancedError | RocAuc)
 
 
 @dataclass(frozen=True)
 class AtPrevalence(Composite, Derived):
     """Its worst value while the positive class's share is from `low` to `high`.
 
-    It follows from how often each of the two classes is answered wrongly.
+    It follows from the mean loss within each of the two classes.
     """
 
-    low: float
-    high: float
+    low: Any  # None while each subgroup has its own
+    high: Any
     classes: tuple[Any, Any]  # the positive one first
+    by_subgroup: Any = found_later()  # (name, low, high) for each
 
     target = "at_prevalence"
-    columns = ("y", "predicted")
-    proof = (WeightedRates, OddsOfRates)
+    columns = property(lambda self: tuple(dict.fromkeys(("y", *self.of.columns))))
+    proof = (WeightedRates, OddsOfRates, SumOfMeans, OddsOfMeans)
 
     @property
     def key(self) -> Any:
         return self.of.key
 
     def describe(self) -> str:
-        low, high = (f"{100 * end:g}%" for end in (self.low, self.high))
-        where = f"a prevalence of {low}" if low == high else f"any prevalence from {low} to {high}"
+        where = "its own prevalence" if self.by_subgroup else _prevalence(self.low, self.high)
         return f"{self.of.describe()} at {where}"
 
     def explain(self) -> str:
@@ -88,49 +56,94 @@ class AtPrevalence(Composite, Derived):
 
     def remarks(self, risk_bound: float) -> Facts:
         own = [row for row in self.of.remarks(risk_bound) if row[0] != "Prevalence"]
+        each = [(f"In {name!r}", _prevalence(*ends)) for name, *ends in self.by_subgroup or ()]
         terms = f"the share of {self.classes[0]!r}; each class must look in use as it does here"
-        return [("Prevalence", terms), *own]
+        return [("Prevalence", terms), *each, *own]
 
-    def _for(self, task: Any) -> Metric:
+    def within(self, subgroup: str) -> AtPrevalence:
+        """At the prevalence that was declared for one subgroup."""
+        names = [name for name, *_ in self.by_subgroup]
+        if (position := Names(names).find(subgroup)) is None:
+            raise ValueError(
+                f"prevalence= has no value for the subgroup {subgroup!r}, only for "
+                f"{listed(names)}. Give each subgroup its own."
+            )
+        _, low, high = self.by_subgroup[position]
+        return replace(self, low=low, high=high, by_subgroup=None)
+
+    def _for(self, study: Any) -> Metric:
         return self
 
     def _needs_labels(self, sample: Sample) -> Mask:
         return np.ones(len(sample), dtype=bool)
 
-    def _formula(self) -> dict[str, Any]:
-        """The risk in terms of the two classes' error rates, as fields of the evidence."""
-        if isinstance(self.of, Precision):
-            return {"odds": (1 - self.low) / self.low}
-        if isinstance(self.of, NPV):
-            return {"odds": self.high / (1 - self.high)}
-        y, predicted = (np.array(self.classes)[order] for order in ([0, 0, 1, 1], [0, 1, 1, 0]))
-        right, wrong = self.of._losses(Sample(y=y, predicted=predicted)).reshape(2, 2).T * 1.0
-        shares = [np.array([end, 1 - end]) for end in dict.fromkeys((self.low, self.high))]
-        return {"sums": tuple((float(s @ right), *(s * (wrong - right)).tolist()) for s in shares)}
+    _may_count = _needs_labels
 
-    def _measure(self, sample: Sample) -> Evidence:
-        refuse_groups(self, sample)
-        if sample.unanswered is not None:
-            raise ValueError("prevalence= needs a known answer for every row. Fill them in.")
-        (missed, n_positive), (false_alarms, n_negative) = (
-            kind(self.classes[0])._failures(sample) for kind in (Recall, Specificity)
-        )
-        if isinstance(self.of, Precision):
-            counts = [(false_alarms, n_negative), (n_positive - missed, n_positive)]
-        elif isinstance(self.of, NPV):
-            counts = [(missed, n_positive), (n_negative - false_alarms, n_negative)]
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
+        if isinstance(self.of, Precision | NPV):
+            kinds = (
+                (Specificity, Recall) if isinstance(self.of, Precision) else (Recall, Specificity)
+            )
+            means = [kind(self.classes[0])._mean(sample) for kind in kinds]
+            if not design.has_shortcuts:
+                return OddsOfMeans.of([*map(design.bound_mean, means)], odds=self._odds())
+            wrong, (failures, n_rows) = map(failures_and_rows, means)
+            counts = [wrong, (n_rows - failures, n_rows)]
+            return OddsOfRates.of(counts, odds=self._odds(), **design.draw)
+        if design.has_shortcuts and self._follows_two_rates() and sample.no_class is None:
+            means = [kind(self.classes[0])._mean(sample) for kind in (Recall, Specificity)]
+            counts = [*map(failures_and_rows, means)]
+            return WeightedRates.of(counts, sums=self._sums(), **design.draw)
+        means = [self.of._mean(sample.where(sample.y == label)) for label in self.classes]
+        lower, upper = self.loss_range
+        members = [*map(design.bound_mean, means)]
+        return SumOfMeans.of(members, averages=self._shares(), lower=lower, upper=upper)
+
+    def _odds(self) -> float:
+        is_precision = isinstance(self.of, Precision)
+        return (1 - self.low) / self.low if is_precision else self.high / (1 - self.high)
+
+    def _shares(self) -> list[list[float]]:
+        """The two classes' shares, at each end of the range."""
+        return [[end, 1 - end] for end in dict.fromkeys((self.low, self.high))]
+
+    def _follows_two_rates(self) -> bool:
+        return isinstance(self.of, Error | Cost | SelectionRate) and not self._runs_users_code
+
+    def _sums(self) -> tuple[tuple[float, ...], ...]:
+        """The mean loss as a constant, plus a weight for each class's error rate."""
+        y, predicted = (Coded(self.classes, np.array(c)) for c in ([0, 0, 1, 1], [0, 1, 1, 0]))
+        outcomes = Sample(y=y, predicted=predicted, classes=self.classes)
+        right, wrong = self.of._losses(outcomes).reshape(2, 2).T * 1.0
+        shares = np.array(self._shares())
+        return tuple((float(s @ right), *(s * (wrong - right)).tolist()) for s in shares)
+
+    def _agrees_with(self, evidence: Any) -> bool:
+        expected: Any
+        if isinstance(self.of, Precision | NPV):
+            stated, expected = getattr(evidence, "odds", ()), self._odds()
+        elif isinstance(evidence, WeightedRates) and self._follows_two_rates():
+            stated, expected = evidence.sums, self._sums()
         else:
-            counts = [(missed, n_positive), (false_alarms, n_negative)]
-        formula = self._formula()
-        return (OddsOfRates if "odds" in formula else WeightedRates).of(
-            counts, **formula, **sample.draw
-        )
-
-    def _agrees_with(self, evidence: Evidence) -> bool:
-        ((name, value),) = self._formula().items()
-        stated = getattr(evidence, name, ())
-        return np.shape(stated) == np.shape(value) and np.allclose(stated, value, 1e-12, 0)
+            stated, expected = getattr(evidence, "averages", ()), self._shares()
+            for member in getattr(evidence, "members", ()):
+                member.check(self)
+        return np.shape(stated) == np.shape(expected) and np.allclose(stated, expected, 1e-12, 0)
 
     def stored(self) -> dict[str, Any]:
         stored = super().stored()
         return {**stored, "settings": {**stored["settings"], "classes": [*map(str, self.classes)]}}
+
+
+def has_own_prevalences(metric: Metric) -> bool:
+    return isinstance(metric, AtPrevalence) and metric.by_subgroup is not None
+
+
+def in_subgroup(metric: Any, subgroup: str | None) -> Metric:
+    """`metric` as it applies to one subgroup."""
+    return metric.within(subgroup) if has_own_prevalences(metric) else metric
+
+
+def _prevalence(low: float, high: float) -> str:
+    least, most = (f"{100 * end:g}%" for end in (low, high))
+    return f"a prevalence of {least}" if low == high else f"any prevalence from {least} to {most}"

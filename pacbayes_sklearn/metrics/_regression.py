@@ -12,7 +12,8 @@ import numpy as np
 from .._evidence.base import Evidence
 from .._evidence.caveats import Caveat
 from .._evidence.quantile import Quantile
-from ._base import Composite, Facts, Metric, refuse_groups
+from ._base import Composite, Facts, Metric
+from ._designs import Rows
 from ._sample import Array, Sample
 
 
@@ -36,7 +37,7 @@ def _misses(sample: Sample) -> Array:
 class AbsoluteError(Metric):
     """Either y and the predictions lie from `low` to `high`, or a miss is `capped` to match."""
 
-    low: Any = None  # None takes the task's range
+    low: Any = None  # None takes the study's range
     high: Any = None
     capped: bool = True
 
@@ -51,15 +52,19 @@ class AbsoluteError(Metric):
     def loss_range(self) -> tuple[float, float]:
         return 0.0, (self.high - self.low) ** self.power
 
-    def _for(self, task: Any) -> Metric:
+    def _for(self, study: Any) -> Metric:
         if self.low is not None:
             return self
-        if task.y_range is None:
+        if study.y_range is None:
             raise ValueError(
                 f"{self.target!r} needs y_range=(low, high), the values that y can ever take, "
                 "since one huge miss could dominate a mean. A metrics.ErrorQuantile needs no range."
             )
-        return replace(self, low=task.y_range[0], high=task.y_range[1], capped=task.clips_misses)
+        return replace(self, low=study.y_range[0], high=study.y_range[1], capped=study.clips_misses)
+
+    @classmethod
+    def _from_text(cls, *arguments: Any, **keywords: Any) -> Metric:
+        return cls(*(checked_range(arguments) if arguments else ()), **keywords)
 
     def check_in_range(self, y: Array) -> None:
         outside = y[(y < self.low) | (y > self.high)]
@@ -79,7 +84,7 @@ class AbsoluteError(Metric):
         if not (n_clipped := int(np.sum(_misses(sample) > width))):
             return []
         caveat = (
-            f"The loss was capped. {n_clipped:,} of the {len(sample):,} bound rows are missed by "
+            f"The loss was capped. {n_clipped:,} of the {len(sample):,} rows are missed by "
             f"more than {width:g}, the width of y's range, and are clipped to that. The unclipped "
             "loss may exceed the certificate. Declare a y_range that covers it."
         )
@@ -122,10 +127,16 @@ class WithinTolerance(Metric):
     higher_is_better = True
     _about = "quantities"
 
-    def _for(self, task: Any) -> Metric:
-        if self.tolerance is None and not isinstance(task.fitted_metric, WithinTolerance):
-            raise ValueError('"within_tolerance" is for a CertifiedRegressor with a tolerance=.')
-        return task.fitted_metric if self.tolerance is None else self
+    def _for(self, study: Any) -> Metric:
+        if self.tolerance is None and not isinstance(study.fitted_metric, WithinTolerance):
+            raise ValueError('Say how close is close enough, as in "within_tolerance(2.5)".')
+        return study.fitted_metric if self.tolerance is None else self
+
+    @classmethod
+    def _from_text(cls, *arguments: Any, **keywords: Any) -> Metric:
+        if not all(0 <= tolerance < math.inf for tolerance in arguments):
+            raise TypeError
+        return cls(*arguments, **keywords)
 
     def losses(self, y: Array, predicted: Array) -> Array:
         return ~(np.abs(y - predicted) <= self.tolerance)
@@ -177,9 +188,8 @@ class ErrorQuantile(Composite):
         share = f"{100 * self.share:g}%"
         return [("Interval", f"prediction ± the {share} bound holds the truth for {share} of rows")]
 
-    def _measure(self, sample: Sample) -> Evidence:
-        refuse_groups(self, sample)
-        return Quantile.of(_misses(sample), self.share, **sample.draw)
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
+        return Quantile.of(_misses(sample), self.share, **design.draw)
 
     def _agrees_with(self, evidence: Quantile) -> bool:
         return evidence.quantile == self.share

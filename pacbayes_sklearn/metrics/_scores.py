@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral, Real
@@ -12,12 +13,17 @@ import numpy as np
 from .._evidence.base import Evidence, Spent
 from .._evidence.ranking import Ranking
 from .._evidence.rates import Bins
+from .._evidence.several_means import BinsOfMeans
 from ..bounds import _auc
-from ._base import Composite, Facts, Metric, refuse_groups
+from ..bounds import _numerics as num
+from ._base import Composite, Facts, Metric, failures_and_rows, found_later
+from ._designs import Rows
 from ._one_class import at_this_prevalence
-from ._sample import Array, Mask, Sample
+from ._sample import Array, Mask, Mean, Sample
 
 MAX_BINS = 100
+_EDGE_SLACK = 2e-7  # a score that float32 rounded to just below an edge is on it
+_LEAST_COVERED = 0.9  # of the top share, once rows that tie at its threshold are left out
 
 
 def probabilities(metric: Metric, scores: Array) -> Array:
@@ -43,13 +49,18 @@ class RocAuc(Composite):
     higher_is_better = True
     proof = Ranking
 
-    def _measure(self, sample: Sample, against: Array | None = None) -> Evidence:
-        refuse_groups(self, sample)
+    def _evidence(self, sample: Sample, design: Rows, against: Array | None = None) -> Evidence:
         is_positive = sample.y == self.label
+        classes = is_positive, ~is_positive
         models = [sample.scores] if against is None else [sample.scores, against]
-        deals = _auc.summarise(*(s[rows] for s in models for rows in (is_positive, ~is_positive)))
-        method = "chernoff_blocks" if sample.bound.startswith("chernoff") else "gaffke_blocks"
-        return Ranking.of(deals, method=method, n_samples=len(sample), **sample.draw)
+        groups = [None if sample.groups is None else sample.groups[rows] for rows in classes]
+        blocks = _auc.summarise(
+            *(scores[rows] for scores in models for rows in classes),
+            positive_groups=groups[0],
+            negative_groups=groups[1],
+        )
+        method = "chernoff_blocks" if design.bound.startswith("chernoff") else "gaffke_blocks"
+        return Ranking.of(blocks, method=method, n_samples=design.n_units(sample), **design.draw)
 
     def _agrees_with(self, evidence: Ranking) -> bool:
         return evidence.lower == 0
@@ -98,14 +109,16 @@ class Calibration(Composite):
     label: Any = field(default=None, kw_only=True)
 
     target = "calibration"
-    wording = "largest gap between a bin's rate of {label!r} and its mean score"
+    wording = (
+        "largest gap, in the bins that hold rows, between the rate of {label!r} and the mean score"
+    )
     meaning = (
         "Rows are put in bins by their score. In a calibrated model, the share of {label!r} in "
         "each bin is close to the mean score that was seen in it. A bin without rows is not "
         "covered."
     )
     columns = ("y", "scores")
-    proof = Bins
+    proof = (Bins, BinsOfMeans)
 
     def __post_init__(self) -> None:
         is_count = isinstance(self.edges, Integral) and 0 < int(self.edges) <= MAX_BINS
@@ -122,39 +135,61 @@ class Calibration(Composite):
             )
         object.__setattr__(self, "edges", tuple(edges.astype(float).tolist()))
 
-    def _measure(self, sample: Sample) -> Evidence:
-        refuse_groups(self, sample)
+    def _evidence(self, sample: Sample, design: Rows) -> Evidence:
         scores, edges = probabilities(self, sample.scores), np.array(self.edges)
-        bins = np.searchsorted(edges[1:-1], scores, side="right")
-        sizes, events, sums = (
-            np.bincount(bins, weights, len(edges) - 1)
-            for weights in (None, sample.y == self.label, scores)
-        )
-        means = np.where(sizes, sums / np.maximum(sizes, 1), (edges[1:] + edges[:-1]) / 2)
-        counts = list(zip(events.astype(int).tolist(), sizes.tolist(), strict=True))
-        return Bins.of(counts, mean_scores=means.clip(0, 1).tolist(), **sample.draw)
+        bins = np.searchsorted(edges[1:-1] * (1 - _EDGE_SLACK), scores, side="right")
+        each = [sample.where(bins == i) for i in range(len(edges) - 1)]
+        events = [Mean(rows, rows.y == self.label, (0, 1), False) for rows in each]
+        mean_scores = [
+            _mean_score(rows, design, middle)
+            for rows, middle in zip(each, (edges[1:] + edges[:-1]) / 2, strict=True)
+        ]
+        if design.has_shortcuts:
+            counts = [*map(failures_and_rows, events)]
+            return Bins.of(counts, mean_scores=mean_scores, **design.draw)
+        members = [*map(design.bound_mean, events)]
+        return BinsOfMeans.of(members, mean_scores=mean_scores, n_samples=design.n_units(sample))
 
-    def _agrees_with(self, evidence: Bins) -> bool:
+    def _agrees_with(self, evidence: Bins | BinsOfMeans) -> bool:
         return len(evidence.sizes) == len(self.edges) - 1
 
-    def _bins(self, evidence: Bins, spent: Spent) -> list[dict[str, Any]]:
+    def _bins(self, evidence: Bins | BinsOfMeans, spent: Spent) -> list[dict[str, Any]]:
         """Each bin's edges, rows, mean score, observed rate, and the limits on its true rate."""
-        limits = zip(*evidence.intervals(evidence.log_level(spent["bound"])), strict=True)
-        rows = evidence.failures, evidence.sizes, evidence.mean_scores, pairwise(self.edges), limits
+        if isinstance(evidence, Bins):
+            limits = evidence.intervals(evidence.log_level(spent["bound"]))
+            counts = zip(evidence.failures, evidence.sizes, strict=True)
+            rates = [k / n if n else None for k, n in counts]
+        else:
+            limits, rates = evidence.intervals(spent["bound"]), evidence.means()
+        rows = rates, evidence.sizes, evidence.mean_scores, pairwise(self.edges), *limits
         return [
-            {"edges": edges, "n_samples": n, "mean_score": score, "observed": k / n if n else None}
+            {"edges": edges, "n_samples": n, "mean_score": score, "observed": rate}
             | {"low": float(low), "high": float(high)}
-            for k, n, score, edges, (low, high) in zip(*rows, strict=True)
+            for rate, n, score, edges, low, high in zip(*rows, strict=True)
         ]
 
     def _details(self, evidence: Any, spent: Spent) -> Facts:
+        empty = "no rows, so it is not covered"
+        if isinstance(evidence, Bins) and evidence.n_samples:
+            log_each = evidence.log_level(spent["bound"] / len(evidence.sizes))
+            most = num.upper_limit(np.zeros(()), np.float64(evidence.n_samples), log_each)
+            empty += f"; it holds at most {math.ceil(most * 1e4) / 1e4:.2%} of new rows"
+
         def rate(own: dict[str, Any]) -> str:
             low, high = np.floor(own["low"] * 1e3) / 1e3, np.ceil(own["high"] * 1e3) / 1e3
             seen = f"mean score {own['mean_score']:.1%} on {own['n_samples']:,} rows"
-            return f"rate {low:.1%} to {high:.1%} ({seen})" if own["n_samples"] else "no rows"
+            return f"rate {low:.1%} to {high:.1%} ({seen})" if own["n_samples"] else empty
 
         bins = self._bins(evidence, spent)
         return [("Scores {:g} to {:g}".format(*own["edges"]), rate(own)) for own in bins]
+
+
+def _mean_score(rows: Sample, design: Rows, middle: float) -> float:
+    """A bin's mean score, or its `middle` if no row counts in it."""
+    weights = design.row_weights(rows)
+    if not len(rows) or (weights is not None and not weights.any()):
+        return float(middle)
+    return float(np.clip(np.average(rows.scores, weights=weights), 0, 1))
 
 
 @dataclass(frozen=True)
@@ -162,7 +197,7 @@ class TopPrecision(Metric):
     """The precision among the rows with the highest scores.
 
     The claim is about the score at which that share of these rows ends, and names it. Rows that
-    tie with it are left out.
+    tie with it are left out, and ties that take more than a tenth off the share are an error.
 
     Parameters
     ----------
@@ -186,6 +221,7 @@ class TopPrecision(Metric):
     share: float
     label: Any = field(default=None, kw_only=True)
     threshold: Any = field(default=None, kw_only=True)
+    covered: Any = found_later()  # the share of the rows that lies above the threshold
 
     target = "top_precision"
     meaning = "That is how often a row that scores above the threshold truly is {label!r}."
@@ -201,7 +237,8 @@ class TopPrecision(Metric):
         return f"top_precision({self.share:g})"
 
     def describe(self) -> str:
-        top = f"the top {100 * self.share:g}% of these rows"
+        share = self.share if self.covered is None else self.covered
+        top = f"the top {100 * share:.4g}% of these rows"
         rows = top if self.threshold is None else f"scores above {self.threshold!r} ({top})"
         return f"precision for class {self.label!r} among {rows}"
 
@@ -215,7 +252,16 @@ class TopPrecision(Metric):
         return y != self.label
 
     def _settled(self, sample: Sample) -> Metric:
-        refuse_groups(self, sample)
         n_top = min(int(self.share * len(sample) + 1e-9), len(sample) - 1)
         next_down = -np.partition(-sample.scores, n_top)[n_top]
-        return replace(self, threshold=float(np.nan_to_num(next_down)))  # finite, for JSON
+        threshold = float(np.nan_to_num(next_down))  # finite, for JSON
+        above = np.count_nonzero(sample.scores > threshold)
+        if above < _LEAST_COVERED * n_top:
+            reach = np.mean(sample.scores >= next_down)
+            raise ValueError(
+                f"The top {100 * self.share:g}% is not defined, because many rows tie at the score "
+                f"{next_down:g}: {above / len(sample):.1%} of the rows lie above it, and "
+                f"{reach:.1%} reach it. Break the ties with a finer score, or certify the "
+                "precision of a fixed threshold."
+            )
+        return replace(self, threshold=threshold, covered=above / len(sample))

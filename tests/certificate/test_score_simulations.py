@@ -13,6 +13,7 @@ from scipy import stats
 from pacbayes_sklearn._evidence.holdout import HoldOut
 from pacbayes_sklearn._evidence.quantile import Quantile
 from pacbayes_sklearn.metrics import Calibration, TopPrecision
+from pacbayes_sklearn.metrics._designs import Rows
 from pacbayes_sklearn.metrics._sample import Sample
 
 pytestmark = pytest.mark.slow
@@ -50,7 +51,7 @@ def test_the_precision_at_the_top_holds_for_its_threshold():
         atom = rng.choice(4, 300, p=chances)
         sample = Sample(y=1 * (rng.random(300) < positive[atom]), scores=atoms[atom])
         metric = TopPrecision(0.2, label=1)._settled(sample)
-        claim = bound(metric._evidence(sample), LOG_DELTA)
+        claim = bound(metric._evidence(sample, Rows()), LOG_DELTA)
         return [
             claim < error_among(k) for k in (atoms > metric.threshold, atoms >= metric.threshold)
         ]
@@ -64,7 +65,7 @@ def test_the_bins_of_a_calibrated_model_hold_together():
 
     def trial(rng):
         scores = rng.choice(rates, 2000)
-        bins = metric._evidence(Sample(y=1 * (rng.random(2000) < scores), scores=scores))
+        bins = metric._evidence(Sample(y=1 * (rng.random(2000) < scores), scores=scores), Rows())
         intervals = (bins.intervals(log) for log in (LOG_DELTA, LOG_DELTA + math.log(4)))
         return [np.any((rates < low) | (rates > high)) for low, high in intervals]
 

@@ -24,10 +24,11 @@ from pacbayes_sklearn._fit.thresholds import rules, search
 from pacbayes_sklearn._fit.thresholds.search import ThresholdSequence
 from pacbayes_sklearn._fit.thresholds.units import Groups, Rows
 from pacbayes_sklearn.metrics._costs import Cost
+from pacbayes_sklearn.metrics._designs import rows_or_groups
 from pacbayes_sklearn.metrics._difference import Difference
 from pacbayes_sklearn.metrics._one_class import F1, Precision, Recall
 from pacbayes_sklearn.metrics._regression import AbsoluteError
-from pacbayes_sklearn.metrics._sample import Sample
+from pacbayes_sklearn.metrics._sample import Coded, Sample
 
 pytestmark = pytest.mark.slow
 DELTA, TRIALS = 0.2, 2000
@@ -91,7 +92,10 @@ def test_recursion_on_the_luckiest_network():
 
 
 def evidence_on(metric, y, predicted, **columns):
-    return metric._evidence(Sample(y=y, predicted=predicted, **columns))
+    if metric._about == "classes":
+        y, predicted = (Coded((0, 1, 2), np.asarray(own, int)) for own in (y, predicted))
+    sample = Sample(y=y, predicted=predicted, classes=(0, 1, 2), **columns)
+    return rows_or_groups(sample).evidence(metric, sample)
 
 
 def test_precision_of_a_rare_class():
@@ -165,7 +169,7 @@ def test_a_rare_large_miss():
 
 def test_groups_that_fail_as_a_whole():
     """A group has one positive row in four, or four. Only the latter kind is ever missed."""
-    groups, truth = np.arange(48) // 4, 0.5 * 0.4 / (0.5 + 0.5 / 4)
+    groups, truth = np.arange(48) // 4, 0.5 * 0.4
 
     def trial(rng):
         large = rng.random(12) < 0.5

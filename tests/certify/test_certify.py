@@ -21,6 +21,7 @@ from pacbayes_sklearn import (
     DataLeakageWarning,
     VacuousCertificateWarning,
     certify_classifier,
+    certify_predictions,
 )
 
 X, y = blobs(gap=2)
@@ -87,8 +88,9 @@ def test_natural_duplicates_pass_but_the_shuffled_table_does_not():
 @pytest.mark.filterwarnings("ignore:100 of 300 rows have labels")
 def test_labels_in_another_encoding_are_refused_and_new_ones_are_errors():
     model = small("erm").fit(X, y)
-    with pytest.raises(ValueError, match="Encode y"):
-        model.certify(X_new, y_new.astype(str))
+    with pytest.raises(ValueError, match="Encode them as for the model"):
+        model.certify(X_new, np.where(y_new, "yes", "no"))
+    assert model.certify(X_new, y_new.astype(str)).bound == model.certify(X_new, y_new).bound
     labels = np.where(np.arange(300) < 100, 7, y_new)
     assert model.certify(X_new, labels).n_errors == np.sum(model.predict(X_new) != labels)
     with pytest.raises(ValueError, match="other than the model's classes"):
@@ -116,7 +118,9 @@ def test_class_certificates_split_delta(fresh):
         assert certificate.risk_bound == clopper_pearson(
             model.predict(X[y == label]) != label, 0.0125
         )
-    assert result.balanced.risk_bound == pytest.approx(np.mean([*map(float, result.values())]))
+    pooled = certify_predictions(y, model.predict(X), "balanced_error", n_candidates=2)
+    assert result.balanced.bound == pytest.approx(pooled["balanced_error"].bound)
+    assert result.balanced.bound < np.mean([*map(float, result.values())])
 
 
 @every_kind

@@ -181,7 +181,7 @@ def test_classes_that_differ_only_in_spelling_stay_apart():
 @pytest.mark.parametrize(
     ("y", "predicted", "extra", "message"),
     [
-        (["no", "Yes"], ["no", "no"], {}, "'Yes' .is it 'yes'"),
+        (["yes", "Yes"], ["no", "no"], {}, "spell them alike"),
         (["no", "yes"], [0.2, 0.7], {}, "y_pred holds 0.2"),
         (["no", None], ["no", "no"], {}, "missing values"),
         (["no"], ["no", "no"], {}, "lengths"),
@@ -216,7 +216,7 @@ def test_a_group_counts_once():
         monitor.update(TRUE, PREDICTED)
     # The first group is all missed positives. Half of the second is positives, and those are found.
     monitor.update([1] * 500 + [1, 0], [0] * 500 + [1, 0], groups=["a"] * 500 + ["b"] * 2)
-    assert "33.33% on 2 groups" in str(monitor) and not monitor.alarm_
+    assert "50.00% on 2 groups" in str(monitor) and not monitor.alarm_
 
 
 def test_abstention():

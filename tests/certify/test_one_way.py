@@ -118,7 +118,7 @@ def test_labels_in_another_order(own):
     frame, labels = pd.DataFrame(X), pd.Series(y, np.arange(600)[::-1])
     with warnings.catch_warnings(action="ignore"):
         model = linear().fit(frame, labels) if own else STOCK
-    with pytest.warns(CertificateWarning, match="y has the index of X in another order"):
+    with pytest.raises(ValueError, match="y has another index than X"):
         certify_metrics(model, frame, labels)
 
 
@@ -197,18 +197,18 @@ def test_the_monitors_guards():
     south = certify_predictions(y, predicted, by=by)["error", "south"]
     with pytest.warns(CertificateWarning, match="no longer watched"):
         CertificateMonitor(south).update(y, 1 - y, by=by.str[0])
-    with pytest.warns(CertificateWarning, match="by has the index of y in another order"):
+    with pytest.raises(ValueError, match="by has another index than y"):
         CertificateMonitor(south).update(pd.Series(y), predicted, by=by[::-1])
     with warnings.catch_warnings(action="error"):
         monitor = CertificateMonitor(south).update(y, predicted, by=["north"] * 600)
-    with pytest.warns(CertificateWarning, match="equals an earlier one"):
+    with pytest.raises(ValueError, match="equal earlier ones"):
         CertificateMonitor.from_json(monitor.to_json()).update(y, predicted, by=by)
-    with pytest.raises(ValueError, match=r"gap between subgroups.*cannot be monitored"):
+    with pytest.raises(ValueError, match=r"gap.*cannot be certified with a monitor"):
         CertificateMonitor(certify_predictions(y, predicted, Gap("error"), by=by))
     amounts = CertificateMonitor(
         certify_predictions(X[:, 0], X[:, 1], "absolute_error", y_range=(0, 20))
     )
-    with pytest.raises(ValueError, match="finite number"):
+    with pytest.raises(ValueError, match="missing values"):
         amounts.update(["nan"], [1.0])
 
 

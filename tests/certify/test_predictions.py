@@ -94,15 +94,14 @@ def test_a_declared_class_may_look_like_a_gap():
         ({"metrics": [TopPrecision(0.1, label=7)], "scores": Y}, "names the class 7"),
         ({"metrics": [Precision(0)], "prevalence": 0.5}, "pass pos_label=0"),
         ({"y": [2, 0, 1, None] * 100, "judge": Y, "classes": [0, 1]}, "other than the model's"),
-        ({"y": ["None", "1", "0", None] * 100, "judge": Y}, "a class or a gap"),
+        ({"y": ["None", "1", "0", None] * 100, "judge": Y}, "a class or a missing label"),
         ({"metrics": [Difference("roc_auc")], "scores": Y / 2, "incumbent": OLD}, "gives labels"),
         ({"prevalence": 1}, "strictly between"),
         ({"prevalence": 0.1, "classes": [0, 1, 2]}, "two classes"),
-        ({"prevalence": 0.1, "metrics": ["f1"]}, "F1.*another prevalence"),
+        ({"prevalence": 0.1, "metrics": ["f1"]}, "f1.*another prevalence"),
         ({"metrics": ["absolute_error"]}, "needs y_range"),
         ({"y": ["nan"] + ["1"] * 399, "metrics": "absolute_error", "y_range": (0, 2)}, "missing"),
         ({"metrics": ["roc_auc"], "scores": Y, "groups": np.arange(400) // 2}, "roc_auc.*groups"),
-        ({"metrics": [Gap("error")], "by": Y, "groups": np.arange(400) // 2}, "gap.*groups"),
         ({"metrics": "balanced_error", "by": range(400), "classes": range(900)}, "limit is 20,000"),
     ],
 )
@@ -141,9 +140,9 @@ def test_dates_as_subgroups(unit):
 
 
 def test_subgroups_that_look_alike_and_columns_in_another_order():
-    with pytest.warns(CertificateWarning, match="'North' and 'north '"):
+    with pytest.raises(ValueError, match=r"'north ' in position 1, and also 'North'"):
         certify_predictions(Y, PREDICTED, by=["North", "north "] * 200)
-    with pytest.warns(CertificateWarning, match="predicted has the index of y in another order"):
+    with pytest.raises(ValueError, match="predicted has another index than y"):
         certify_predictions(pd.Series(Y), pd.Series(PREDICTED)[::-1])
 
 

@@ -26,7 +26,7 @@ from pacbayes_sklearn import (
     rows_to_label,
 )
 from pacbayes_sklearn._certificate import serialization
-from pacbayes_sklearn.metrics._parsing import metric_text, parse_metric
+from pacbayes_sklearn.metrics._names import as_metric, metric_text
 
 
 def answers(missed, n_positive, false_alarms, n_negative):
@@ -59,7 +59,7 @@ def test_candidates_are_paid_for():
 def test_the_rows_that_an_undecided_line_asks_for_settle_it(missed, outcome):
     verdict = NEEDS.check_predictions(*answers(missed, 100, 0, 300))
     assert verdict.more_rows == verdict["recall"].more_rows
-    assert f"{verdict.more_rows:,} more rows would make it {outcome}" in repr(verdict["recall"])
+    assert f"{verdict.more_rows:,} more rows to {outcome}" in repr(verdict["recall"])
     scale = 1 + verdict.more_rows / 400
     more, fewer = (
         NEEDS.check_predictions(*answers(missed * n, 100 * n, 0, 300 * n)).outcome
@@ -90,11 +90,11 @@ def test_any_metric_can_pass_and_fail(side, name, met, unmet):
     by = np.arange(600) % 2
     scores = stats.norm.cdf(rng.normal(0.9 * by - 0.45, 1.5))
     y = (rng.random(600) < scores).astype(int)
-    metric = parse_metric(name)
+    metric = as_metric(name)
     columns = {"by": by, "scores": scores, "incumbent": np.zeros(600, int)}
     columns = {key: column for key, column in columns.items() if key in metric.columns}
     for limit, outcome in (met, "pass"), (unmet, "fail"):
-        needs = Requirements(**{side: {name: limit}})
+        needs = Requirements(**{side: {name: limit}}, pos_label=1)
         verdict = needs.check_predictions(y, 1 * (scores > 0.5), **columns)
         assert verdict[metric].outcome == outcome
     assert Verdict.from_json(verdict.to_json()) == verdict
@@ -260,7 +260,7 @@ def test_toml_gives_the_same_requirements(tmp_path):
     cost = metrics.Difference(metrics.Cost({("yes", "no-one"): 5}))
     at_least = {"recall": 0.9, metrics.Ratio("selection_rate"): 0.8, metrics.TopPrecision(0.1): 0.5}
     assert needs._limits == Requirements(at_least=at_least, at_most={cost: -1})._limits
-    assert all(parse_metric(metric_text(metric)) == metric for metric in needs.metrics)
+    assert all(as_metric(metric_text(metric)) == metric for metric in needs.metrics)
 
 
 @pytest.mark.parametrize(

@@ -95,10 +95,15 @@ def test_a_batch_counts_the_same_sorted_or_in_parts():
 
 
 def test_the_rows_that_it_asks_for_settle_it():
-    test = Requirements(at_most={"error": 0.2}).start().update([0] * 20, [1] * 3 + [0] * 17)
+    test = (
+        Requirements(at_most={"error": 0.2})
+        .start()
+        .update([0, 1] * 10, [1, 0, 1] + [1, 0] * 8 + [1])
+    )
     n = math.ceil(test.verdict_.more_rows / 20) - 1
-    assert not test.update([0] * 20 * (n - 1), ([1] * 3 * (n - 1)) + [0] * 17 * (n - 1))
-    assert test.update([0] * 40, [1] * 6 + [0] * 34)
+    for size, outcome in (n - 1, "undecided"), (2, "pass"):
+        y = np.arange(20 * size) % 2
+        assert test.update(y, y ^ (np.arange(20 * size) < 3 * size)).outcome_ == outcome
 
 
 def test_a_group_counts_once():
@@ -131,7 +136,7 @@ def test_classes_may_arrive_late():
 @pytest.mark.parametrize(
     ("y", "predicted", "message"),
     [
-        (["Spam"], ["Spam"], "is it 'spam'"),
+        (["Spam", "spam"], ["spam"] * 2, "spell them alike"),
         (["junk"], ["junk"], "classes are"),
         ([1], [1], "classes are"),
         (["spam"], ["spam"] * 2, "lengths"),

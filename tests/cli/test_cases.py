@@ -59,10 +59,10 @@ SAME_AS_PYTHON = {
         (Y, None, ["roc_auc", "brier", Calibration([0, 0.5, 1]), TopPrecision(0.2)]),
         {"scores": SCORE},
     ),
-    "gap(recall),ratio(selection_rate) worst(error) accuracy --by sex --by site": (
+    "gap(recall),ratio(selection_rate) worst(error) accuracy --pos-label 1 --by sex --by site": (
         {**ANSWERS, "sex": SEX, "site": SITE},
         (Y, PREDICTED, [Gap("recall"), Ratio("selection_rate"), Worst("error"), "accuracy"]),
-        {"by": [SEX, SITE]},
+        {"by": [SEX, SITE], "pos_label": 1},
     ),
     "difference(error) --incumbent old": (
         {"label": blank(Y, PREDICTED != OLD), "prediction": PREDICTED, "old": OLD},
@@ -202,7 +202,7 @@ def test_a_bad_file_is_no_verdict(tmp_path, capsys):
     assert check("[at_most]\nerorr = 0.1") == check("") == check(good, cases="y,pred\n") == 1
     assert check(good, "-o", "needs.toml") == 1 and (tmp_path / "needs.toml").read_text() == good
     assert check("[at_least]\nrecall = 0.5", cases="y,pred\na,a\nb,b\n") == 1
-    assert "recall needs pos_label, one of" in capsys.readouterr().err
+    assert "pos_label must name" in capsys.readouterr().err
 
 
 def test_an_edited_verdict_does_not_verify(tmp_path):
@@ -229,7 +229,7 @@ def test_with_a_judge_a_class_spelt_like_a_gap_is_not_dropped(capsys):
     (certificate,) = certify(columns, "--judge cheap --classes Mild Severe None")
     assert certificate.risk_bound > 0.2
     assert main(["certify", "cases.csv", "--judge", "cheap"]) == 1
-    assert "'None' in line 2, which may be a class or a gap" in capsys.readouterr().err
+    assert "'None' in line 2, which may be a class or a missing label" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("gap", ["", '""'])

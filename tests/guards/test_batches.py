@@ -144,12 +144,12 @@ def test_real_tables_are_quiet(name):
 def test_unknown_labels_are_named():
     X, y = blobs(400)
     y = np.where(y, "yes", "no")
-    model, later = small("erm").fit(X[:200], y[:200]), np.char.replace(y[200:], "yes", "Yes")
-    count = np.sum(later == "Yes")
+    model, later = small("erm").fit(X[:200], y[:200]), np.where(y[200:] == "yes", "Yes!", "no")
+    count = np.sum(later == "Yes!")
     for certify in model.certify, lambda *rows: certify_classifier(model, *rows):
-        with pytest.warns(CertificateWarning, match=rf"{count} of 200.*'Yes' \(is it 'yes'\?\)"):
+        with pytest.warns(CertificateWarning, match=rf"{count} of 200.*'Yes!'"):
             assert certify(X[200:], later).n_errors >= count
-    with pytest.raises(ValueError, match="'Yes'"), warnings.catch_warnings(action="ignore"):
+    with pytest.raises(ValueError, match="'Yes!'"), warnings.catch_warnings(action="ignore"):
         model.certify_per_class(X[200:], later)
 
 

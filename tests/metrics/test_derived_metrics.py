@@ -53,7 +53,9 @@ def test_a_gap_and_a_ratio_are_close_to_the_normal_intervals():
         [by.sum(), (~by).sum()],
     )
     variances = np.array([low * (1 - low), high * (1 - high)]) / sizes
-    gap, ratio = (one(kind("selection_rate"), None, flagged, by=by) for kind in (Gap, Ratio))
+    gap, ratio = (
+        one(kind("selection_rate"), None, flagged, by=by, pos_label=1) for kind in (Gap, Ratio)
+    )
     assert (gap.observed, ratio.observed) == pytest.approx((high - low, low / high))
     assert 0.95 < (gap.bound - gap.observed) / (Z * variances.sum() ** 0.5) < 1.2
     log_margin = Z * (variances @ np.array([low, high]) ** -2) ** 0.5
@@ -139,11 +141,13 @@ def test_calibration_bounds_each_bin_from_both_sides():
 
 
 def test_top_precision_names_its_threshold_and_leaves_out_ties():
-    scores = SCORES.round(2)
+    scores = SCORES.round(3)
     threshold = np.sort(scores)[-121]
     c, top = one(TopPrecision(0.1), scores=scores), Y[scores > threshold]
     assert c.bound == pytest.approx(1 - upper(np.sum(top == 0), len(top))) and len(top) < 120
-    assert f"above {threshold:g}" in repr(c)
+    assert f"above {threshold:g} (the top {len(top) / 12:.4g}% of these rows)" in repr(c)
+    with pytest.raises(ValueError, match=r"7\.8% of the rows lie above it"):
+        one(TopPrecision(0.1), scores=SCORES.round(2))
 
 
 @pytest.mark.parametrize("n", [10, 29, 500, 50_000])
@@ -167,7 +171,7 @@ def test_the_drawn_network_pays_for_each_new_bound():
         c.predictor == "draw" and c.risk_bound > fixed[key].risk_bound for key, c in own.items()
     )
     assert CertificateTable.from_json(own.to_json()) == own
-    with pytest.raises(ValueError, match=r"not 'worst\(error\)'"):
+    with pytest.raises(ValueError, match=r"'worst\(error\)' cannot.*stochastic"):
         certify_metrics(small("stochastic").fit(X, y), X, y, Worst("error"), by=by)
 
 

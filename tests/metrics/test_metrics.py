@@ -22,7 +22,6 @@ from pacbayes_sklearn import (
     Certificate,
     CertificateTable,
     CertificateVerificationError,
-    CertificateWarning,
     CertifiedClassifier,
     CertifiedRegressor,
     CertifiedThresholdClassifier,
@@ -213,8 +212,7 @@ def test_every_row_of_a_group_counts():
     assert table["error"].bound == pytest.approx(dirichlet_quantile(means, 1, 0.05), rel=0.01)
     assert table["error"].bound < 0.8 * upper(round(means.sum()), 50, 0.05) + 0.2 * means.mean()
     missed = rows.wrong[rows.sick].groupby(groups[rows.sick]).mean()
-    shares = rows.sick.groupby(groups).mean()[missed.index].to_numpy()
-    expected = dirichlet_quantile(missed, 1, 0.05, shares)
+    expected = dirichlet_quantile(missed, 1, 0.05)
     assert table["recall"].risk_bound == pytest.approx(expected, rel=0.015)
     assert CertificateTable.from_json(table.to_json()) == table
 
@@ -223,15 +221,15 @@ def test_every_row_of_a_group_counts():
     ("arguments", "message"),
     [
         ({"metrics": ["recall"]}, "pos_label must name"),
-        ({"metrics": ["recall"], "pos_label": "Sick"}, "pos_label must name.*'sick'"),
+        ({"metrics": ["recall"], "pos_label": "ill"}, "pos_label must name.*'sick'"),
         ({"metrics": ["auc"]}, "one of.*'recall'"),
         ({"metrics": []}, "at least one"),
         ({"metrics": [COST, COST]}, "name="),
-        ({"metrics": [Cost({("ill", "well"): 1})]}, "unknown label 'ill'"),
+        ({"metrics": [Cost({("ill", "well"): 1})]}, "names the class 'ill'"),
         ({"metrics": [Loss(lambda t, p: 3 * (t != p), upper=2)]}, "outside its declared range"),
         ({"metrics": [Loss(lambda t, p: np.full(len(t), np.nan), upper=2)]}, "outside"),
         ({"metrics": [Loss(observed.accuracy_score, upper=1)]}, "one loss for each row"),
-        ({"metrics": ["error"], "by": [1, 2]}, "400 rows and by has 2"),
+        ({"metrics": ["error"], "by": [1, 2]}, "inconsistent.*'by': 2"),
         ({"metrics": ["error"], "by": "sex"}, "no column"),
         ({"metrics": ["error"], "delta": 1}, "delta"),
     ],
@@ -334,11 +332,11 @@ def test_a_challenger_that_may_have_trained_on_the_incumbents_table_gets_a_cavea
 
 
 @pytest.mark.parametrize("name", ["by", "groups"])
-def test_a_series_in_another_order_gets_a_warning(name):
+def test_a_series_in_another_order_is_refused(name):
     frame = pd.DataFrame(X_new).sample(frac=1, random_state=0)
     column = pd.Series(np.arange(len(frame)) % (2 if name == "by" else 100))
     arguments = STOCK, frame, y_new[frame.index], "error"
-    with pytest.warns(CertificateWarning, match=f"{name} has the index of X in another order"):
+    with pytest.raises(ValueError, match=f"{name} has another index than X"):
         certify_metrics(*arguments, **{name: column})
     with warnings.catch_warnings(action="error"):
         certify_metrics(*arguments, **{name: column.loc[frame.index]})

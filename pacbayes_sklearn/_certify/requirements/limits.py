@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import difflib
-import math
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from ...metrics._abstention import Coverage, DecidedError
 from ...metrics._base import Metric
 from ...metrics._derived import innermost, with_innermost
 from ...metrics._names import as_metric
 from ...metrics._one_class import SelectionRate
-from ...metrics._parsing import parse_metric
-from ...metrics._regression import AbsoluteError, checked_range
-from ...metrics._task import Task
-from .line import risk_limit
+from ...metrics._study import Study, is_number
+from .result import risk_limit
 
 
 def metric_values(argument: str, values: Any) -> list[tuple[Metric, float]]:
@@ -30,7 +27,7 @@ def metric_values(argument: str, values: Any) -> list[tuple[Metric, float]]:
         )
     pairs = []
     for name, value in values.items():
-        metric = parse_metric(name) if isinstance(name, str) else as_metric(name)
+        metric = as_metric(name)
         if not is_number(value):
             raise ValueError(
                 f"{argument} must give {metric.key!r} a finite number, such as 0.9 for 90%; got "
@@ -40,13 +37,9 @@ def metric_values(argument: str, values: Any) -> list[tuple[Metric, float]]:
     return pairs
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
 def read_limits(at_least: Any, at_most: Any, y_range: Any) -> tuple[tuple[Metric, float], ...]:
     limits = [
-        (facing(metric, argument), limit)
+        (with_direction(metric, argument), limit)
         for argument, values in (("at_least", at_least), ("at_most", at_most))
         for metric, limit in metric_values(argument, {} if values is None else values)
     ]
@@ -55,10 +48,11 @@ def read_limits(at_least: Any, at_most: Any, y_range: Any) -> tuple[tuple[Metric
             'There are no requirements. Give at_least or at_most, such as at_most={"error": 0.2}.'
         )
     for i, (metric, limit) in enumerate(limits):
-        if not isinstance(inner := innermost(metric), AbsoluteError) or inner.low is not None:
+        settings = vars(innermost(metric))
+        if settings.get("low", 0) is not None and settings.get("upper", 0) is not None:
             risk_limit(metric, limit)
-        elif y_range is not None:  # otherwise the range comes with the model
-            risk_limit(Task(classes=[], y_range=checked_range(y_range)).resolve(metric), limit)
+        elif "low" in settings and y_range is not None:  # otherwise the range comes later
+            risk_limit(Study(metrics=metric, y_range=y_range).completed(metric), limit)
         for earlier, floor in limits[:i]:
             if earlier == metric:
                 raise ValueError(f"{metric.key!r} is given twice. Keep the stricter limit.")
@@ -78,7 +72,7 @@ def _turned(metric: Metric) -> Metric:
     return with_innermost(metric, replace(inner, at_least=not inner.at_least))
 
 
-def facing(metric: Metric, argument: str) -> Metric:
+def with_direction(metric: Metric, argument: str) -> Metric:
     """`metric`, certified from the side that "at_least" or "at_most" needs."""
     for candidate in metric, _turned(metric):
         if candidate.higher_is_better == (argument == "at_least"):
@@ -103,6 +97,16 @@ def read_toml(path: Any, keys: Collection[str]) -> dict[str, Any]:
                 "under [at_least] or [at_most]."
             )
         for inner in settings[key] if isinstance(settings[key], dict) else ():
-            if inner in keys and key != "classes":
+            if inner in keys and key in ("at_least", "at_most"):
                 raise ValueError(f"{inner!r} is under [{key}]. Move it above the first table.")
     return settings
+
+
+def require_coverage(metrics: Collection[Metric]) -> None:
+    """A limit on the decided rows alone is worth nothing, unless enough rows must be decided."""
+    inner = [innermost(metric) for metric in metrics]
+    if any(isinstance(m, DecidedError) for m in inner) and Coverage() not in inner:
+        raise ValueError(
+            "For a model that may abstain, the error counts only the rows that it decides, which "
+            'could be very few. Also require a share of them, as in at_least={"coverage": 0.8}.'
+        )

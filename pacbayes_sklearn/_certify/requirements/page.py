@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..._certificate import sentences
+from ..._certificate import one_or_many, sentences
 from ..._certificate.html import render
 
 _REACH = 0.92  # of the way from the limit to the picture's edge, for the furthest value
@@ -17,6 +17,7 @@ def verdict_page(verdict: Any, file: Any = None) -> str:
         "verdict.html",
         verdict=verdict,
         file=file,
+        why_void=one_or_many.why_void(verdict.certificates),
         lines=[(line, _places(line)) for line in verdict.lines],
         method=sentences.methods(verdict.certificates)[1],
     )

@@ -7,10 +7,12 @@ from typing import Any
 
 from ...bounds._planning import MOST_ROWS, RateTest, rows_needed
 from ...metrics._base import Metric
+from ...metrics._derived import Derived
 from ...metrics._errors import Error
 from ...metrics._one_class import F1, NPV, Precision, Recall, Specificity
-from .limits import is_number, metric_values
-from .line import risk_limit
+from ...metrics._study import is_number
+from .limits import metric_values
+from .result import risk_limit
 
 _TELL_SHARES = ("recall", "sensitivity", "selection_rate", "coverage")  # assumed, if not required
 
@@ -48,11 +50,12 @@ def planned_rows(
 def _refuse_unless_a_rate(metric: Metric) -> None:
     is_share_known = isinstance(metric, Recall | Specificity | Precision | NPV | F1)
     is_rate = metric.is_rate and metric.loss_range == (0, 1)
+    is_rate = is_rate and not isinstance(metric, Derived)
     if not (is_rate and (metric.counts_every_row or is_share_known)):
         raise ValueError(
             f"{metric.key!r} cannot be planned, since its margin depends on more than its value. "
-            "Plan the plain rates by themselves, with no prevalence= in the requirements. For this "
-            "one, check a small pilot sample: the verdict says about how many more rows it needs."
+            "Plan the plain rates by themselves. For this one, check a small pilot sample: the "
+            "verdict says about how many more rows it needs."
         )
 
 

@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-from sklearn.utils.validation import check_is_fitted
-
-from ..._evidence.caveats import Caveat, warn_of
+from ..._evidence.caveats import DOUBTS, Caveat, warn_of
 from ..._portable import Portable
 from ...metrics._base import Metric
-from ...metrics._names import columns_for
-from ...metrics._prevalence import at_prevalence, checked_prevalence
-from ...metrics._regression import checked_range
-from .. import context
+from ...metrics._refusals import BATCHES, refuse
+from ...metrics._study import Study, is_number
+from ..answers import Answers
 from ..certify import Issuer, Terms
-from ..lookup import NoCertificate, unwrap
-from ..observations import Observations
-from ..observe import model_record, observe
-from .limits import is_number, read_limits, read_toml
-from .line import risk_limit, shares_of_delta
+from ..reading.read import COLUMNS, gather, read
+from .limits import read_limits, read_toml, require_coverage
 from .planning import planned_rows
-from .sequential import SequentialTest
+from .result import risk_limit, shares_of_delta
+from .sequential import SequentialTest, Settings
 from .verdict import Verdict
+
+# Methods that take a model import scikit-learn when they are called, as it is slow to load.
 
 _BY_UNUSED = Caveat(
     "warning",
@@ -48,9 +43,12 @@ class Requirements(Portable):
     delta : float, default=0.05
         The probability that a model which misses a requirement passes. It is not split among them.
     n_candidates : int, default=None
-        How many models, or tries, you would accept a pass from. None takes the count that you
-        gave the estimator, or 1.
-    pos_label, classes, prevalence, y_range, mean_bound : default=None
+        How many models, or looks at the rows, you would accept a pass from. Fix it before the
+        first. None takes the count that you gave the estimator, or 1.
+    accept : list of str, default=()
+        The doubts that do not stand in the way of an outcome, such as "repeated_cases". Any other
+        doubt that the rows raise leaves the verdict undecided.
+    pos_label, classes, prevalence, y_range, max_weight, population, mean_bound : default=None
         As for :func:`certify_predictions`.
     purpose, data : str, default=""
         What the model is for, and where the test rows come from, in your words for the report.
@@ -67,10 +65,13 @@ class Requirements(Portable):
     at_most: Mapping[Any, float] | None = None
     delta: float = 0.05
     n_candidates: int | None = None
+    accept: Sequence[str] = ()
     pos_label: Any = None
     classes: Any = None
     prevalence: Any = None
     y_range: Any = None
+    max_weight: float | None = None
+    population: Any = None
     mean_bound: str | None = None
     purpose: str = ""
     data: str = ""
@@ -86,13 +87,14 @@ class Requirements(Portable):
         for name in "purpose", "data":
             if not isinstance(text := getattr(self, name), str):
                 raise ValueError(f"{name} must be a description in words; got {text!r:.80}.")
-        if self.classes is not None:
-            if isinstance(self.classes, str) or not hasattr(self.classes, "__len__"):
-                raise ValueError(f"classes must list the labels; got {self.classes!r:.80}.")
-            object.__setattr__(self, "classes", list(self.classes))
-        if self.y_range is not None:
-            checked_range(self.y_range)
-        self._limits_at_prevalence()
+        accepted = self.accept if isinstance(self.accept, list | tuple | set) else [self.accept]
+        if unknown := [name for name in accepted if name is not None and name not in DOUBTS]:
+            raise ValueError(f"accept takes doubts from {list(DOUBTS)}; got {unknown[0]!r:.80}.")
+        object.__setattr__(self, "accept", tuple(name for name in DOUBTS if name in accepted))
+        study = self._study()
+        for name in "classes", "population", "prevalence":  # copies, likewise
+            if name != "prevalence" or hasattr(self.prevalence, "items"):
+                object.__setattr__(self, name, getattr(study, name))
 
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> Requirements:
@@ -111,19 +113,9 @@ class Requirements(Portable):
         """The metric of each requirement, as :func:`rows_to_label` takes them."""
         return tuple(metric for metric, _ in self._limits)
 
-    def _given(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names}
-
-    @property
-    def _task(self) -> dict[str, Any]:
-        return self._given("pos_label", "classes", "prevalence", "y_range")
-
-    def _limits_at_prevalence(self) -> Sequence[tuple[Metric, float]]:
-        """Enough to tell which metrics stay plain rates, before the classes are known."""
-        if self.prevalence is None:
-            return self._limits
-        ends = checked_prevalence(self.prevalence, self.classes or [0, 1])
-        return [(at_prevalence(metric, *ends, (1, 0)), limit) for metric, limit in self._limits]
+    def _study(self, **more: Any) -> Study:
+        declared = {name: getattr(self, name) for name in Study.DECLARED}
+        return Study(metrics=self.metrics, **declared, **more)
 
     def check(
         self, model: Any, X: Any, y: Any, *, check_overlap: bool = True, **columns: Any
@@ -135,15 +127,17 @@ class Requirements(Portable):
         model, X, y, check_overlap
             As for :func:`certify_metrics`.
         **columns
-            Its ``by``, ``groups``, ``incumbent``, ``judge`` and ``scores``.
+            Its ``by``, ``groups``, ``sample_weight``, ``strata``, ``incumbent``, ``judge`` and
+            ``scores``.
 
         Returns
         -------
         Verdict
         """
-        _refuse_others(columns, "by", "groups", "incumbent", "judge", "scores")
-        found = observe(model, X, y, self.metrics, strict=check_overlap, **self._task, **columns)
-        verdict = self._decide(found)
+        from ..observe import observe
+
+        _refuse_others(columns, *(c for c in COLUMNS if c not in ("decided", "incumbent_scores")))
+        verdict = self._decide(observe(self._study(), model, X, y, strict=check_overlap, **columns))
         warn_of(verdict._limitations, 2)
         return verdict
 
@@ -155,31 +149,30 @@ class Requirements(Portable):
         y, predicted
             As for :func:`certify_predictions`.
         **columns
-            Its ``by``, ``groups``, ``incumbent``, ``incumbent_scores``, ``judge``, ``scores`` and
-            ``decided``.
+            Its ``by``, ``groups``, ``sample_weight``, ``strata``, ``incumbent``,
+            ``incumbent_scores``, ``judge``, ``scores`` and ``decided``.
 
         Returns
         -------
         Verdict
         """
-        known = "by", "groups", "incumbent", "incumbent_scores", "judge", "scores", "decided"
-        _refuse_others(columns, *known)
-        verdict = self._decide(Observations(self.metrics, y, predicted, **self._task, **columns))
+        _refuse_others(columns, *COLUMNS)
+        verdict = self._decide(
+            read(self._study(), gather({"y": y, "predicted": predicted, **columns}))
+        )
         warn_of(verdict._limitations, 2)
         return verdict
 
-    def _decide(self, observations: Observations, metrics: Sequence[Metric] = ()) -> Verdict:
-        """`metrics` may stand in for its own, with labels spelt as the observations spell them."""
-        metrics = metrics or self.metrics
-        if observations.sample.subgroups and "by" not in columns_for(metrics):
-            observations.caveats.append(_BY_UNUSED)
-        terms = Terms.of(self.delta, self.n_candidates, self.mean_bound)
-        issuer, findings = Issuer(observations, metrics, terms), []
-        shares = shares_of_delta(issuer.metrics, observations.origin.sampler is not None)
+    def _decide(self, answers: Answers) -> Verdict:
+        if answers.sample.subgroups and "by" not in answers.study.columns:
+            answers.caveats.append(_BY_UNUSED)
+        issuer = Issuer(answers, Terms.of(self.delta, self.n_candidates, self.mean_bound))
+        require_coverage(issuer.metrics)
+        shares, findings = shares_of_delta(issuer.metrics, answers.origin.sampler is not None), []
         for metric, (_, limit), share in zip(issuer.metrics, self._limits, shares, strict=True):
             risk_limit(metric, limit)  # a regressor's range is known only now
-            findings.append((issuer.one(metric, share=share), limit, len(observations.sample)))
-        return Verdict._of(findings, self.purpose, self.data)
+            findings.append((issuer.one(metric, share=share), limit, len(answers.sample)))
+        return Verdict._of(findings, self.purpose, self.data, self.accept)
 
     def plan(
         self, assumed: Mapping[Any, float], power: float = 0.8, *, prevalence: float | None = None
@@ -197,8 +190,7 @@ class Requirements(Portable):
         power : float, default=0.8
             The probability of a pass, if the assumed values are true.
         prevalence : float, default=None
-            The positive class's share of the test rows, for recall, specificity and F1. None takes
-            that of the requirements.
+            The positive class's share of the test rows, for recall, specificity and F1.
 
         Returns
         -------
@@ -210,9 +202,13 @@ class Requirements(Portable):
         >>> Requirements(at_most={"error": 0.1}).plan({"error": 0.05})
         203
         """
-        prevalence = self.prevalence if prevalence is None else prevalence
+        if circumstances := self._study().circumstances:
+            raise ValueError(
+                f"A plan is for plain rates on a random sample, and not for {circumstances[0]}. "
+                "Check a small pilot sample: the verdict says about how many more rows it needs."
+            )
         delta = self.delta / (self.n_candidates or 1)
-        return planned_rows(self._limits_at_prevalence(), assumed, prevalence, power, delta)
+        return planned_rows(self._limits, assumed, prevalence, power, delta)
 
     def start(self, model: Any = None) -> SequentialTest:
         """Begin a test that takes labelled batches, and may be read after each.
@@ -237,19 +233,22 @@ class Requirements(Portable):
         >>> test.update([1, 0] * 20, [1, 0] * 20).outcome_
         'pass'
         """
-        settings = self._given("delta", "pos_label", "classes", "y_range", "purpose", "data")
-        n_candidates, record = 1, {}
+        study, n_candidates, record = self._study(), 1, {}
+        refuse(study.metrics, BATCHES, *study.circumstances)
         if model is not None:
-            if not callable(model):
-                check_is_fitted(model)
-            with suppress(NoCertificate):
-                n_candidates = unwrap(model).n_compared_by_hand
-            if self.classes is None and hasattr(model, "classes_"):
-                settings["classes"] = np.asarray(model.classes_).tolist()
-            record = context.record(model, np.array([]), np.zeros(0, int), **model_record(model))
-            record = {k: v for k, v in record.items() if k not in ("classes", "largest_class")}
-        settings |= {"n_candidates": self.n_candidates or n_candidates, "model_record": record}
-        return SequentialTest(self._limits_at_prevalence(), **settings)
+            from ..observe import before_any_rows
+
+            study, n_candidates, record = before_any_rows(model, study)
+        settings = Settings(
+            **{name: getattr(study, name) for name in ("pos_label", "classes", "max_weight")},
+            **{
+                name: getattr(self, name)
+                for name in ("delta", "y_range", "purpose", "data", "accept")
+            },
+            n_candidates=self.n_candidates or n_candidates,
+            model_record=record,
+        )
+        return SequentialTest(self._limits, settings)
 
 
 def _refuse_others(columns: Mapping[str, Any], *known: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,30 +12,43 @@ import numpy as np
 
 from ..._certificate import serialization
 from ..._certificate.core import issue
-from ..._data.spellings import group_key
+from ..._data.groups import group_key
 from ..._evidence.caveats import Caveat, warn_of
 from ..._evidence.frozen import freeze
 from ..._evidence.sequential import Sequential
-from ..._guards.batches import batch_digest
+from ..._guards.labelled_rows import chance_of
 from ..._portable import Portable
-from ...metrics._base import Composite, Metric
+from ...metrics._base import Metric
 from ...metrics._derived import innermost
-from ...metrics._parsing import metric_text, parse_metric
-from ...metrics._sample import Sample
-from ...metrics._scores import TopPrecision
-from ..observations import Observations
-from .batch_classes import classes_so_far
-from .limits import facing
-from .line import PASS, UNDECIDED, Line, risk_limit
+from ...metrics._names import as_metric, metric_text
+from ...metrics._one_class import Recall, Specificity
+from ...metrics._spellings import Names
+from ...metrics._study import Study
+from ..answers import Answers
+from ..batch import is_empty, remembered, units
+from ..reading.read import gather, read
+from .limits import require_coverage, with_direction
+from .result import PASS, UNDECIDED, RequirementResult, risk_limit
 from .verdict import Verdict
 
 FORMAT = "pacbayes_sklearn.sequential_test"
 _ONE_MODEL = "Every batch holds new rows, and the same model answered them all."
 _SPLIT_GROUP = Caveat(
     "repeated_cases",
-    "A group's name occurs in more than one batch. If it is the same group, it was counted twice, "
-    "and a pass is not valid. Send each group whole, in one batch.",
+    "A group's name occurs in more than one batch. If it is the same group, it was counted twice. "
+    "Send each group whole, in one batch.",
 )
+_ONE_CLASS = Caveat(
+    "labels_not_random",
+    "Every row so far has the same class, as at the top of a file that is sorted by label. The "
+    "test waits until it has seen another. If there is only one, declare that with classes=.",
+)
+_SORTED = Caveat(
+    "labels_not_random",
+    "The classes' shares differ between the batches far more than chance explains, as in a file "
+    "that is sorted by label. Shuffle the rows, and start a new test.",
+)
+_FALSE_ALARM = 1e-6  # for each batch
 
 
 @dataclass(frozen=True)
@@ -51,15 +63,18 @@ class Settings:
     purpose: str
     data: str
     model_record: Mapping[str, Any]
+    accept: tuple[str, ...] = ()
+    max_weight: float | None = None
 
 
 @dataclass(frozen=True)
 class State:
     """What the batches have left beside the verdict."""
 
-    labels: tuple[Any, ...] = ()  # that have been seen, if no classes were declared
+    labels: tuple[Any, ...] = ()  # the classes that have been seen
     digests: tuple[str, ...] = ()  # of the batches
     groups: tuple[str, ...] = ()  # as digests too, since they may name people
+    counts: tuple[int, ...] = ()  # of the independent rows with each of the labels
 
 
 class SequentialTest(Portable):
@@ -78,15 +93,8 @@ class SequentialTest(Portable):
         How many rows have been seen.
     """
 
-    def __init__(self, limits: Sequence[tuple[Metric, float]], **settings: Any) -> None:
-        for metric, _ in limits:
-            if any(isinstance(m, Composite | TopPrecision) for m in (metric, innermost(metric))):
-                raise ValueError(
-                    f"{metric.key!r} cannot be tested in batches, as it is no plain mean over rows"
-                    f"{' at that prevalence' * (metric.target == 'at_prevalence')}. Fix the number "
-                    "of rows beforehand, and use check or check_predictions once."
-                )
-        self._limits, self._settings, self._state = tuple(limits), Settings(**settings), State()
+    def __init__(self, limits: Sequence[tuple[Metric, float]], settings: Settings) -> None:
+        self._limits, self._settings, self._state = tuple(limits), settings, State()
         self.verdict_: Verdict | None = None
 
     @property
@@ -110,83 +118,77 @@ class SequentialTest(Portable):
         incumbent: Any = None,
         incumbent_scores: Any = None,
         groups: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Count a batch of new rows. If it is refused, the test is left as it was.
 
         The order within a batch plays no part, but the batches must be drawn at random. A
-        requirement that is settled takes no more notice of them.
+        requirement that is settled takes no more notice of them. Rows that were sent before are
+        refused.
 
         Parameters
         ----------
-        y, predicted, scores, decided, incumbent, incumbent_scores, groups
+        y, predicted, scores, decided, incumbent, incumbent_scores, groups, sample_weight
             As for :func:`certify_predictions`. A group must arrive whole, in one batch.
 
         Returns
         -------
         self
         """
-        if all(column is None or np.shape(column) == (0,) for column in (y, predicted, scores)):
+        given = {"y": y, "predicted": predicted, "scores": scores, "decided": decided}
+        given |= {"incumbent": incumbent, "incumbent_scores": incumbent_scores}
+        if is_empty(given):
             return self
         settings, state = self._settings, self._state
-        metrics = [metric for metric, _ in self._limits]
-        answers = {"y": y, "predicted": predicted, "incumbent": incumbent}
-        labels, classes = classes_so_far(
-            metrics, answers, state.labels, settings.classes, settings.pos_label
+        study = Study(
+            metrics=[metric for metric, _ in self._limits],
+            classes_so_far=state.labels,
+            **{
+                name: getattr(settings, name)
+                for name in ("pos_label", "classes", "y_range", "max_weight")
+            },
         )
-        batch = Observations(
-            metrics,
-            **answers,
-            scores=scores,
-            decided=decided,
-            incumbent_scores=incumbent_scores,
-            groups=groups,
-            classes=classes,
-            pos_label=settings.pos_label,
-            y_range=settings.y_range,
-        )
-        sample, metrics = batch.sample, [batch.task.resolve(metric) for metric in metrics]
-        for metric in metrics:
-            batch.require_labels(metric)
-            batch.caveats += metric._caveats(sample.where(sample.labelled))
-        digest = batch_digest(
-            [c for c in (sample.y, sample.predicted, sample.scores) if np.ndim(c) == 1]
-        )
-        if digest in state.digests:
-            raise ValueError(
-                "This batch equals an earlier one, row for row, and rows that are counted twice "
-                "could make a false pass. It was not counted: go on with new rows."
-            )
-        names = _digests_of_groups(batch.groups)
-        if not names.isdisjoint(state.groups):
-            batch.caveats.append(_SPLIT_GROUP)
+        batch = read(study, gather(given | {"groups": groups, "sample_weight": sample_weight}))
+        digests, names = remembered(state.digests, batch), _digests_of_groups(batch.group_names)
+        batch.caveats += [] if names.isdisjoint(state.groups) else [_SPLIT_GROUP]
+        labels, counts = _classes_seen(state, batch, is_declared=study.classes is not None)
         known = () if self.verdict_ is None else self.verdict_._limitations
-        verdict = self._after(metrics, sample, batch.context())
-        warn_of([c for c in verdict._limitations if c not in known], 2)
-        self.verdict_ = verdict
-        digests = (*state.digests, *filter(None, [digest]))
-        self._state = State(labels, digests, tuple(sorted(names.union(state.groups))))
+        self.verdict_ = self._after(batch)
+        self._state = State(labels, digests, tuple(sorted(names.union(state.groups))), counts)
+        warn_of([c for c in self.verdict_._limitations if c not in (*known, _ONE_CLASS)], 2)
         return self
 
-    def _after(self, metrics: Sequence[Metric], sample: Sample, context: dict[str, Any]) -> Verdict:
-        settings, n_rows = self._settings, self.n_rows_ + len(sample)
-        lines = [None] * len(metrics) if self.verdict_ is None else self.verdict_.lines
+    def _after(self, batch: Answers) -> Verdict:
+        settings, sample, before = self._settings, batch.sample, self.verdict_
+        metrics = [batch.completed(metric) for metric in batch.study.metrics]
+        require_coverage(metrics)
+        designs = [batch.design(metric) for metric in metrics]
+        for metric in metrics:
+            batch.caveats += metric._caveats(sample.where(sample.labelled))
+        n_rows, context = self.n_rows_ + len(sample), batch.context()
         context["record"] |= settings.model_record
-        fields = freeze(_joined(self.verdict_, context, n_rows))
-        terms = {"delta": settings.delta, "n_candidates": settings.n_candidates, **fields}
+        terms = {"delta": settings.delta, "n_candidates": settings.n_candidates}
+        terms |= freeze(_joined(before, context, n_rows))
         findings = []
-        for metric, (_, limit), line in zip(metrics, self._limits, lines, strict=True):
-            evidence = _evidence_so_far(line, metric, limit, fields["unit"])
-            if line is None or line.outcome == UNDECIDED:
-                evidence = evidence.after(*metric._units(sample))
-            findings.append((issue(evidence, **metric.stored(), **terms), limit, n_rows))
-        return Verdict._of(findings, settings.purpose, settings.data)
+        for i, (metric, design) in enumerate(zip(metrics, designs, strict=True)):
+            line, limit = None if before is None else before.lines[i], self._limits[i][1]
+            evidence = _evidence_so_far(line, metric, limit, context["unit"])
+            is_overstated = line is not None and line.certificate.is_overstated
+            if line is None or (self.outcome_, line.outcome) == (UNDECIDED, UNDECIDED):
+                evidence = evidence.after(
+                    *units(None if line is None else line.certificate, metric, sample, design)
+                )
+                is_overstated = is_overstated or batch.is_overstated(metric)
+            certificate = issue(evidence, is_overstated=is_overstated, **metric.stored(), **terms)
+            findings.append((certificate, limit, n_rows))
+        return Verdict._of(findings, settings.purpose, settings.data, settings.accept)
 
     def summary(self) -> str:
         """Say in plain text where the test stands."""
         return "UNDECIDED. No rows so far." if self.verdict_ is None else self.verdict_.summary()
 
     def __repr__(self) -> str:
-        return self.summary()
+        return self.summary() if self.verdict_ is None else repr(self.verdict_)
 
     def to_json(self) -> str:
         """Write the test as JSON, to resume it later."""
@@ -217,9 +219,11 @@ class SequentialTest(Portable):
                 raise ValueError(
                     "JSON cannot hold your own loss. Pass metrics=requirements.metrics."
                 )
-            metric = metrics[i] if own.metric is None else parse_metric(own.metric)
-            limits.append((facing(metric, "at_least" if own.at_least else "at_most"), own.limit))
-        test = cls(limits, **vars(stored.settings))
+            metric = metrics[i] if own.metric is None else as_metric(own.metric)
+            limits.append(
+                (with_direction(metric, "at_least" if own.at_least else "at_most"), own.limit)
+            )
+        test = cls(limits, stored.settings)
         test._state = stored.state
         if stored.verdict is not None:
             test.verdict_ = Verdict.from_json(json.dumps(stored.verdict))
@@ -228,12 +232,48 @@ class SequentialTest(Portable):
         return test
 
 
-def _digests_of_groups(groups: Any) -> set[str]:
-    names: Any = [] if groups is None else np.unique(groups)
+def _classes_seen(
+    state: State, batch: Answers, is_declared: bool
+) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """The classes so far and their counts. It adds caveats if the rows seem to be sorted."""
+    sample, study, names = batch.sample, batch.study, Names(state.labels)
+    if not sample.classes or "y" not in study.columns:
+        return state.labels, state.counts
+    y = sample.y[batch.independent_rows()]
+    # Where a row needs no label, its answer shows that the class occurs.
+    answers = -1 if sample.predicted is None else sample.predicted.codes
+    codes = np.where(sample.y.codes < 0, answers, sample.y.codes)
+    for code in np.unique(codes[(codes >= 0) & (codes < len(sample.classes))]).tolist():
+        names.include(sample.classes[code])
+    new = names.names[len(state.labels) :]
+    inner = [innermost(metric) for metric in study.metrics]
+    names_a_class = study.named_labels or any(hasattr(metric, "label") for metric in inner)
+    if new and state.labels[1:] and names_a_class and not is_declared:
+        raise ValueError(  # a recall would pass over the rows of a class that was recoded
+            f"This batch holds the label {new[0]!r:.80}, but so far the classes are "
+            f"{list(state.labels)!r:.200}. Encode it as before, or list every class in "
+            "Requirements(classes=...). The batch was not counted."
+        )
+    sizes = np.bincount(y.codes + 1, minlength=len(y.values) + 1)[1:]
+    counts = np.zeros((2, len(names.names)), dtype=int)
+    counts[0, : len(state.counts)] = state.counts
+    for label, size in zip(sample.classes, sizes, strict=False):
+        counts[1, names.find(label) or 0] += size
+    if not all(isinstance(metric, Recall | Specificity) for metric in inner):
+        if len(names.names) < 2 and not (is_declared and len(sample.classes) < 2):
+            batch.caveats.append(_ONE_CLASS)
+        elif not batch.is_open_ended and chance_of(counts[1], counts.sum(axis=0)) < _FALSE_ALARM:
+            batch.caveats.append(_SORTED)
+    return tuple(names.names), tuple(counts.sum(axis=0).tolist())
+
+
+def _digests_of_groups(names: Sequence[Any]) -> set[str]:
     return {hashlib.sha256(str(group_key(name)).encode()).hexdigest()[:12] for name in names}
 
 
-def _evidence_so_far(line: Line | None, metric: Metric, limit: float, unit: str) -> Any:
+def _evidence_so_far(
+    line: RequirementResult | None, metric: Metric, limit: float, unit: str
+) -> Any:
     if line is None:
         lower, upper = metric.loss_range
         return Sequential(
@@ -251,22 +291,21 @@ def _evidence_so_far(line: Line | None, metric: Metric, limit: float, unit: str)
 
 def _joined(before: Verdict | None, context: dict[str, Any], n_rows: int) -> dict[str, Any]:
     """The context of all batches, from that of the last. Each fingerprint covers those before."""
-    record = {**context["record"], "n_rows": n_rows}
-    for name in "n_bound_units", "n_labelled", "largest_class":  # true of one batch only
-        record.pop(name, None)
-    caveats = context["limitations"]
+    record, caveats = {**context["record"], "n_rows": n_rows}, context["limitations"]
+    for name in "n_bound_units", "n_labelled", "n_unanswered", "largest_class", "confusion":
+        record.pop(name, None)  # true of one batch only
+    record.pop("incumbent", None)
     if before is not None:
         for name in "data_sha256", "predictions_sha256":
             record[name] = hashlib.sha256((before.record[name] + record[name]).encode()).hexdigest()
-        caveats = (*before._limitations, *caveats)
-    first_of_each_kind: dict[str, Caveat] = {}
-    for caveat in caveats:
-        first_of_each_kind.setdefault(re.sub(r"[\d,.]", "", caveat.text), caveat)
-    lists = {
-        "limitations": [*first_of_each_kind.values()],
-        "assumptions": [*context["assumptions"], _ONE_MODEL],
-    }
-    return {**context, **lists, "record": record}
+        earlier = [caveat for caveat in before._limitations if caveat != _ONE_CLASS]
+        if before.outcome != UNDECIDED:  # it is settled
+            caveats = before._limitations
+        else:  # one of each name is enough, or every batch would add its own figures
+            names = {caveat.name for caveat in earlier}
+            caveats = [*earlier, *(caveat for caveat in caveats if caveat.name not in names)]
+    assumptions = [*context["assumptions"], _ONE_MODEL]
+    return {**context, "limitations": caveats, "assumptions": assumptions, "record": record}
 
 
 @dataclass(frozen=True)

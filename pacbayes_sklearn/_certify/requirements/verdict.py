@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from ..._certificate import html, sentences, serialization
+from ..._certificate import html, one_or_many, sentences, serialization
 from ..._certificate.core import Certificate
+from ..._certificate.table import CertificateTable
 from ..._portable import Portable
 from ...exceptions import CertificateVerificationError
-from .line import FAIL, PASS, UNDECIDED, Line, shares_of_delta
+from ...metrics._names import as_metric
 from .page import verdict_page
+from .result import FAIL, PASS, UNDECIDED, RequirementResult, shares_of_delta
 
 FORMAT = "pacbayes_sklearn.verdict"
 
@@ -22,12 +25,14 @@ class Verdict(Portable):
     """Whether a model meets its :class:`Requirements`. Only a pass is true in an ``if``.
 
     If any requirement is unmet, the probability of "pass" is at most `delta`. So is that of
-    "fail" if all are met. Printing a verdict gives its :meth:`summary`.
+    "fail" if all are met. Printing a verdict gives its outcome and findings, and
+    :meth:`summary` adds the assumptions.
 
     Attributes
     ----------
     outcome : {"pass", "fail", "undecided"}
-        "pass" if every line is proved to be met, and "fail" if any is proved not to be.
+        "pass" if every line is proved to be met, and "fail" if any is proved not to be. While
+        the rows raise a doubt that was not accepted, it is "undecided".
     lines : tuple
         One for each requirement; ``verdict["recall"]`` finds one by name. A line has its own
         ``outcome`` and ``more_rows``, and a ``name``, ``limit``, ``observed`` value, proved
@@ -37,22 +42,29 @@ class Verdict(Portable):
         far. None if that cannot be told, or takes over ten million.
     certificates : tuple of Certificate
         Those of the lines. They hold one by one, not together.
+    accepted : tuple of str
+        The doubts that the requirements accepted beforehand.
     purpose, data : str
         The descriptions that were given with the requirements.
     delta, n_candidates, record, assumptions, caveats, leaked_steps
         As in a :class:`Certificate`. With leaked steps, nothing passes.
     """
 
-    lines: tuple[Line, ...]
+    lines: tuple[RequirementResult, ...]
     purpose: str = ""
     data: str = ""
 
     @classmethod
     def _of(
-        cls, findings: Sequence[tuple[Certificate, float, int]], purpose: str, data: str
+        cls,
+        findings: Sequence[tuple[Certificate, float, int]],
+        purpose: str,
+        data: str,
+        accepted: Sequence[str],
     ) -> Verdict:
         """From each line's certificate, limit and number of rows."""
-        return cls(tuple(Line(*own, n_lines=len(findings)) for own in findings), purpose, data)
+        lines = (RequirementResult(*own, len(findings), tuple(accepted)) for own in findings)
+        return cls(tuple(lines), purpose, data)
 
     @property
     def outcome(self) -> str:
@@ -65,10 +77,12 @@ class Verdict(Portable):
 
     __iter__ = None  # or Python would iterate with __getitem__
 
-    def __getitem__(self, name: Any) -> Line:
+    def __getitem__(self, name: Any) -> RequirementResult:
         key, lines = getattr(name, "key", name), self.lines
         found = [line for line in lines if line.name == key]
         found = found or [line for line in lines if line.certificate.target == key]
+        with suppress(ValueError):  # it may be written as the requirement was
+            found = found or [line for line in lines if line.name == as_metric(key).key]
         if len(found) != 1:
             raise KeyError(
                 f"{key!r} must name exactly one of {[line.name for line in lines]}. Or pick from "
@@ -89,6 +103,10 @@ class Verdict(Portable):
     @property
     def certificates(self) -> tuple[Certificate, ...]:
         return tuple(line.certificate for line in self.lines)
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return self.lines[0].accepted
 
     @property
     def delta(self) -> float:
@@ -124,46 +142,59 @@ class Verdict(Portable):
     @property
     def headline(self) -> str:
         """What the outcome means."""
-        if steps := ", ".join(map(repr, self.leaked_steps)):
-            return f"NOT GUARANTEED, because {steps} saw the test rows, so nothing can pass."
+        if reason := one_or_many.why_void(self.certificates):
+            return f"NOT GUARANTEED, because {reason}, so nothing can pass."
+        if doubts := list(dict.fromkeys(name for line in self.lines for name in line._doubts)):
+            return (
+                "These rows raise a doubt about an assumption, so they prove nothing yet. Remove "
+                f"its cause (see the caveats), or if you know it to be harmless, write "
+                f"accept={doubts} in the requirements."
+            )
         risk = f"at most {Decimal(repr(self.delta)).scaleb(2):f}% of the time"
         if self.outcome == PASS:
             return f"Every requirement is proved. A model that misses any passes {risk}."
         if self.outcome == FAIL:
             return f"A requirement is proved to be missed. A model that meets all fails {risk}."
-        more = f" About {self.more_rows:,} more rows may settle it." if self.more_rows else ""
-        return f"These rows prove neither that all requirements are met nor that one is not.{more}"
+        return "These rows prove neither that all requirements are met nor that one is not."
 
     @property
     def notes(self) -> tuple[str, ...]:
         """How to read the lines."""
-        confidence = ((1 - Decimal(repr(self.delta))) * 100).normalize()
-        notes = [
-            f"Each proved bound holds by itself, not jointly, with probability {confidence:f}%."
-        ]
+        confidence = sentences.confidence(self.delta)
+        notes = [f"Each proved bound holds by itself, not jointly, with probability {confidence}."]
         if self.certificates[0].method == "sequential":
             notes.append("Each line stopped once it was settled, so only its limit is proved.")
         elif self.outcome == UNDECIDED:
-            notes.append("A second check is a second try, to be counted in n_candidates.")
+            notes.append(
+                "Checking again with rows added makes a false pass likelier. To look more than "
+                "once, test in batches with Requirements.start, or fix the number of looks as "
+                "n_candidates before the first."
+            )
         return tuple(notes)
 
-    def _words(self) -> tuple[str, sentences.Facts, Any]:
+    def _words(self) -> tuple[str, sentences.Facts]:
         rows = [(line.outcome, f"{line.requirement}. {line._findings()}") for line in self.lines]
-        rows += [row for row in (("Purpose", self.purpose), ("Data", self.data)) if row[1]]
-        lists: Any = {n: self._gathered(n) for n in ("assumptions", "limitations", "leaked_steps")}
-        context = replace(self.certificates[0], **lists, baseline_error=None)
-        headline = f"{self.outcome.upper()}. {self.headline}"
-        return headline, [*rows, ("Note", " ".join(self.notes))], context
+        rows += [("Purpose", self.purpose)] * bool(self.purpose)
+        rows += [("Accepted", ", ".join(self.accepted))] * bool(self.accepted)
+        rows += [("Note", note) for note in self.notes[1:] if self.outcome == UNDECIDED]
+        return f"{self.outcome.upper()}. {self.headline}", rows
 
     def summary(self) -> str:
-        """Say in plain text what was required, seen and proved."""
-        return sentences.as_text(*self._words())
+        """Say in plain text what was required, seen and proved, and on what assumptions."""
+        headline, rows = self._words()
+        rows += [("Note", note) for note in self.notes if ("Note", note) not in rows]
+        rows += [("Data", self.data)] * bool(self.data)
+        rows += dict.fromkeys(row for c in self.certificates for row in sentences.remarks(c))
+        rows.append(sentences.methods(self.certificates))
+        return sentences.as_text(headline, rows, self.caveats, self.assumptions)
 
     def __repr__(self) -> str:
-        return self.summary()
+        return sentences.as_text(*self._words(), self.caveats)
 
     def _repr_html_(self) -> str:
-        return html.notebook(*self._words())
+        lists: Any = {n: self._gathered(n) for n in ("assumptions", "limitations", "leaked_steps")}
+        context = replace(self.certificates[0], **lists, baseline_error=None)
+        return html.notebook(*self._words(), context)
 
     def to_html(self) -> str:
         """The report for a validator to sign: one page, which needs no other file."""
@@ -181,7 +212,8 @@ class Verdict(Portable):
                 tested = getattr(line.certificate.evidence, "risk_limit", line._risk_limit)
                 if tested != line._risk_limit or line.certificate.subgroup is not None:
                     raise ValueError(f"the evidence on {line.name!r} is for another requirement.")
-                if line.n_lines != len(self.lines) or line.n_rows < line.n_samples:
+                is_alike = (line.n_lines, line.accepted) == (len(self.lines), self.accepted)
+                if not is_alike or line.n_rows < line.n_samples:
                     raise ValueError(f"the line on {line.name!r} is from another test.")
             if len(terms) != 1:
                 raise ValueError("it needs certificates, all issued on the same terms.")
@@ -197,7 +229,8 @@ class Verdict(Portable):
             | {"certificate": serialization.write(line.certificate, first if i else None)}
             for i, line in enumerate(self.lines)
         ]
-        return {"outcome": self.outcome, "purpose": self.purpose, "data": self.data, "lines": lines}
+        stated = {name: getattr(self, name) for name in ("outcome", "purpose", "data", "accepted")}
+        return {**stated, "lines": lines}
 
     def to_json(self) -> str:
         """Write the verdict and its evidence as JSON, with a format version and a checksum."""
@@ -222,7 +255,7 @@ class Verdict(Portable):
                     Certificate, line.certificate, version, outer, f"line {i}"
                 )
                 findings.append((read, line.limit, line.n_rows))
-        verdict = cls._of(findings, stored.purpose, stored.data)
+        verdict = cls._of(findings, stored.purpose, stored.data, stored.accepted)
         verdict.verify()
         stated, found = (
             [own.outcome, *((line.direction, line.outcome) for line in own.lines)]
@@ -233,6 +266,12 @@ class Verdict(Portable):
                 f"The verdict states {stated}, but its evidence gives {found}. Get a fresh copy."
             )
         return verdict
+
+
+def from_any_json(text: str | bytes) -> Certificate | CertificateTable | Verdict:
+    """Read and verify whichever of the three `text` holds."""
+    is_verdict = serialization.format_of(text) == FORMAT
+    return Verdict.from_json(text) if is_verdict else one_or_many.from_json(text)
 
 
 @dataclass(frozen=True)
@@ -250,3 +289,4 @@ class _Stored:
     purpose: str
     data: str
     lines: tuple[_StoredLine, ...]
+    accepted: tuple[str, ...] = ()

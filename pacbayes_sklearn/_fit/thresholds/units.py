@@ -67,7 +67,7 @@ class Rows:
 
 
 class Groups(Rows):
-    """Groups are independent. Each gives the share of its counted rows that failed."""
+    """Groups are independent. Each that has counted rows gives the share of them that failed."""
 
     def __init__(self, groups: NDArray[Any], is_representative: Mask) -> None:
         _, self.group, self.sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -78,8 +78,8 @@ class Groups(Rows):
         return len(np.unique(self.group[rows]))
 
     def passes(self, failed: Mask, counted: Mask, limit: float, level: float) -> bool:
-        pairs, counts = np.unique(self._pairs(failed, counted), return_counts=True)
-        arrays = pairs.real, counts.astype(np.float64), pairs.imag
+        rates, counts = np.unique(self._rates(failed, counted), return_counts=True)
+        arrays = rates, counts.astype(np.float64), np.ones(len(rates))
         return _means.gaffke_is_below(*arrays, 1.0, math.log(level), limit * _WITHIN)
 
     def at_target(self, failed: Mask, counted: Mask, **test: Any) -> Evidence:
@@ -90,7 +90,7 @@ class Groups(Rows):
 
     def at_scores_of(self, failed: Mask, counted: Mask, rows: Sequence[int | None]) -> GroupUnion:
         is_defining = np.isin(self.group, self.group[[row for row in rows if row is not None]])
-        every, defining = self._pairs(failed, counted), self._pairs(failed, counted & is_defining)
+        every, defining = self._rates(failed, counted), self._rates(failed, counted & is_defining)
         return GroupUnion(
             **self._tally(failed, counted),
             log_choices=len(rows) * math.log((self.n_units + 1) * self.sizes.max()),
@@ -104,23 +104,13 @@ class Groups(Rows):
         evidence = self.at_scores_of(failed, counted, [row])
         return replace(evidence, log_choices=evidence.log_choices + math.log(2))
 
-    def _pairs(self, failed: Mask, counted: Mask) -> NDArray[np.complex128]:
-        """For each group that has counted rows: the share of them that failed, and their share.
-
-        The two are held as one complex number, which sorts far faster than a row of a matrix.
-        """
+    def _rates(self, failed: Mask, counted: Mask) -> NDArray[np.float64]:
         n_failed, n_counted = (
             np.bincount(self.group[rows], minlength=self.n_units)
             for rows in (failed & counted, counted)
         )
-        held = n_counted > 0
-        return n_failed[held] / n_counted[held] + 1j * (n_counted[held] / self.sizes[held])
+        return n_failed[n_counted > 0] / n_counted[n_counted > 0]
 
     def _tally(self, failed: Mask, counted: Mask) -> dict[str, Any]:
-        pairs, counts = np.unique(self._pairs(failed, counted), return_counts=True)
-        return {
-            "values": pairs.real.tolist(),
-            "counts": counts.tolist(),
-            "weights": pairs.imag.tolist() if (pairs.imag < 1).any() else None,
-            "n_samples": int(counts.sum()),
-        }
+        rates, counts = np.unique(self._rates(failed, counted), return_counts=True)
+        return {"values": rates.tolist(), "counts": counts.tolist(), "n_samples": int(counts.sum())}

@@ -15,12 +15,11 @@ from ..._certificate.core import Certificate
 from ..._certify.fitted_state import FittedModel
 from ..._data import tables
 from ..._data.split import Seeds, Split
-from ..._data.validation import encode_labels
 from ..._evidence.base import Evidence
 from ..._evidence.pac_bayes import Stochastic
 from ...metrics._base import Metric
 from ...metrics._errors import Error
-from ...metrics._sample import Sample
+from ...metrics._sample import Coded, Sample
 from ..train import runtime
 from . import defaults, evaluation
 
@@ -36,37 +35,43 @@ class Sampler:
     groups: Any
 
     def evidence(self, metric: Metric, rows: Sample) -> Evidence:
-        classes, is_error = self.model.classes_, isinstance(metric, Error)
-        picked: Any = (
-            np.flatnonzero(metric.counted(classes, classes)) if metric.is_error_by_label else []
+        classes, is_error = (
+            Coded(rows.classes, np.arange(len(rows.classes))),
+            isinstance(metric, Error),
         )
+        picked = np.flatnonzero(metric.counted(classes, classes))
         if len(picked) != 1 and not is_error:
             raise ValueError(
-                "The rows that a stochastic predictor was fitted on can certify only its errors "
-                f"within classes and subgroups, not {metric.key!r}. Pass new rows, or fit "
-                'SelfCertifiedMLPClassifier with predictor="draw".'
+                f"A stochastic predictor's own certification rows certify its {metric.key!r} only "
+                'for two classes. Pass new rows, or fit it with predictor="draw".'
             )
         if len(rows) < self.X.shape[0]:
             self._refuse_if_predicted(rows)
-            rows = rows.where(self._usable[rows.position] & metric.counted(rows.y, rows.y))
-            return self._sample(rows.position, rows.y)
-        if is_error:
+        elif is_error:
             return self.model.certificate_.evidence
-        return FittedModel.of(self.model).class_evidence[picked[0]]
+        elif picked[0] < len(self.model.classes_):
+            return FittedModel.of(self.model).class_evidence[picked[0]]
+        counted = np.zeros(self.X.shape[0], dtype=bool)
+        counted[rows.position] = metric.counted(rows.y, rows.y)
+        rows = rows.where(self._one_of_each_unit(counted)[rows.position])
+        return self._sample(rows.position, rows.y.codes)
 
     @property
     def _last_stage(self) -> Any:
         evidence = self.model.certificate_.evidence
         return getattr(evidence, "stages", [evidence])[-1]
 
-    @cached_property
-    def _usable(self) -> NDArray[np.bool_]:
-        """The rows that enter the model's own bound."""
-        fit = self.model.certificate_
-        split = Split.draw(fit.record["n_rows"], self.groups, 0, Seeds(fit.record["seed"]))
-        n_usable = self._last_stage.n_samples
-        usable = split.after(split.n_bound_units - n_usable).independent_bound_rows
-        return np.isin(FittedModel.of(self.model).seen.bound_rows, usable)
+    def _one_of_each_unit(self, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """A row that is `counted` from each row or group that enters the model's own bound."""
+        record, bound_rows = (
+            self.model.certificate_.record,
+            FittedModel.of(self.model).seen.bound_rows,
+        )
+        seeds = Seeds(record["seed"])
+        split = Split.draw(record["n_rows"], self.groups, 0, seeds)
+        usable = split.after(split.n_bound_units - self._last_stage.n_samples).bound_rows
+        candidates = np.intersect1d(bound_rows[counted], usable)
+        return np.isin(bound_rows, split.one_of_each(candidates, seeds))
 
     @cached_property
     def _predicted(self) -> NDArray[Any]:
@@ -75,14 +80,17 @@ class Sampler:
     def _refuse_if_predicted(self, rows: Sample) -> None:
         """A subgroup that follows `predict` depends on its noise, but Monte Carlo draws afresh."""
         outside = np.delete(self._predicted, rows.position)
-        if min(len(rows), len(outside)) > 4 and not np.isin(rows.predicted, outside).any():
+        if (
+            min(len(rows), len(outside)) > 4
+            and not np.isin(rows.predicted.decoded(), outside).any()
+        ):
             raise ValueError(
                 "by= follows this stochastic predictor's own predictions, so the rows that it was "
                 "fitted on cannot certify those subgroups. Pass new rows, or fit it with "
                 'predictor="draw".'
             )
 
-    def _sample(self, rows: NDArray[np.intp], y: NDArray[Any]) -> Stochastic:
+    def _sample(self, rows: NDArray[np.intp], codes: NDArray[Any]) -> Stochastic:
         """Fresh Monte Carlo on these rows, of a size that follows from their number alone."""
         model, n = self.model, len(rows)
         fit: Certificate = model.certificate_
@@ -90,7 +98,7 @@ class Sampler:
         n_errors, n_trials, rates = 0, 0, (0.0, 0.0)
         if n:
             inputs = FittedModel.of(model).preprocessing.transform(tables.take(self.X, rows))
-            codes = encode_labels(y, model.classes_)
+            codes = codes.astype(np.int64)
             wrong = FittedModel.of(model).predictor.mean().labels([inputs], runtime.CPU) != codes
             tensors = runtime.DeviceRows(inputs, codes, runtime.CPU)
             affordable = defaults.affordable_passes(n, posterior.network, tensors.width)

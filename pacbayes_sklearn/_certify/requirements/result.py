@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from scipy import special
 
 from ..._certificate import one_or_many, sentences
 from ..._certificate.core import Certificate
+from ..._evidence.caveats import DOUBT
 from ..._evidence.holdout import HoldOut
 from ..._evidence.sequential import Sequential
 from ...bounds import _planning, _sequential
@@ -56,22 +58,35 @@ def shares_of_delta(metrics: Sequence[Metric], is_stochastic: bool) -> list[floa
 
 
 @dataclass(frozen=True, repr=False)
-class Line:
+class RequirementResult:
     """One requirement of a :class:`Verdict`, which describes its attributes."""
 
     certificate: Certificate
     limit: float
     n_rows: int  # that were tested, whether or not they count for this metric
     n_lines: int  # that share delta when one of them is declared to fail
+    accepted: tuple[str, ...] = ()  # the doubts that the requirements accepted beforehand
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}  # nothing cached
 
     @cached_property
     def outcome(self) -> str:
+        if self._doubts:
+            return UNDECIDED
         if self.certificate.risk_bound <= self._risk_limit:
-            return UNDECIDED if self.certificate.leaked_steps else PASS
+            return UNDECIDED if self.certificate._is_void or self._without_rows else PASS
         return FAIL if self._floor > self._risk_limit else UNDECIDED
+
+    @property
+    def _doubts(self) -> list[str]:
+        """The names of those that were raised, and not accepted."""
+        raised = (c.name for c in self.certificate.limitations if c.kind == DOUBT)
+        return [name for name in dict.fromkeys(raised) if name not in self.accepted]
+
+    @property
+    def _without_rows(self) -> list[str]:
+        return self._metric._without_rows(self.certificate.evidence)
 
     def __bool__(self) -> bool:
         return self.outcome == PASS
@@ -82,7 +97,7 @@ class Line:
 
     @property
     def direction(self) -> str:
-        return "at least" if self._metric.higher_is_better else "at most"
+        return sentences.direction(self._metric)
 
     @property
     def bound(self) -> float:
@@ -125,7 +140,8 @@ class Line:
     @cached_property
     def more_rows(self) -> int | None:
         c = self.certificate
-        if self.outcome != UNDECIDED or c.leaked_steps or c.empirical_risk is None:
+        is_blocked = c._is_void or self._doubts or self._without_rows
+        if self.outcome != UNDECIDED or is_blocked or c.empirical_risk is None:
             return None
         total = first(lambda n: self._is_settled(n / self.n_rows), _planning.MOST_ROWS, self.n_rows)
         if total is None:
@@ -158,34 +174,45 @@ class Line:
 
     @property
     def requirement(self) -> str:
-        return f"{self._metric.describe()} {self.direction} {self.limit_text}"
+        return f"{sentences.described(self.certificate)} {self.direction} {self.limit_text}"
 
     @property
     def bound_text(self) -> str:
+        """What is proved. For a failure, that is the limit from the other side."""
+        if self.outcome == FAIL and isinstance(self.certificate.evidence, Sequential):
+            return f"{'below' if self._metric.higher_is_better else 'above'} {self.limit_text}"
+        if self.outcome == FAIL and (opposite := self.opposite) is not None:
+            if self._metric.higher_is_better:
+                return f"at most {sentences.shown(self._metric, opposite, ROUND_CEILING)}"
+            return f"at least {sentences.shown(self._metric, opposite, ROUND_FLOOR)}"
         is_trivial = one_or_many.is_trivial(self.certificate)
         return "nothing" if is_trivial else sentences.limit(self.certificate)
-
-    @property
-    def observed_text(self) -> str:
-        return sentences.amount(self._metric, self.observed)
 
     @property
     def remark(self) -> str:
         if self.outcome != UNDECIDED:
             side = "below" if self._metric.higher_is_better else "above"
             return f"It is proved to be {side} the limit." if self.outcome == FAIL else ""
-        if self.certificate.leaked_steps:
-            return "These rows cannot prove it. Test on rows that no step has seen."
+        if self.certificate._is_void:
+            return "These rows cannot prove it. Test on rows that the model has not seen."
+        if self._doubts:
+            return "That rests on an assumption that is in doubt."
+        if lacking := self._without_rows:
+            more = f" and {len(lacking) - 3:,} more" if lacking[3:] else ""
+            return f"No row counts for {', '.join(lacking[:3])}{more}, so it cannot pass."
         if self.observed is None:
             return "Too few rows count for it so far."
         if self.more_rows is None:
             return "These rows cannot tell how many more would settle it."
         result = "fail" if self._looks_unmet else "pass"
-        return f"If it stays as seen, about {self.more_rows:,} more rows would make it {result}."
+        return f"If it stays as seen, it takes about {self.more_rows:,} more rows to {result}."
+
+    @property
+    def observed_text(self) -> str:
+        return sentences.observed(self.certificate)
 
     def _findings(self) -> str:
-        seen = sentences.observed(self.certificate)
-        return f"Seen: {seen}. Proved: {self.bound_text}. {self.remark}".rstrip()
+        return f"Seen: {self.observed_text}. Proved: {self.bound_text}. {self.remark}".rstrip()
 
     def __repr__(self) -> str:
         return f"{self.outcome}: {self.requirement}. {self._findings()}"

@@ -1,0 +1,348 @@
+"""The classes of a study, and its true labels and answers as codes for them.
+
+Every door follows this one policy, which ``docs/labels.md`` sets out for users.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._data.cells import MISSING_WORDS
+from ..._evidence.caveats import Caveat
+from ...metrics._derived import innermost
+from ...metrics._errors import Error, OverClasses
+from ...metrics._sample import Array, Coded, Mask
+from ...metrics._spellings import Names, meaning, spelling, tidy
+from ...metrics._study import Study
+from .columns import Columns, in_order, recoded
+
+MAX_CLASSES = 1000
+LABEL_COLUMNS = ("y", "predicted", "incumbent", "judge")
+
+_MISSING_WORDS = MISSING_WORDS - {"-"}  # that, and "none" in lower case, often name a class
+_UNLABELLED_CODE = re.compile(r"-1|-100|-9+|99+|unknown|unlabell?ed|missing|tbd")
+_FRACTION = re.compile(r"[+-]?\d*([.,]\d*[1-9]\d*|([.,]\d*)?e-\d+)%?", re.IGNORECASE)
+_PARTNERS = {"0": 1, "1": 0, "-1": 1}
+_RECURRING = 3  # rows with one value
+
+
+def is_missing_word(value: Any) -> bool:
+    return isinstance(value, str) and value != "none" and value.strip().lower() in _MISSING_WORDS
+
+
+def rows_with(column: Coded, values: Sequence[bool]) -> Mask:
+    """The rows whose value is one of those that are marked."""
+    return np.array([*values, False])[column.codes]
+
+
+def require_one_spelling(
+    columns: Columns, key: str, column: Coded, study: Study, declared: Sequence[Any] = ()
+) -> None:
+    """Refuse Yes beside yes in one column, which may be one value or two, unless that was said."""
+    if study.spellings is not None:
+        return
+    spelt, first = {*map(spelling, declared)}, dict[str, Any]()
+    for value in column.values:
+        other = first.setdefault(meaning(value), value) if isinstance(value, str) else value
+        if other is not value and len(both := {spelling(other), spelling(value)}) > 1:
+            if both <= spelt or is_missing_word(value):
+                continue
+            cure = "list both in classes=" if key in LABEL_COLUMNS else "rename one"
+            raise ValueError(
+                f"{columns.holds(key, column, column == value)}, and also {other!r:.60}. If they "
+                f"are the same, spell them alike; if not, {cure}. On the command line, pass "
+                "--spellings same or --spellings distinct."
+            )
+
+
+class Labels:
+    """Reads the columns of labels. It leaves the `classes`, `fields` of `Sample`, and `caveats`."""
+
+    def __init__(self, study: Study, columns: Columns) -> None:
+        self._study, self._columns = study, columns
+        self._given = {key: columns.coded(key) for key in LABEL_COLUMNS if key in columns}
+        self._given["y"] = self._without_missing_words(self._given.get("y") or columns.coded("y"))
+        self.caveats: list[Caveat] = []
+        self.classes = self._found_classes() if study.classes is None else study.classes
+
+        names = self._names(self.classes)
+        self._coded = {
+            key: Coded(names.names, recoded(own.codes, [*map(names.include, own.values)]), own)
+            for key, own in self._given.items()
+        }
+        y, predicted = self._coded["y"], self._coded.get("predicted")
+        labelled = y.codes >= 0
+        if study.is_about_classes:
+            self._check_spellings()
+            self._check_true_labels()
+            for key in self._coded.keys() - {"y"}:
+                self._check_answers(key)
+            self._note_absent_classes()
+        self.fields: dict[str, Any] = {**self._coded, "labelled": _unless_all(labelled)}
+        if predicted is not None:
+            unanswered, no_class = predicted.codes < 0, self._is_no_class(predicted)
+            if study.admits_new_classes:
+                no_class &= predicted != y
+            elif study.is_about_classes:
+                unanswered |= no_class & (predicted == y)  # neither is a declared class
+            no_class |= unanswered
+            self.fields["unanswered"] = unanswered if unanswered.any() else None
+            self.fields["no_class"] = no_class if no_class.any() else None
+            self._note_unusable(no_class if study.is_about_classes else unanswered, labelled)
+
+    def _names(self, labels: Sequence[Any] = ()) -> Names:
+        return Names(labels, exact=self._study.spellings == "distinct")
+
+    def _holds(self, key: str, rows: Mask) -> str:
+        return self._columns.holds(key, self._given[key], rows)
+
+    def _is_no_class(self, column: Coded) -> Mask:
+        return column.codes >= len(self.classes)
+
+    def _without_missing_words(self, y: Coded) -> Coded:
+        """Words such as NA mark a row as unlabelled, unless they were declared as classes."""
+        declared = {*map(tidy, self._study.classes or ())}
+        is_word = [is_missing_word(value) and tidy(value) not in declared for value in y.values]
+        if not any(is_word):
+            return y
+        is_doubtful = [word and bool(tidy(v)) for word, v in zip(is_word, y.values, strict=True)]
+        if "judge" in self._columns and self._study.classes is None and any(is_doubtful):
+            raise ValueError(
+                f"{self._columns.holds('y', y, rows_with(y, is_doubtful))}, which may be a class "
+                "or a missing label. Leave unlabelled rows empty, or list every class in classes=."
+            )
+        kept = [value for value, word in zip(y.values, is_word, strict=True) if not word]
+        new_codes = np.where(is_word, -1, np.cumsum(np.logical_not(is_word)) - 1)
+        return Coded(kept, recoded(y.codes, new_codes.tolist()))
+
+    def _found_classes(self) -> list[Any]:
+        """The true labels, and those that the user named. An answer is not taken on trust."""
+        study, names = self._study, self._names()
+        predicted = self._given.get("predicted")
+        answers = [v for v in (predicted.values if predicted else ()) if not is_missing_word(v)]
+        for label in (*study.classes_so_far, *self._given["y"].values):
+            names.include(label)
+        if not names.names and "y" not in study.columns:  # nothing else can tell
+            for label in answers:
+                names.include(label)
+        answered, is_open = self._names(answers), len(names.names) < 2
+        for label in study.named_labels:
+            if (position := answered.find(label)) is not None or is_open:
+                names.include(label if position is None else answers[position])
+        if len(names.names) < 2:  # the rows may happen to lack a second class
+            for label in answers if len({*map(meaning, answers + names.names)}) <= 2 else ():
+                names.include(label)
+        if len(names.names) == 1 and meaning(lone := names.names[0]) in _PARTNERS:
+            names.include(_spelt_like(_PARTNERS[meaning(lone)], lone))
+        return in_order(names.names)
+
+    def _check_spellings(self) -> None:
+        for key, column in self._coded.items():
+            given, names = self._given[key], self._names(self.classes)
+            found = {value: names.find(value) for value in given.values}
+            matter = [value for value, position in found.items() if position is not None]
+            if len(matter) > len({found[value] for value in matter}) or self._study.classes is None:
+                own = Coded(matter, recoded(given.codes, _positions(given.values, matter)))
+                require_one_spelling(
+                    self._columns, key, own, self._study, self._study.classes or ()
+                )
+            read_as = ((value, column.values[found[value] or 0]) for value in matter)
+            self.caveats += [
+                Caveat("note", f"{value!r:.60} was read as the class {label!r:.60}.")
+                for value, label in read_as
+                if spelling(value).casefold() == spelling(label).casefold()
+                and spelling(value) != spelling(label)
+            ][:1]
+
+    def _check_true_labels(self) -> None:
+        study, y, given = self._study, self._coded["y"], self._given["y"]
+        strays = self._is_no_class(y)
+        vouched = self._names(study.classes if study.classes is not None else self._answers())
+        others = [meaning(label) for label in study.classes or self.classes]
+        for value in given.values:
+            if _is_unlabelled_code(value, others) and vouched.find(value) is None:
+                raise ValueError(
+                    f"{self._holds('y', given == value)}, which may be a class or a code for a "
+                    "missing label. Leave unlabelled rows empty, or list every class in classes=."
+                )
+        if study.classes is not None or is_open(self.classes, len(y)):
+            self._refuse_quantities("y", strays if study.classes is not None else y.codes >= 0)
+        if len(self.classes) > MAX_CLASSES and _depends_on_classes(study):
+            raise ValueError(
+                f"There are {len(self.classes):,} different labels, and these metrics take up to "
+                f'{MAX_CLASSES:,} classes. "error", "accuracy" and a Loss take any number.'
+            )
+        if not strays.any():
+            return
+        problem = (
+            f"{strays.sum():,} of {len(y):,} rows have labels other than the model's classes, "
+            f"{self.classes!r:.200}: {self._holds('y', strays)}."
+        )
+        only_errors = all(isinstance(innermost(metric), Error) for metric in study.metrics)
+        is_recoded = strays.sum() == np.count_nonzero(y.codes >= 0)
+        is_served = only_errors and not (is_recoded or study.prevalence or "judge" in self._given)
+        if not (is_served or study.admits_new_classes):
+            raise ValueError(f"{problem} Encode them as for the model, or list them in classes=.")
+        self.caveats.append(Caveat("warning", f"{problem} A wrong answer there is an error."))
+
+    def _answers(self) -> list[Any]:
+        """What the models answered, and the labels that are known from elsewhere."""
+        columns = [self._given[key] for key in self._given.keys() & {"predicted", "incumbent"}]
+        known = [*self._study.named_labels, *self._study.classes_so_far]
+        return in_order({*known, *(value for column in columns for value in column.values)})
+
+    def _refuse_quantities(self, key: str, rows: Mask) -> None:
+        given = self._given[key]
+        if rows.any():
+            rows = rows & rows_with(
+                given, [bool(_FRACTION.fullmatch(str(v))) for v in given.values]
+            )
+        if 2 * np.count_nonzero(rows) > np.count_nonzero(given.codes >= 0):
+            raise ValueError(
+                f"{self._holds(key, rows)}, which looks like a score or a quantity. Encode each "
+                "row's class there, or ask for a metric of scores or quantities, such as roc_auc "
+                "or absolute_error."
+            )
+
+    def _check_answers(self, key: str) -> None:
+        study, column, given = self._study, self._coded[key], self._given[key]
+        strays, y = self._is_no_class(column), self._coded["y"]
+        if key == "incumbent" and (is_missing := column.codes < 0).any():
+            raise ValueError(f"{self._holds(key, is_missing)}. Give its answer for every row.")
+        if not strays.any():
+            return
+        self._refuse_quantities(key, strays)
+        unknown = strays & ~rows_with(given, [*map(is_missing_word, given.values)])
+        is_first = not (study.classes_so_far or study.admits_new_classes)
+        is_recoded = is_first and unknown.any() and not (~strays & (column.codes >= 0)).any()
+        is_recoded = is_recoded and (study.classes is not None or bool((y.codes >= 0).any()))
+        if key == "incumbent":  # whose wrong answers would flatter the model
+            tells_apart = any(metric._tells_wrong_answers_apart for metric in study.metrics)
+            is_recoded = is_recoded or tells_apart or _looks_recoded(column, strays, y)
+        if is_recoded:
+            raise ValueError(
+                f"{self._holds(key, unknown if unknown.any() else strays)}, but the classes are "
+                f"{self.classes!r:.200}. Encode it as the true labels are, or list every class in "
+                "classes=."
+            )
+        could_be_class = study.classes is None and unknown.any() and (y.codes < 0).any()
+        if key == "predicted" and could_be_class and _depends_on_classes(study):
+            raise ValueError(
+                f"{self._holds(key, unknown)}, which no true label is. Since some rows have no "
+                "label, it may be a class or a failure to answer. List every class in classes=."
+            )
+
+    def _note_absent_classes(self) -> None:
+        """A misspelt label makes a class of its own, whose rows a recall passes over."""
+        if self._study.classes is not None or not self._study.named_labels:
+            return
+        answers = self._names(self._given.get("predicted", self._given["y"]).values)
+        if absent := [label for label in self.classes if answers.find(label) is None]:
+            text = f"These classes are never predicted: {absent!r:.200}. Check their spelling."
+            self.caveats.append(Caveat("note", text))
+
+    def _note_unusable(self, rows: Mask, labelled: Mask) -> None:
+        if self._study.classes is None and not labelled.all():  # the others may well be classes
+            rows = rows & (labelled | (self._coded["predicted"].codes < 0))
+        is_open_ended = self._study.classes is None and is_open(self.classes, len(rows))
+        if rows.any() and not is_open_ended:
+            self.caveats.append(unusable_caveat(rows, self._holds("predicted", rows)))
+
+
+def unusable_caveat(rows: Mask, example: str) -> Caveat:
+    return Caveat(
+        "warning",
+        f"{rows.sum():,} of the {len(rows):,} answers are missing or unknown, and each gets the "
+        f"metric's worst loss: {example}.",
+    )
+
+
+def is_open(classes: Sequence[Any], n_rows: int) -> bool:
+    """Whether the true labels are so varied that they are open-ended answers, and no classes."""
+    return len(classes) > min(max(n_rows // 2, 20), MAX_CLASSES)
+
+
+def _depends_on_classes(study: Study) -> bool:
+    """Whether a figure changes with which of the answers are taken for classes."""
+    return bool(study.prevalence) or any(
+        metric._tells_wrong_answers_apart or isinstance(innermost(metric), OverClasses)
+        for metric in study.metrics
+    )
+
+
+def _is_unlabelled_code(value: Any, classes: list[str]) -> bool:
+    """Whether it is a usual code for a missing label, and stands apart from the other classes."""
+    if not _UNLABELLED_CODE.fullmatch(text := meaning(value)):
+        return False
+    others = [label for label in classes if label != text]
+    numbers = [int(label) for label in others if label.removeprefix("-").isdecimal()]
+    reach = int(text) // 2 if text.isdecimal() else np.inf
+    return len(others) > 1 and all(0 <= number < reach for number in numbers)
+
+
+def _looks_recoded(column: Coded, strays: Mask, y: Coded) -> bool:
+    """Whether a few unknown answers keep coming up, while a common class never does."""
+    n_answers, n_labels = (
+        np.bincount(codes[codes >= 0], minlength=len(y.values)) for codes in (column.codes, y.codes)
+    )
+    recurring = n_answers[column.codes[strays]] >= _RECURRING
+    return bool(recurring.mean() > 0.5 and (n_labels[n_answers == 0] >= _RECURRING).any())
+
+
+def _spelt_like(number: int, example: Any) -> Any:
+    if not isinstance(example, str):
+        return type(example)(number)
+    return str(bool(number)) if spelling(example) in ("true", "false") else str(number)
+
+
+def _positions(values: Sequence[Any], among: Sequence[Any]) -> list[int]:
+    index = {value: i for i, value in enumerate(among)}
+    return [index.get(value, -1) for value in values]
+
+
+def _unless_all(rows: Mask) -> Mask | None:
+    return None if rows.all() else rows
+
+
+def read_quantities(study: Study, columns: Columns) -> tuple[dict[str, Any], list[Caveat]]:
+    """The fields of `Sample` for a regressor's true values and answers, and caveats on them."""
+    if "judge" in columns:
+        raise ValueError("judge= is for classes. Leave it out, and pass only the labelled rows.")
+    keeps_type = not study.is_about_quantities  # a user's Loss may take them for classes
+    fields: dict[str, Any] = {"y": np.broadcast_to(0.0, len(columns))}
+    lacking: dict[str, Array] = {"y": np.full(len(columns), "y" in study.columns)}
+    caveats = []
+    for key in filter(columns.__contains__, LABEL_COLUMNS):
+        numbers = columns.numbers(key, keeps_type=keeps_type)
+        lacking[key] = rows = ~np.isfinite(numbers)
+        fields[key] = np.where(rows, 0.0, numbers) if rows.any() else numbers
+        if key == "incumbent" and rows.any():
+            raise ValueError(
+                f"{columns.holds(key, numbers, rows)}, where it needs a finite number."
+            )
+        if key == "predicted" and rows.any():
+            caveats.append(unusable_caveat(rows, columns.holds(key, numbers, rows)))
+            fields["unanswered"] = fields["no_class"] = rows
+    return {**fields, "labelled": _unless_all(~lacking["y"])}, caveats
+
+
+def read_labels(study: Study, columns: Columns) -> tuple[Study, dict[str, Any], list[Caveat]]:
+    """The study with its classes, which are none for quantities; fields of `Sample`; caveats."""
+    if study.is_about_classes and (study.is_about_quantities or study.classes == []):
+        key = next((m.key for m in study.metrics if m._about == "classes"), "prevalence=")
+        raise ValueError(
+            f"{key!r} is for classes, but these rows hold quantities. Ask for "
+            '"absolute_error", "squared_error", a metrics.ErrorQuantile or a metrics.Loss.'
+        )
+    is_named = study.is_about_classes or study.classes or study.pos_label is not None
+    is_open_question = study.classes is None and not study.is_about_quantities
+    has_text = not is_named and is_open_question and any(map(columns.holds_text, LABEL_COLUMNS))
+    if study.is_about_quantities or not (is_named or has_text):
+        return replace(study, classes=[]), *read_quantities(study, columns)
+    labels = Labels(study, columns)
+    return replace(study, classes=labels.classes), labels.fields, labels.caveats
