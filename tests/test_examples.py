@@ -179,6 +179,13 @@ def test_quick_benchmarks(suite, line, quick):
 
 
 @pytest.mark.slow
+def test_quick_exact_bounds(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["exact", "--quick", "designs", "classes", "auc"])
+    runpy.run_module("examples.benchmarks.exact", run_name="__main__")
+    assert "| recall, 3 strata of 300 rows | 0.0" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_quick_doubts(quick):
     assert "| breast_cancer | 0 | 0 | 0 |" in quick("benchmarks.doubts")
 

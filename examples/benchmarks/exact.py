@@ -1,28 +1,27 @@
 """Exact bounds beside the usual approximations, by simulation at a delta of 0.05.
 
-    python -m examples.benchmarks.exact [gaps] [classes] [auc] [bootstrap]
+    python -m examples.benchmarks.exact [gaps] [designs] [classes] [auc] [bootstrap]
 
 A margin is the distance from the observed value to a one-sided bound, and a ratio is one of mean
-margins on the same samples. The figures are in docs/benchmarks.md. It calls the bounds behind
-the metrics directly.
+margins on the same samples. The figures are in docs/benchmarks.md.
 """
 
 from __future__ import annotations
 
 import argparse
 import math
+import warnings
 from bisect import bisect
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from fairlearn.metrics import MetricFrame, selection_rate
 from scipy import stats
 
-from pacbayes_sklearn._evidence.ranking import Ranking
-from pacbayes_sklearn.bounds import _auc, binomial_bound, two_rate_bound
-from pacbayes_sklearn.bounds._rates import largest_gap_bound, weighted_mean_bound
+from pacbayes_sklearn import CertificateWarning, certify_predictions
+from pacbayes_sklearn.bounds import two_rate_bound
+from pacbayes_sklearn.bounds._rates import largest_gap_bound
 
 DELTA = 0.05
 LOG_DELTA, Z = math.log(DELTA), stats.norm.isf(DELTA)
@@ -33,11 +32,19 @@ def compare(trials: Any, truth: float) -> Row:
     """Each trial is the observed value, our upper bound, and the other method's."""
     seen, ours, other = np.transpose(trials)
     return {
+        "our margin": f"{np.mean(ours - seen):.4f}",
         "margin ÷ theirs": f"{np.mean(ours - seen) / np.mean(other - seen):.2f}",
         "ours fails": f"{np.mean(ours < truth):.1%}",
         "theirs fails": f"{np.mean(other < truth):.1%}",
         "samples": str(len(seen)),
     }
+
+
+def certified(y: Any, predicted: Any, metric: str, **options: Any) -> tuple[float, float]:
+    """The observed value and our bound, both as losses, so that a recall is 1 minus the recall."""
+    certificate = certify_predictions(y, predicted, [metric], delta=DELTA, **options)[metric]
+    assert certificate.empirical_risk is not None
+    return certificate.empirical_risk, certificate.risk_bound
 
 
 def chance_of_failing(bound: Any, truth: float, p: Any, n: Any) -> Row:
@@ -72,18 +79,64 @@ def gaps(scale: float) -> Iterator[Row]:
             yield row
 
 
+def normal_limit(losses: Any, weights: Any, strata: Any) -> float:
+    """The usual upper limit on a weighted mean, from the variance within each stratum."""
+    mean = np.average(losses, weights=weights)
+    terms = weights * (losses - mean) / weights.sum()
+    variance = sum(terms[strata == s].var(ddof=1) * np.sum(strata == s) for s in np.unique(strata))
+    return mean + Z * math.sqrt(variance)
+
+
+def designs(scale: float) -> Iterator[Row]:
+    """Weighted and stratified samples beside the normal interval."""
+    rng, n_samples, trials = np.random.default_rng(0), math.ceil(1000 * scale), []
+    exposures, chances, rates = np.array([[0.25, 0.5, 1], [0.3, 0.2, 0.5], [0.2, 0.2, 0.1]])
+    for _ in range(n_samples):
+        kind, y = rng.choice(3, 2000, p=chances), rng.integers(2, size=2000)
+        wrong, weights = rng.random(2000) < rates[kind], exposures[kind]
+        ours = certified(y, y ^ wrong, "error", sample_weight=weights, max_weight=1)
+        trials.append((*ours, normal_limit(wrong, weights, 0 * kind)))
+    truth = np.average(rates, weights=exposures * chances)
+    yield {"case": "error, 2,000 rows with exposures", **compare(trials, truth)}
+
+    # Each band of scores has its share of the population and of positives. The first is flagged.
+    three, two = ([0.1, 0.2, 0.7], [0.8, 0.15, 0.03]), ([0.1, 0.9], [0.8, 0.05])
+    for metric, bands in ("error", three), ("recall", three), ("error", two):
+        (shares, positive), trials = np.array(bands), []
+        band = np.repeat(np.arange(len(shares)), 300)
+        design = {"strata": band, "population": dict(enumerate(shares))}
+        for _ in range(n_samples):
+            y, flagged = 1 * (rng.random(len(band)) < positive[band]), 1 * (band == 0)
+            weights = shares[band] * (y if metric == "recall" else 1)
+            ours = certified(y, flagged, metric, **design)
+            trials.append((*ours, normal_limit(y != flagged, weights, band)))
+        missed, false_alarms = shares[1:] @ positive[1:], shares[0] * (1 - positive[0])
+        truth = missed / (shares @ positive) if metric == "recall" else missed + false_alarms
+        yield {"case": f"{metric}, {len(shares)} strata of 300 rows", **compare(trials, truth)}
+
+
+def macro_f1(confusions: Any) -> Any:
+    """Of confusion matrices, which are the last two axes."""
+    right = np.einsum("...ii->...i", confusions)
+    return np.mean(2 * right / (confusions.sum(axis=-1) + confusions.sum(axis=-2)), axis=-1)
+
+
 def classes(scale: float) -> Iterator[Row]:
-    """The balanced error of ten classes beside the mean of their own bounds."""
+    """Ten classes: the balanced error beside the normal interval, macro F1 beside the bootstrap."""
+    rng, n_samples = np.random.default_rng(0), math.ceil(400 * scale)
     for name, n in ("100", np.full(10, 100)), ("20 to 500", np.geomspace(20, 500, 10).astype(int)):
-        trials = [
-            (
-                np.mean(k / n),
-                weighted_mean_bound(k, n, np.full(10, 0.1), LOG_DELTA),
-                binomial_bound(k, n_samples=n, delta=DELTA / 10).mean(),
-            )
-            for k in np.random.default_rng(0).binomial(n, 0.05, (math.ceil(200 * scale), 10))
-        ]
-        yield {"case": f"ten classes of {name} rows, error 0.05", **compare(trials, 0.05)}
+        y, trials = np.repeat(np.arange(10), n), []
+        for wrong in rng.random((n_samples, len(y))) < 0.1:
+            ours = certified(y, (y + wrong) % 10, "balanced_error")
+            trials.append((*ours, normal_limit(wrong, 1 / n[y], y)))
+        yield {"case": f"balanced error of 0.1, classes of {name} rows", **compare(trials, 0.1)}
+
+    chances, trials = np.where(np.eye(10), 0.9, 0.1 / 9).ravel() / 10, []
+    for counts in rng.multinomial(1000, chances, n_samples):
+        ours = certified(*np.divmod(np.repeat(np.arange(100), counts), 10), "f1_macro")
+        resampled = rng.multinomial(1000, counts / 1000, 1000).reshape(-1, 10, 10)
+        trials.append((*ours, 1 - np.quantile(macro_f1(resampled), DELTA)))
+    yield {"case": "macro F1 of 0.9, classes of about 100 rows", **compare(trials, 0.1)}
 
 
 def delong(positives: Any, negatives: Any) -> float:
@@ -96,18 +149,20 @@ def delong(positives: Any, negatives: Any) -> float:
 
 def auc(scale: float) -> Iterator[Row]:
     """The AUC beside DeLong's interval. Each class's scores are normal."""
-    sizes = (100, 100), (100, 400), (1000, 1000), (500, 2000)
-    for truth, (m, n) in [*((a, size) for a in (0.8, 0.9) for size in sizes), (0.97, (40, 400))]:
+    cases = (0.8, 100, 100), (0.9, 100, 400), (0.8, 1000, 1000), (0.9, 50, 5000), (0.97, 40, 400)
+    for truth, m, n in cases:
         rng, trials = np.random.default_rng(0), []
         for _ in range(math.ceil(400 * scale)):
             scores = rng.normal(math.sqrt(2) * stats.norm.ppf(truth), size=m), rng.normal(size=n)
-            own = Ranking.of(_auc.summarise(*scores), method="gaffke_blocks", n_samples=m + n)
-            trials.append((own.observed(), own.bound_at(LOG_DELTA), delong(*scores)))
+            ours = certified(np.repeat([1, 0], [m, n]), None, "roc_auc", scores=np.hstack(scores))
+            trials.append((*ours, delong(*scores)))
         yield {"case": f"AUC {truth} on {m} and {n} rows", **compare(trials, 1 - truth)}
 
 
 def bootstrap(scale: float) -> Iterator[Row]:
     """The gap between two subgroups' selection rates beside fairlearn's bootstrap."""
+    from fairlearn.metrics import MetricFrame, selection_rate  # the other suites do without it
+
     p, n, rng, trials = (0.1, 0.02), (100, 400), np.random.default_rng(0), []
     subgroup = np.repeat([0, 1], n)
     for seed in range(math.ceil(120 * scale)):
@@ -131,11 +186,12 @@ def bootstrap(scale: float) -> Iterator[Row]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (gaps, classes, auc, bootstrap)}
+    suites = {suite.__name__: suite for suite in (gaps, designs, classes, auc, bootstrap)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(suites), help="by default, all")
     parser.add_argument("--quick", action="store_true", help="a tiny run, as a smoke test")
     args = parser.parse_args()
+    warnings.simplefilter("ignore", CertificateWarning)  # such as that a model shows little skill
     if unknown := set(args.suites) - set(suites):
         parser.error(f"unknown suites {sorted(unknown)}; choose among {list(suites)}")
     for name in args.suites:
