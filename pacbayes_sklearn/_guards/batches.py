@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -99,17 +98,6 @@ def rows_with_gaps(X: Any) -> Mask | bool:
         for c in tables.columns(X)
     )
     return np.any(list(gaps), axis=0)
-
-
-def batch_digest(columns: list[Array]) -> str | None:
-    """What tells a batch from all others; None if honest batches could well be equal to it."""
-    codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in columns])
-    counts = np.unique(codes, axis=0, return_counts=True)[1]
-    n_runs = 1 + np.any(codes[1:] != codes[:-1], axis=1).sum()
-    is_sorted = n_runs <= 2 * len(counts) and len(counts) < len(codes) / 2
-    if is_sorted or gammaln(len(codes) + 1) - gammaln(counts + 1).sum() < _UNLIKELY_TWICE:
-        return None
-    return hashlib.sha256(repr([column.tolist() for column in columns]).encode()).hexdigest()[:16]
 
 
 def remember_batch(

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from pacbayes_sklearn._evidence.several_means import FunctionOfMeans
 from scipy import stats
 from sklearn.metrics import f1_score
 
 from pacbayes_sklearn import certify_predictions, metrics
+from pacbayes_sklearn._evidence.several_means import FunctionOfMeans
 
 pytestmark = [
     pytest.mark.slow,
