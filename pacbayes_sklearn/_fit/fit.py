@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import validate_data
 
@@ -27,7 +29,7 @@ from ..exceptions import CertificateWarning
 from .callers import Callers, find_callers
 from .inputs import adopt, any_learns, labels_alone, read_table, table_behind
 from .issuing import issue_certificates
-from .protocol import Certifier, Learner, Table, Trained, train
+from .protocol import Certifier, FitResult, Learner, Table, Trained, train
 
 
 def forget_fit(model: Any) -> None:
@@ -47,7 +49,7 @@ def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
             table = table_behind(callers.steps, model, raw_X, raw_y, labels, seeds)
         else:
             steps = tuple((step.name, step.estimator) for step in callers.steps)
-            table = replace(read_table(model, X, y, groups), steps=steps)
+            table = replace(read_table(model, X, y, groups), steps=steps, raw_X=raw_X)
         # The count stays in the parameter, so that a winner which is fitted again still has it.
         if callers.n_searched > 1:
             model.n_candidates *= callers.n_searched
@@ -103,25 +105,11 @@ class Fit:
         """Certify, and make `model` the fitted estimator."""
         model, table, rows = self.model, trained.table, trained.split.bound_rows
         result = self.certifier.certify(trained)
-
-        def answer(positions: Indices) -> NDArray[Any]:
-            if table.front:  # through the Pipeline's steps, as predict will go
-                X = transformed(table.steps, _safe_indexing(table.front.X, rows[positions]))
-                blocks = trained.preprocessing.blocks(model._as_table(X))
-            else:
-                blocks = trained.blocks(rows[positions])
-            return result.predictor.labels(blocks, trained.learned.device)
-
         answers = result.answers
         if answers is None:
             first = trained.blocks(rows[:REMEMBERED_ANSWERS])
             answers = result.predictor.labels(first, trained.learned.device)
-        # A network treats each row alone. A stochastic one would magnify the steps' rounding.
-        has_steps = table.front and result.findings[0].evidence.predictor != "stochastic"
-        if has_steps or not self.learner.is_network:
-            has_gap = rows_with_gaps(tables.take(table.X, rows[: len(answers)]))
-            cure = "Use an estimator and steps that learn only in fit, and are not random."
-            check_row_by_row("The model's answer", cure, answer, answers, has_gap=has_gap)
+        self._check_batches(trained, result, answers)
         certificates = [
             in_context(own, table.steps, self.callers.leaked_steps, self.callers.caveats)
             for own in issue_certificates(model, trained, result, answers)
@@ -153,3 +141,26 @@ class Fit:
             _fitted_=state.sealed(table.classes),
             _format_=MODEL_FORMAT,
         )
+
+    def _check_batches(self, trained: Trained, result: FitResult, answers: NDArray[Any]) -> None:
+        """Refuse a model whose prediction for a row depends on the other rows in its batch."""
+        table, rows = trained.table, trained.split.bound_rows
+        predict = partial(result.predictor.labels, device=trained.learned.device)
+        cure = "Use an estimator and steps that learn only in fit, and are not random."
+        check = partial(check_row_by_row, "The model's answer", cure)
+
+        def through_steps(some: Indices) -> NDArray[Any]:
+            try:
+                X = transformed(table.steps, _safe_indexing(table.raw_X, rows[some]))
+                return predict(trained.preprocessing.blocks(self.model._as_table(X)))
+            except Exception:
+                if table.front:
+                    raise
+                return answers[some]  # a function that learns nothing may have overwritten raw_X
+
+        if not self.learner.is_network:  # which treats each row alone
+            has_gap = rows_with_gaps(tables.take(table.X, rows[: len(answers)]))
+            check(lambda some: predict(trained.blocks(rows[some])), answers, has_gap=has_gap)
+        # A stochastic predictor would magnify the steps' rounding.
+        if table.steps and result.findings[0].evidence.predictor != "stochastic":
+            check(through_steps, answers if table.front else through_steps(np.arange(len(answers))))

@@ -94,7 +94,7 @@ def table_behind(
     inputs = model._as_table(inputs)
     is_resampled = any(hasattr(step, "fit_resample") for _, step in fitted)
     resampled_y = validation.check_column(y_out, "y", inputs.shape[0]) if is_resampled else None
-    return replace(table, steps=fitted, front=Front(X, split, inputs, resampled_y))
+    return replace(table, steps=fitted, raw_X=X, front=Front(split, inputs, resampled_y))
 
 
 def fit_copies(

@@ -30,8 +30,8 @@ def issue_certificates(
     table, split, learned = trained.table, trained.split, trained.learned
     X, identity = table.X, table.identity
     # Pipeline steps may drop IDs and dates, or make distinct rows equal, so look ahead of them.
-    if table.front and (raw := seen_rows.try_to_identify(table.front.X, table.y)):
-        X, identity = seen_rows.as_table(table.front.X), raw
+    if table.front and (raw := seen_rows.try_to_identify(table.raw_X, table.y)):
+        X, identity = seen_rows.as_table(table.raw_X), raw
     rows, hashes = split.independent_bound_rows, identity.exact
     if split.n_training_units:
         n_repeated = int(is_among(hashes[rows], hashes[split.training_rows]).sum())

@@ -57,7 +57,6 @@ class Schema:
 class Front:
     """How Pipeline steps ahead of the estimator were fitted on its training rows."""
 
-    X: Any  # before the steps
     split: Split
     inputs: Any  # the training rows from ``fit_transform``, which may differ from ``transform``
     resampled_y: NDArray[Any] | None  # their labels, if a sampler changed the rows
@@ -77,6 +76,7 @@ class Table:
     knows_classes: bool = False  # this and `layout` are as in `Schema`
     layout: Any = None
     steps: NamedSteps = ()  # the Pipeline steps that X came out of
+    raw_X: Any = None  # before those steps
     front: Front | None = None  # if any of them learns from rows
 
     @cached_property

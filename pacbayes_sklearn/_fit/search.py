@@ -128,10 +128,11 @@ class Planner:
             if source not in self._tables:
                 self._tables[source] = table_behind(steps, final, X, y, labels, seeds)
         elif source not in self._tables:
-            fitted: NamedSteps = ()
+            fitted, inputs = NamedSteps(), X
             if steps:
-                fitted, X, y = fit_copies(steps, X, y, np.arange(_num_samples(X)), seeds)
-            self._tables[source] = replace(read_table(final, X, y, groups), steps=fitted)
+                fitted, inputs, y = fit_copies(steps, X, y, np.arange(_num_samples(X)), seeds)
+            table = read_table(final, inputs, y, groups)
+            self._tables[source] = replace(table, steps=fitted, raw_X=X)
         terms = self._tables[source], seeds, self.callers
         self._compared.append(learner := Fit.plan(final, *terms).learner)
         family = self.families.setdefault((source, key(learner), seeds), [])

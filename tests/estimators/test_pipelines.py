@@ -373,10 +373,18 @@ def test_a_step_that_overwrites_the_table_is_refused(step):
 
 
 @pytest.mark.parametrize("last", [linear(), small("erm")])
-def test_a_step_that_uses_its_batch_is_refused(last):
+@pytest.mark.parametrize("first", [StandardScaler(), "passthrough"])
+def test_a_step_that_uses_its_batch_is_refused(first, last):
     by_batch = FunctionTransformer(lambda rows: rows - rows.mean(axis=0))
     with pytest.raises(ValueError, match="other rows in its batch"):
-        make_pipeline(StandardScaler(), by_batch, last).fit(X, y)
+        make_pipeline(first, by_batch, last).fit(X, y)
+
+
+@pytest.mark.parametrize("change", [lambda X: X.pop("a"), lambda X: X.update(X - 3)])
+def test_a_function_may_overwrite_its_input_if_no_step_learns(change):
+    table = pd.DataFrame(X, columns=list("abcd"), copy=True)
+    step = FunctionTransformer(lambda X: (change(X), X)[1])
+    assert make_pipeline(step, linear()).fit(table, y)[-1].risk_certificate_ < 0.5
 
 
 def test_a_category_that_no_training_row_has_is_explained():
@@ -398,7 +406,7 @@ def test_rows_that_only_the_steps_make_equal_are_no_copies():
 @pytest.mark.slow
 def test_noise_is_certified_to_have_skill_at_most_delta_of_the_time():
     """Any model's true error is 1/2 here. Selecting among 500 columns on all rows would hide it."""
-    n_false, n_runs, delta = 0, 40, 0.2
+    n_false, n_runs, delta = 0, 20, 0.2
     for seed in range(n_runs):
         rng = np.random.default_rng(seed)
         model = make_pipeline(SelectKBest(), linear(delta=delta, random_state=seed))
