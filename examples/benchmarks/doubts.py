@@ -31,8 +31,9 @@ from pacbayes_sklearn import (
     certify_predictions,
 )
 from pacbayes_sklearn._cli.main import main as command_line
-from pacbayes_sklearn._evidence.caveats import DOUBTS
+from pacbayes_sklearn._evidence.caveats import DOUBTS as EVERY_DOUBT
 
+DOUBTS = [name for name in EVERY_DOUBT if name != "unknown_challenger"]  # no rows can raise it
 TABLES = ("spambase", "mammography", "bioresponse", "har", "adult", "telco_churn")
 RANGES = {"concrete": (0, 100), "abalone": (0, 40)}  # of the two regression tables' targets
 SIZES = (100, 300, 1000, 3000)
@@ -85,9 +86,11 @@ def one_sample(name: str, seed: int) -> dict[str, bool]:
         predicted = model.predict(X_new)
         judge = np.where(rng.random(size) < 0.1, rng.permutation(y_new), y_new)
         a_fifth = np.where(rng.permutation(size) < size // 5, y_new, None)
+        days = np.minimum(rng.integers(1, 730, size), 365)  # half are exposed for a whole year
         certificates += [
             certify_metrics(lambda X: model.predict(X), X_new, y_new)["error"],
             certify_predictions(a_fifth, predicted, judge=judge)["error"],
+            certify_predictions(y_new, predicted, sample_weight=days, max_weight=365)["error"],
         ]
         cases = X_new.iloc[:, :60].assign(truth=y_new, prediction=predicted)
         found = doubts_in(certified_from_a_file(cases))
@@ -104,7 +107,7 @@ def main() -> None:
     seeds = range(1 if args.quick else args.samples)
     cases = [{"name": name, "seed": seed} for seed in seeds for name in names]
     results = runs.resume(args.out / "doubts.json", cases, one_sample)
-    counts = results.groupby("name", sort=False)[list(DOUBTS)].sum()
+    counts = results.groupby("name", sort=False)[DOUBTS].sum()
     print(f"In how many of {len(seeds)} samples each doubt was raised:\n")
     print(runs.markdown(counts.reset_index(names="table")))
 
