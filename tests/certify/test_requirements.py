@@ -173,12 +173,11 @@ def test_lines_whose_truth_depends_on_the_rows_share_delta():
 
 def test_leaked_steps_never_pass():
     X, y = table()
-    model = make_pipeline(
-        StandardScaler(), CertifiedClassifier(LogisticRegression(), random_state=0)
-    )
+    scaler = StandardScaler().fit(X)  # on every row, and outside any Pipeline
+    model = CertifiedClassifier(LogisticRegression(), random_state=0).fit(scaler.transform(X), y)
     with pytest.warns(DataLeakageWarning):
-        verdict = NEEDS.check(model.fit(X, y), X, y)
-    assert verdict["error"].bound < 0.2 and verdict.outcome == "undecided"
+        verdict = NEEDS.check(make_pipeline(scaler, model), X, y)
+    assert verdict["error"].bound == 1 and verdict.outcome == "undecided"
     assert "NOT GUARANTEED" in verdict.summary() and "NOT GUARANTEED" in verdict.to_html()
     assert not Verdict.from_json(verdict.to_json())
 

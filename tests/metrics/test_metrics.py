@@ -194,7 +194,8 @@ def test_a_stochastic_predictors_own_rows_give_only_errors(kind):
 def test_searches_and_leaks_are_accounted_for():
     search = GridSearchCV(small("erm"), {"dropout": [0, 0.1, 0.2]}, cv=2).fit(X, y)
     assert certify_metrics(search, X, y, ["error"])["error"].n_candidates == 3
-    leaky = make_pipeline(StandardScaler(), small("erm")).fit(X, y)
+    scaler = StandardScaler().fit(X)
+    leaky = make_pipeline(scaler, small("erm").fit(scaler.transform(X), y))
     with pytest.warns(DataLeakageWarning):
         assert str(certify_metrics(leaky, X, y, [COST])).startswith("NOT GUARANTEED")
     chooser = CertifiedThresholdClassifier(GaussianNB(), pos_label="sick", random_state=0).fit(X, y)
