@@ -15,6 +15,7 @@ from .._certificate.core import Certificate
 from .._data.copies import clone, is_certified
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.preprocessing import learns_from_rows, transformed
+from .._data.split import Indices
 from .._evidence.caveats import Caveat
 from .._sklearn_private import GroupsConsumerMixin, HalvingGridSearchCV
 from . import context
@@ -29,7 +30,7 @@ class NoCertificate(TypeError):
 
 @dataclass
 class Nesting:
-    """A certified estimator, and what was passed on the way in to it."""
+    """A certified estimator, and the searches and Pipeline steps around it."""
 
     estimator: Any = None
     searches: list[Any] = field(default_factory=list)
@@ -44,7 +45,7 @@ class Nesting:
         """X as it reaches the estimator."""
         return transformed(self.steps, X)
 
-    def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Any:
+    def find_bound_rows(self, X: Any, y: Any, groups: Any) -> Indices | None:
         """Where the estimator's certification rows are in X, or None if X holds new rows."""
         return self.model.find_bound_rows(self.inputs(X), y, groups)
 
@@ -62,9 +63,8 @@ class Nesting:
 
 
 def is_search(estimator: Any) -> bool:
-    return any(
-        hasattr(estimator, a) for a in ("best_estimator_", "param_grid", "param_distributions")
-    )
+    signs = "best_estimator_", "param_grid", "param_distributions"
+    return any(hasattr(estimator, name) for name in signs)
 
 
 def unwrap(fitted: Any) -> Nesting:
@@ -101,10 +101,11 @@ def search_terms(
 ) -> tuple[int, list[Caveat]]:
     """How many candidates a search could have ended on, and what voids its winner's certificate.
 
-    `settings` are those that it tried. The winner `has_groups`, and the search `had_groups`.
+    `settings` are those that it tried. `has_groups` is whether the winner's fit got groups, and
+    `had_groups` whether the search's did.
     """
     count, caveats = 1, []
-    # Exact procedures only: a subclass that proposes its own candidates may adapt to scores.
+    # A subclass that proposes candidates with its own code may adapt them to the scores.
     procedure = getattr(type(search), "_run_search", None)
     is_halving = procedure is HalvingGridSearchCV._run_search  # the random one shares it
     if settings and (
@@ -132,10 +133,6 @@ def search_terms(
     return count, caveats
 
 
-def configured(estimator: Any, params: dict[str, Any]) -> Any:
-    return clone(estimator).set_params(**clone(params))
-
-
 def innermost(estimator: Any) -> Any:
     """The classifier at the end of unfitted Pipelines and searches."""
     if isinstance(estimator, Pipeline):
@@ -144,8 +141,8 @@ def innermost(estimator: Any) -> Any:
 
 
 def require_one_delta(estimator: Any, settings: list[dict[str, Any]]) -> None:
-    """A union bound adds up the candidates' deltas, so the winner's must stand for them all."""
-    finals = [innermost(configured(estimator, params)) for params in settings]
+    """The candidates' failure probabilities add up, so they must all use the same delta."""
+    finals = [innermost(clone(estimator).set_params(**clone(params))) for params in settings]
     deltas = {final.delta for final in finals if is_certified(final)}
     if len(deltas) > 1:
         raise ValueError(
@@ -166,10 +163,8 @@ def in_context(
         assumptions += (context.PIPELINE,)
     if encoders := encoder_records([step for _, step in steps]):
         own = [one for one in record.get("encoders", ()) if one not in encoders]
-        assumptions, record = (
-            (*assumptions, UNSEEN_BY_ENCODER),
-            {**record, "encoders": encoders + own},
-        )
+        record = {**record, "encoders": encoders + own}
+        assumptions += (UNSEEN_BY_ENCODER,)
     if leaked := [name for name in leaked if name not in certificate.leaked_steps]:
         text = (
             f"The Pipeline steps {leaked} were not fitted on the training rows alone, so no bound "

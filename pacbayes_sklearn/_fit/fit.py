@@ -1,4 +1,4 @@
-"""The steps of `fit`, on any of this package's estimators."""
+"""The steps of `fit` for any of this package's estimators, from its arguments to certificates."""
 
 from __future__ import annotations
 
@@ -11,24 +11,32 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import validate_data
 
+from .._certificate.core import Certificate, issue
 from .._certificate.table import CertificateTable
+from .._certify import context
 from .._certify.advice import aims_at_another_metric, warn_about
+from .._certify.answers import errors_of
 from .._certify.fitted_state import FittedState, step_seal
 from .._certify.lookup import in_context
 from .._data import tables
 from .._data.copies import parts
+from .._data.documents import UNSEEN_BY_ENCODER, encoder_records
 from .._data.encoder import TableEncoder
+from .._data.identity import is_among
 from .._data.preprocessing import transformed
 from .._data.split import Indices, Seeds
-from .._evidence.caveats import VOID, warn_of
+from .._evidence.caveats import VOID, Caveat, warn_of
+from .._guards import seen_rows
 from .._guards.batches import check_row_by_row, rows_with_gaps
+from .._guards.drift import drift_caveats
+from .._guards.repeats import repeats_in_table
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from .._sklearn_private import _safe_indexing
 from .._version import MODEL_FORMAT
 from ..exceptions import CertificateWarning
+from ..metrics._errors import Error
 from .callers import Callers, find_callers
-from .inputs import adopt, any_learns, labels_alone, read_table, table_behind
-from .issuing import issue_certificates
+from .inputs import adopt, any_learns, plan_split, read_table, table_behind
 from .protocol import Certifier, FitResult, Learner, Table, Trained, train
 
 
@@ -45,8 +53,8 @@ def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
     seeds = Seeds.of(model.random_state)
     try:
         if any_learns(callers.steps):
-            labels = labels_alone(model, raw_X, raw_y, groups)
-            table = table_behind(callers.steps, model, raw_X, raw_y, labels, seeds)
+            plan = plan_split(model, raw_X, raw_y, groups)
+            table = table_behind(callers.steps, model, raw_X, raw_y, plan, seeds)
         else:
             steps = tuple((step.name, step.estimator) for step in callers.steps)
             table = replace(read_table(model, X, y, groups), steps=steps, raw_X=raw_X)
@@ -112,7 +120,7 @@ class Fit:
         self._check_batches(trained, result, answers)
         certificates = [
             in_context(own, table.steps, self.callers.leaked_steps, self.callers.caveats)
-            for own in issue_certificates(model, trained, result, answers)
+            for own in _certificates(model, trained, result, answers)
         ]
         state = FittedState(
             preprocessing=trained.preprocessing,
@@ -164,3 +172,82 @@ class Fit:
         # A stochastic predictor would magnify the steps' rounding.
         if table.steps and result.findings[0].evidence.predictor != "stochastic":
             check(through_steps, answers if table.front else through_steps(np.arange(len(answers))))
+
+
+def _certificates(
+    model: Any, trained: Trained, result: FitResult, answers: Any
+) -> list[Certificate]:
+    """A certificate for each finding, at the `delta` and `n_candidates` of `model`.
+
+    `answers` are the predictions for the certification rows, or for the first of those.
+    """
+    table, split, learned = trained.table, trained.split, trained.learned
+    X, identity = table.X, table.identity
+    # Pipeline steps may drop IDs and dates, or make distinct rows equal, so look ahead of them.
+    if table.front and (raw := seen_rows.try_to_identify(table.raw_X, table.y)):
+        X, identity = seen_rows.as_table(table.raw_X), raw
+    rows, hashes = split.independent_bound_rows, identity.exact
+    if split.n_training_units:
+        n_repeated = int(is_among(hashes[rows], hashes[split.training_rows]).sum())
+    else:  # no rows were set aside, but copies would still overstate n
+        n_repeated = len(rows) - len(np.unique(hashes[rows]))
+    caveats = repeats_in_table(X, hashes, table.codes, split.representatives)
+    caveats += result.caveats
+    caveats += _drift(trained, X, answers)
+    if learned.fitted_elsewhere is not None:
+        inputs = trained.preprocessing.transform(tables.take(table.X, split.bound_rows))
+        groups = None if table.groups is None else table.groups[split.bound_rows]
+        caveats += seen_rows.check_overlap(
+            learned.fitted_elsewhere, inputs, table.y[split.bound_rows], groups, strict=True
+        )[1]
+
+    own = model.preprocessor is not None and not isinstance(model.preprocessor, str)
+    encoders = encoder_records([trained.preprocessing.steps, learned.attributes.get("estimator_")])
+    assumptions = (
+        *context.assumptions(split.unit),
+        *([context.OWN_PREPROCESSOR, context.FIXED] if own else []),
+        *learned.assumptions,
+        *([UNSEEN_BY_ENCODER] if encoders else []),
+        *result.assumptions,
+    )
+    terms = {
+        "delta": model.delta,
+        "n_candidates": model.n_candidates,
+        "unit": split.unit,
+        "n_repeated": n_repeated,
+        "limitations": caveats,
+        "assumptions": tuple(dict.fromkeys(assumptions)),
+        "record": context.record(
+            model,
+            table.classes,
+            table.codes,
+            n_bound_units=split.n_bound_units,
+            seed=trained.seeds.root,
+            device=str(learned.device).partition(":")[0],
+            data_sha256=table.identity.fingerprint,
+            weights_sha256=result.predictor.fingerprint(),
+            **learned.record,
+            **({"encoders": encoders} if encoders else {}),
+        ),
+    }
+    baseline = context.baseline_error(table.codes[split.representatives])
+    return [
+        issue(
+            finding.evidence,
+            statement_share=finding.share,
+            baseline_error=baseline if isinstance(finding.metric, Error) else None,
+            **finding.metric.stored(),
+            **terms,
+        )
+        for finding in result.findings
+    ]
+
+
+def _drift(trained: Trained, X: Any, answers: Any) -> list[Caveat]:
+    """Look for a trend in the labels and in the errors, with one row from each group."""
+    table, split = trained.table, trained.split
+    y, every = table.codes if len(table.classes) else table.y, np.sort(split.representatives)
+    answered = split.bound_rows[: len(answers)]
+    kept = np.isin(answered, every)
+    errors = errors_of(y[answered], answers, bool(len(table.classes)))[kept]
+    return drift_caveats(X, {"labels": (every, y[every]), "errors": (answered[kept], errors)})

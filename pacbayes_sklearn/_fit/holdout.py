@@ -15,7 +15,7 @@ from .protocol import Finding, FitResult, Trained
 
 
 def error_evidence(trained: Trained, answers: Any, **terms: Any) -> list[Evidence]:
-    """From the label codes predicted for the bound rows: on the error, and then on each class's."""
+    """Evidence on the error, then on each class's, from the certification rows' predicted codes."""
     table, rows = trained.table, trained.split.bound_rows
     classes = range(len(table.classes))
     y, predicted = (Coded(classes, np.asarray(codes)) for codes in (table.codes[rows], answers))

@@ -22,8 +22,6 @@ from .._guards.seen_rows import try_to_identify
 from .._sklearn_private import _check_method_params, _num_samples, _safe_indexing
 from .protocol import Front, NamedSteps, Table
 
-_WATCHED_ROWS = 200  # to see whether a step overwrites its input
-
 
 def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     """Check the arguments of `fit`."""
@@ -59,26 +57,22 @@ def any_learns(steps: Sequence[Step]) -> bool:
     return any(learns_from_rows(step.estimator) for step in steps)
 
 
-def labels_alone(model: Any, X: Any, y: Any, groups: Any) -> Table:
-    """A table with none of X in it, so that the split cannot depend on what any step learnt."""
+def plan_split(model: Any, X: Any, y: Any, groups: Any) -> tuple[Table, float]:
+    """The labels, and the share of rows to train on. Neither may depend on what a step learnt."""
     model._validate_params()
     validation.check_order(y, "y", X)
     validation.check_order(groups, "groups", X)
-    return with_labels(model, np.zeros((_num_samples(X), 1)), y, groups)
-
-
-def training_share(model: Any, labels: Table) -> float:
-    """The share of the rows on which `model`, and the steps ahead of it, will be trained."""
-    plain = copy.copy(model)
+    labels, plain = with_labels(model, np.zeros((_num_samples(X), 1)), y, groups), copy.copy(model)
     plain.preprocessor = None  # an automatic one would be chosen by columns that do not exist yet
-    return plain._parts(replace(labels.schema, steps_need_rows=True))[0].training_share
+    return labels, plain._parts(replace(labels.schema, steps_need_rows=True))[0].training_share
 
 
 def table_behind(
-    steps: Sequence[Step], model: Any, X: Any, y: Any, labels: Table, seeds: Seeds
+    steps: Sequence[Step], model: Any, X: Any, y: Any, plan: tuple[Table, float], seeds: Seeds
 ) -> Table:
-    """Split the rows, fit copies of the steps on the training side, and transform every row."""
-    split = Split.draw(len(labels.y), labels.groups, training_share(model, labels), seeds)
+    """Split the rows, fit copies of the steps on the training rows, and transform every row."""
+    labels, share = plan
+    split = Split.draw(len(labels.y), labels.groups, share, seeds)
     try:
         (X,) = indexable(X)
         fitted, inputs, y_out = fit_copies(steps, X, y, split.training_rows, seeds)
@@ -140,6 +134,6 @@ def adopt(steps: Sequence[Step], fitted: NamedSteps) -> None:
 
 
 def _fingerprint(X: Any) -> str | None:
-    rows = np.arange(min(_num_samples(X), _WATCHED_ROWS))
+    rows = np.arange(min(_num_samples(X), 200))  # enough to see that a step overwrites its input
     identity = try_to_identify(_safe_indexing(X, rows), rows)
     return identity.fingerprint if identity else None

@@ -214,9 +214,8 @@ class Trained:
         reader = getattr(steps[0], "reader_", steps[0]) if steps else None  # a booster's holds one
         encoder = reader if isinstance(reader, TableEncoder) else None
         group_size = len(split.position) / len(split.representatives)
-        return Profile.of(
-            tables.take(self.table.X, rows[:: 1 + len(rows) // 50_000]), encoder, group_size
-        )
+        sample = tables.take(self.table.X, rows[:: 1 + len(rows) // 50_000])
+        return Profile.of(sample, encoder, group_size)
 
     def groups_of(self, rows: Indices) -> Indices | None:
         return None if self.table.groups is None else self.split.position[rows]
@@ -252,7 +251,7 @@ class Certifier(Protocol):
 
 
 def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
-    """Split the table, and hand the training side to the preprocessor and the learner."""
+    """Split the table, and hand the training rows to the preprocessor and the learner."""
     front, share = table.front, learner.training_share
     split = front.split if front else Split.draw(len(table.y), table.groups, share, seeds)
     rows = split.training_rows

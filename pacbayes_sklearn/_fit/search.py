@@ -28,15 +28,7 @@ from .._sklearn_private import _num_samples
 from .._version import PACKAGE
 from .callers import find_callers
 from .fit import Fit
-from .inputs import (
-    Step,
-    any_learns,
-    fit_copies,
-    labels_alone,
-    read_table,
-    table_behind,
-    training_share,
-)
+from .inputs import Step, any_learns, fit_copies, plan_split, read_table, table_behind
 from .protocol import NamedSteps, Table, Trained
 
 _Start = tuple[Trained | Exception, float]  # a family's training, and its seconds per member
@@ -123,10 +115,10 @@ class Planner:
         source: object = key([*map(tuple, own), final.classes]), type(final), encodes
         self._compared.append(estimator)
         if any_learns(steps):
-            labels = labels_alone(final, X, y, groups)
-            source = source, seeds, training_share(final, labels)
+            _, share = plan = plan_split(final, X, y, groups)
+            source = source, seeds, share
             if source not in self._tables:
-                self._tables[source] = table_behind(steps, final, X, y, labels, seeds)
+                self._tables[source] = table_behind(steps, final, X, y, plan, seeds)
         elif source not in self._tables:
             fitted, inputs = NamedSteps(), X
             if steps:
@@ -222,9 +214,6 @@ class Runner:
         return CandidateResult(candidate.index, None, 0, certificate, bound, if_valid, model, steps)
 
     def _bound(self, model: Any, overall: Certificate) -> float:
-        ranked = (
-            classes_on_bound_rows(FittedModel.of(model), overall).balanced
-            if self.balanced
-            else overall
-        )
-        return ranked.risk_bound
+        if self.balanced:
+            return classes_on_bound_rows(FittedModel.of(model), overall).balanced.risk_bound
+        return overall.risk_bound

@@ -302,8 +302,9 @@ def test_ranking_by_the_balanced_certificate():
     rows = search.best_estimator_.certification_indices_
     wrong = (search.predict(table[rows]) != rare[rows], rare[rows])
     each = [wrong[0][wrong[1] == c] for c in (False, True)]
-    expected = np.mean([stats.beta.isf(0.05 / 4, w.sum() + 1, (~w).sum()) for w in each])
-    assert -search.best_score_ == pytest.approx(expected)
+    by_union = np.mean([stats.beta.isf(0.05 / 4, w.sum() + 1, (~w).sum()) for w in each])
+    rare_alone = stats.beta.isf(0.05 / 2, each[1].sum() + 1, (~each[1]).sum())
+    assert (each[0].mean() + rare_alone) / 2 - 0.005 < -search.best_score_ < by_union
     assert search.certify_per_class().balanced.risk_bound == -search.best_score_
 
 
