@@ -68,6 +68,7 @@ MOVED = {
     "_monitor.betting": "_certify.betting",
     "_monitor.monitor": "_certify.monitor",
     "_nn.adapter": "_nn.train.adapter",
+    "_nn.encoders.pretrained": "_nn.encoder",
     "_nn.mlp": "_nn.train.mlp",
     "_nn.objectives": "_nn.train.objectives",
     "_nn.stochastic": "_nn.pacbayes.stochastic",

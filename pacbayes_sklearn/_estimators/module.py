@@ -10,8 +10,8 @@ from torch import nn
 
 from .._data.encoder import TableEncoder
 from .._fit.protocol import Certifier, Learner, Schema
-from .._nn.train import adapter, containers, fine_tuning, runtime
-from .._nn.train.module_learner import ModuleCertifier, ModuleLearner
+from .._nn.train import adapter, containers, runtime
+from .._nn.train.module_learner import ModuleCertifier, ModuleLearner, is_pretrained
 from .._sklearn_private import StrOptions
 from . import networks
 from .base import CertifiedEstimator, ClassifierMethods
@@ -199,4 +199,4 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         is_ready = self.prior == "pretrained" or self.prior_max_iter == 0
         is_partly_frozen = not all(weight.requires_grad for weight in module.parameters())
         takes_indices = any(isinstance(layer, adapter.LOOKUPS) for layer in module.modules())
-        return is_ready or is_partly_frozen or takes_indices or fine_tuning.is_pretrained(module)
+        return is_ready or is_partly_frozen or takes_indices or is_pretrained(module)

@@ -8,7 +8,7 @@ from support import blobs
 from torch import nn
 
 from pacbayes_sklearn import SelfCertifiedClassifier
-from pacbayes_sklearn._nn.train import fine_tuning
+from pacbayes_sklearn._nn.train import adapter
 from pacbayes_sklearn._nn.train.adapter import Scorer
 
 X, y = blobs()
@@ -54,7 +54,7 @@ def hooked(network):
     ],
 )
 def test_only_the_plain_case_counts(network, expected):
-    assert fine_tuning.count_frozen_layers(Scorer(network, None)) == expected
+    assert adapter.count_frozen_layers(Scorer(network, None)) == expected
 
 
 @pytest.mark.parametrize("predictor", ["draw", "stochastic"])
@@ -70,7 +70,7 @@ def test_a_frozen_body_is_not_repeated_and_the_model_is_the_same(predictor, monk
         return model, np.mean([CALLS[value] for value in X[:, 0].astype(np.float32).tolist()])
 
     model, n_calls = counted_fit()
-    monkeypatch.setattr(fine_tuning, "count_frozen_layers", lambda scorer: 0)
+    monkeypatch.setattr(adapter, "count_frozen_layers", lambda scorer: 0)
     plain, n_plain_calls = counted_fit()
     assert n_calls < n_plain_calls / 3 and model.score(X, y) > 0.8
     assert model.predict_proba(X) == pytest.approx(plain.predict_proba(X), abs=1e-4)

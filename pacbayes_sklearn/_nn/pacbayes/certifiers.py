@@ -31,7 +31,7 @@ from ...metrics._errors import Error
 from ..blend.sampling import past_the_members
 from ..predictors import FixedNetwork, SampledNetwork, precision
 from ..train import runtime
-from ..train.fine_tuning import after_frozen_layers
+from ..train.adapter import after_frozen_layers
 from ..train.learner import history_attributes
 from ..train.loop import History, Phase, train_posterior
 from ..train.objectives import CrossEntropy, Objective, ObjectiveFunction, SmoothError, best_beta

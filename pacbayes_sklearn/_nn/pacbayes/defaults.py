@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from ...bounds import kl_inverse_upper
+from ..train.runtime import trainable
 from ..train.schedule import Schedule
 
 LOGIT_NOISE = 0.02  # the noise that a learnt prior's spread should add to its logits
@@ -45,7 +46,7 @@ def posterior_schedule(n_rows: int, scale: float, solver: str, *, is_long: bool)
 
 def weight_size(network: nn.Module) -> float:
     """The root mean square of the trainable weights."""
-    weights = torch.cat([w.detach().reshape(-1) for w in network.parameters() if w.requires_grad])
+    weights = torch.cat([w.detach().reshape(-1) for w in trainable(network)])
     return float(weights.double().square().mean().sqrt()) or 0.05
 
 

@@ -1,13 +1,16 @@
-"""Wrapping a user's module so that it returns logits, and refusing what would break a bound."""
+"""A user's module: how to call it, what would break a bound, and which layers are frozen."""
 
 from __future__ import annotations
 
 import copy
 import operator
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -19,9 +22,10 @@ from torch.overrides import TorchFunctionMode
 
 from ..._guards.batches import depends_on_batch
 from .containers import Layout
-from .runtime import copy_sharing_weights, leaves, on_cpu
+from .runtime import DeviceRows, copy_sharing_weights, leaves, on_cpu, rows_per_chunk, trainable
 
 LOOKUPS = nn.Embedding, nn.EmbeddingBag
+_MAX_BYTES = 2**31  # for the outputs of frozen layers
 _CURE = "In evaluation mode, forward must be a fixed function of each row and the weights."
 
 
@@ -37,7 +41,7 @@ class Scorer(nn.Module):
         self.module, self.layout = module, layout
         self.takes_indices = False
         self.gives_probabilities = False
-        self.precision = torch.float64
+        self.precision = torch.float32
 
     def forward(self, x: Tensor) -> Tensor:
         if self.layout:
@@ -75,9 +79,8 @@ def instantiate(module: Any, params: dict[str, Any]) -> nn.Module:
     if isinstance(module, nn.Module) and not params:
         result = _copy(module)
     else:
-        result = (type(module) if isinstance(module, nn.Module) else module)(
-            **copy.deepcopy(params)
-        )
+        make = type(module) if isinstance(module, nn.Module) else module
+        result = make(**copy.deepcopy(params))
     if not isinstance(result, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module or its class; got {module!r}.")
     for name, layer in result.named_modules():
@@ -100,7 +103,7 @@ def instantiate(module: Any, params: dict[str, Any]) -> nn.Module:
                 )
         if isinstance(layer, torch.jit.ScriptModule):
             raise ValueError(f"{where} is TorchScript, which hides its weights. Pass the original.")
-    if not any(weight.requires_grad for weight in result.parameters()):
+    if not trainable(result):
         raise ValueError(
             "The module has no trainable parameter. Set requires_grad=True on some, or certify a "
             "fixed classifier with certify_classifier."
@@ -146,14 +149,10 @@ def adapt(
     if list(labels) != sorted(labels):
         outputs = sorted(range(n_classes), key=labels.__getitem__)
         scorer.register_buffer("class_outputs", torch.tensor(outputs))
-    scorer.gives_probabilities = bool(
-        (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-5).all()
-    )
-    try:
-        if copy.deepcopy(scorer).double()(x.double()).dtype != torch.float64:
-            scorer.precision = torch.float32
-    except (RuntimeError, TypeError, ValueError):
-        scorer.precision = torch.float32
+    scorer.gives_probabilities = bool(scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 1e-5)
+    with suppress(RuntimeError, TypeError, ValueError):
+        if copy.deepcopy(scorer).double()(x.double()).dtype == torch.float64:
+            scorer.precision = torch.float64
     two_rows = x[:2]
     with _Sizes() as of_three:
         scorer(x)
@@ -201,7 +200,7 @@ def freeze_normalisation(module: nn.Module) -> None:
     kinds = _BatchNorm, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm
     layers = [layer for layer in module.modules() if isinstance(layer, kinds)]
     frozen = {id(weight) for layer in layers for weight in layer.parameters()}
-    if any(w.requires_grad and id(w) not in frozen for w in module.parameters()):
+    if any(id(weight) not in frozen for weight in trainable(module)):
         for layer in layers:
             layer.requires_grad_(False)
 
@@ -249,3 +248,58 @@ def audit(scorer: Any, x: Tensor) -> None:
             f"{next(filter(varies, first), 'The module')} is random, remembers earlier calls or "
             f"mixes rows, so no certificate would hold. {_CURE}"
         )
+
+
+def keeps_its_statistics(layer: nn.Module) -> bool:
+    """Whether it is a frozen, pretrained BatchNorm. The layers after it expect its statistics."""
+    mean = getattr(layer, "running_mean", None)
+    is_frozen = bool(list(layer.parameters())) and not trainable(layer)
+    return isinstance(mean, Tensor) and is_frozen and bool(mean.any())
+
+
+def _is_plain_sequence(layer: nn.Module) -> TypeGuard[nn.Sequential]:
+    has_hooks = layer._forward_hooks or layer._forward_pre_hooks
+    return type(layer).forward is nn.Sequential.forward and not has_hooks
+
+
+def _is_frozen(layer: nn.Module) -> bool:
+    """Whether training has no use for this layer beyond its output in evaluation mode."""
+    if _is_plain_sequence(layer):
+        return all(map(_is_frozen, layer))
+    norms = [part for part in layer.modules() if getattr(part, "running_mean", None) is not None]
+    if norms or list(layer.parameters()):
+        return not trainable(layer) and all(map(keeps_its_statistics, norms))
+    source = type(layer).__module__  # a weightless layer of the user's own may be an augmentation
+    return source.startswith("torch.nn.modules.") and not source.endswith("dropout")
+
+
+def count_frozen_layers(scorer: Scorer) -> int:
+    """How many layers at the start of a `Sequential` need to run only once for each row."""
+    is_plain = _is_plain_sequence(scorer.module) and not scorer.layout
+    layers = list(takewhile(_is_frozen, scorer.module)) if is_plain else []  # type: ignore[arg-type]
+    return len(layers) if any(list(layer.parameters()) for layer in layers) else 0
+
+
+@torch.no_grad()
+def after_frozen_layers(
+    scorer: Scorer, rows: DeviceRows, index: Tensor
+) -> tuple[Scorer, DeviceRows] | None:
+    """The remaining layers, which share their weights with `scorer`, and their inputs at `index`.
+
+    None if no layer is frozen, or if those inputs are no tensor that fits in memory.
+    """
+    if not (n := scorer.n_frozen_layers):
+        return None
+    layers = list(scorer.module._modules.items())
+    body, rest = (nn.Sequential(OrderedDict(part)) for part in (layers[:n], layers[n:]))  # type: ignore[arg-type]
+    dtype = torch.int64 if scorer.takes_indices else next(body.parameters()).dtype
+    parts = index.split(rows_per_chunk(scorer, rows.width, rows.device))
+    outputs = (body(rows.batch(part)[0].to(dtype)) for part in parts)
+    first = next(outputs)
+    is_rows = isinstance(first, Tensor) and len(first) == len(parts[0])
+    if not is_rows or first.nbytes * len(parts) > _MAX_BYTES:
+        return None
+    head = copy.deepcopy(scorer, {id(scorer.module): rest})
+    head.takes_indices, head.n_frozen_layers = False, 0
+    labels = rows.labels[index].cpu().numpy()
+    return head, DeviceRows(torch.cat([first, *outputs]), labels, rows.device)

@@ -21,8 +21,7 @@ from torch.utils.data import Subset
 from ..._progress import progress_bar
 from .. import replay
 from ..pacbayes.stochastic import StochasticNetwork
-from .adapter import Scorer
-from .fine_tuning import layers_with_fixed_statistics
+from .adapter import Scorer, keeps_its_statistics
 from .objectives import CrossEntropy, Objective
 from .runtime import DeviceRows, cudnn, generator, tensors_in
 from .schedule import Schedule, TrainingSettings, UpdateRule, one_group
@@ -101,7 +100,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         n_rows = len(phase.index)  # BatchNorm needs two rows in each batch
         self._n_batches = max(1, min(math.ceil(n_rows / self.batch_size), n_rows // 2))
         self._shuffler = generator(phase.seed, phase.rows.device)
-        self._kept_in_eval = layers_with_fixed_statistics(module)
+        self._kept_in_eval = list(filter(keeps_its_statistics, module.modules()))
 
     def _training_mode(self) -> None:
         self.module_.train()

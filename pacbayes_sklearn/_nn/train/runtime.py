@@ -157,6 +157,10 @@ def cudnn(**switches: bool) -> Iterator[None]:
         yield
 
 
+def trainable(network: nn.Module) -> list[nn.Parameter]:
+    return [weight for weight in network.parameters() if weight.requires_grad]
+
+
 def copy_sharing_weights(network: nn.Module) -> Any:
     """A cheap copy, with buffers and attributes of its own."""
     return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})

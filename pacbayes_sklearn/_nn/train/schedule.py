@@ -10,6 +10,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from .runtime import trainable
+
 Auto = Literal["auto"]
 
 
@@ -78,7 +80,7 @@ UpdateRule = Callable[[Any, Schedule], Groups]  # makes them for a network
 
 
 def one_group(network: nn.Module, schedule: Schedule) -> Groups:
-    return [{"params": [weight for weight in network.parameters() if weight.requires_grad]}]
+    return [{"params": trainable(network)}]
 
 
 class _AdamWithMuon(torch.optim.AdamW):
