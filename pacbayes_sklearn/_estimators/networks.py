@@ -228,9 +228,12 @@ def _by_layer(model: Any, *, prior: bool) -> dict[str, Bunch]:
     }
 
 
-def _in_own_precision(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+def _in_own_precision(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    def cast(x: Any) -> Any:
+        return x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x
+
     dtype = next(module.parameters()).dtype
-    return tuple(x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs)
+    return tuple(map(cast, args)), {name: cast(x) for name, x in kwargs.items()}
 
 
 class NetworkMethods:
@@ -250,7 +253,7 @@ class NetworkMethods:
             )
         network = self._model.predictor.network
         module = copy.deepcopy(network.module if isinstance(network, Scorer) else network)
-        module.register_forward_pre_hook(_in_own_precision)
+        module.register_forward_pre_hook(_in_own_precision, with_kwargs=True)
         return module
 
 

@@ -5,6 +5,7 @@ import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import ClassVar
 from unittest import mock
 
 import numpy as np
@@ -253,6 +254,24 @@ def test_chunks_follow_the_attention_matrix(fused):
     matrix = 4 * 512 * 512
     assert scorer.numbers_per_row == matrix
     assert 1 < runtime.rows_per_chunk(scorer, 512, torch.device("cuda")) < 2**28 / (8 * matrix) + 1
+
+
+class Hungry(nn.Linear):
+    """It makes 2²² numbers for each row, as a view that takes no memory."""
+
+    batches: ClassVar[list[int]] = []
+
+    def forward(self, x):
+        self.batches.append(len(x))
+        return super().forward(x[:, :, None].expand(-1, -1, 2**20)[:, :, 0])
+
+
+@pytest.mark.parametrize("bound", ["binomial", "catoni"])
+def test_no_step_of_a_fit_takes_more_rows_than_fit_in_memory(bound):
+    Hungry.batches.clear()
+    model = own(partial(Hungry, 4, 2)).set_params(predictor="draw", prior="pretrained", bound=bound)
+    model.set_params(learning_rate_init=0.1).fit(X, y)
+    assert model.history_[-1]["share_kept"] < 1 and max(Hungry.batches) <= 2**26 // 2**22
 
 
 class ShortOfMemory(nn.Linear):

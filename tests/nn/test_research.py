@@ -154,6 +154,8 @@ def test_module_is_a_copy_of_the_certified_network(dtype):
     assert module(torch.tensor(X, dtype=dtype)).softmax(1).numpy() == pytest.approx(
         before, abs=1e-6
     )
+    rows = torch.tensor(X, dtype=dtype)
+    assert torch.equal(module(input=rows), module(rows))
     module.weight.zero_()
     assert np.array_equal(model.predict_proba(X), before) and "module_" not in model.get_params()
     with pytest.raises(AttributeError, match="no single module_"):

@@ -74,9 +74,9 @@ class _Fit:
     def phase(self, name: str, prior: StochasticNetwork, index: Indices, is_long: bool) -> Phase:
         """The training of a posterior on the rows at `index`."""
         settings, scale = replace(self.settings, name=name), float(prior.scale().detach().mean())
-        usual = defaults.posterior_schedule(len(index), scale, settings.solver, is_long=is_long)
-        schedule, rows = settings.applied_to(usual, len(index)), self.rows
-        loss, seed = self.loss(index), self.seeds(name)
+        rows, n = self.rows, len(index)
+        usual = defaults.posterior_schedule(prior.network, n, scale, settings.solver, is_long)
+        schedule, loss, seed = settings.applied_to(usual, n), self.loss(index), self.seeds(name)
         return Phase(settings, rows, rows.index(index), schedule, loss, seed, _means_and_scales)
 
     def labels(self, predictor: FixedNetwork, index: Indices) -> NDArray[np.int64]:
@@ -308,8 +308,9 @@ def _figures(
 ) -> dict[str, float]:
     """What an epoch of the history would say of this posterior, from a sample of the rows."""
     rows, source = phase.rows, runtime.generator(seed, phase.rows.device)
+    size = runtime.rows_per_batch(posterior.network, 256)
     sample = torch.randperm(len(rows), generator=source, device=rows.device)[:_HISTORY_ROWS]
-    batches = map(rows.batch, sample.tensor_split(math.ceil(len(sample) / 256)))
+    batches = map(rows.batch, sample.tensor_split(math.ceil(len(sample) / size)))
     risk = torch.stack([phase.loss(posterior(x, source, False), y) for x, y in batches]).mean()
     objective.refresh(risk, kl := posterior.kl())
     total = objective(risk, kl)

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from ...bounds import kl_inverse_upper
-from ..train.runtime import trainable
+from ..train.runtime import rows_per_batch, trainable
 from ..train.schedule import Schedule
 
 LOGIT_NOISE = 0.02  # the noise that a learnt prior's spread should add to its logits
@@ -31,7 +31,9 @@ def n_stages(n_units: int) -> int:
     return max(1 + (n_units >= 200), 1 + round(math.log2(n_units / 2000)))
 
 
-def posterior_schedule(n_rows: int, scale: float, solver: str, *, is_long: bool) -> Schedule:
+def posterior_schedule(
+    network: nn.Module, n_rows: int, scale: float, solver: str, is_long: bool
+) -> Schedule:
     """The rate is proportional to the prior's `scale`.
 
     For "sgd" it is proportional to its square, because the gradient of the KL grows with 1/σ².
@@ -41,7 +43,7 @@ def posterior_schedule(n_rows: int, scale: float, solver: str, *, is_long: bool)
     else:
         steps, batch, rate = 8, min(max(n_rows // 8, 256), 1024), 0.001
     rate = rate * scale if solver == "adam" else min(0.01, 0.05 * n_rows * scale**2)
-    return Schedule.of_steps(solver, rate, steps, batch, n_rows)
+    return Schedule.of_steps(solver, rate, steps, rows_per_batch(network, batch), n_rows)
 
 
 def weight_size(network: nn.Module) -> float:

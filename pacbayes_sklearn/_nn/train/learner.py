@@ -91,7 +91,7 @@ class NetworkLearner(Learner):
         assumptions: tuple[str, ...] = (),
         **trained: Any,
     ) -> LearnedNetwork:
-        spread = tensors.every()[:: 1 + len(rows) // _PROBE_ROWS]
+        spread = tensors.every()[:: 1 + len(rows) // runtime.rows_per_batch(network, _PROBE_ROWS)]
         if self.settings and self.settings.callbacks:
             assumptions = (context.CALLBACKS, *assumptions)
         return LearnedNetwork(

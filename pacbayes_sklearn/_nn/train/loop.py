@@ -263,7 +263,7 @@ class _WithholdingEngine(_Engine):
 
     def _end_epoch(self, *measures: Tensor) -> None:
         if len(self.history) == max(1, self.max_epochs // 2):
-            batches = map(self._phase.rows.batch, self._withheld.split(256))
+            batches = map(self._phase.rows.batch, self._withheld.split(self.batch_size))
             n_errors = sum((self.evaluation_step((x, y)).argmax(1) != y).sum() for x, y in batches)
             self.history.record("withheld_errors", int(n_errors))
             self._in_use = self._phase.index

@@ -210,6 +210,11 @@ def rows_per_chunk(network: nn.Module, width: int, device: torch.device) -> int:
     return max(1, 2**17 // widest, min(256, 2**21 // widest))
 
 
+def rows_per_batch(network: nn.Module, wanted: int) -> int:
+    """`wanted` rows, or fewer if a user's module computes a huge tensor for each."""
+    return min(wanted, max(8, 2**26 // (getattr(network, "numbers_per_row", 0) or 1)))
+
+
 def in_halves(run: Callable[..., Tensor], *rows: Tensor) -> Tensor:
     """`run(*rows)`, on ever fewer rows at a time for as long as the GPU's memory runs out."""
     try:
