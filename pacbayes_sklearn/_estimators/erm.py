@@ -7,14 +7,13 @@ from typing import Any, ClassVar
 from .._fit.holdout import HoldOutCertifier
 from .._fit.protocol import Certifier, Learner, Schema
 from . import networks, shares
-from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
-from .networks import NetworkMethods
+from .networks import NetworkClassifier
 from .parameters import AUTO, BELOW_ONE, HOLD_OUT, NON_NEGATIVE, Constraints, store_parameters
 
 
 @documented
-class ERMTestBoundClassifier(NetworkMethods, ClassifierMethods, CertifiedEstimator):
+class ERMTestBoundClassifier(NetworkClassifier):
     """A neural classifier trained on some rows and certified on the others.
 
     It is the network that :class:`SelfCertifiedMLPClassifier` uses as its prior, with a

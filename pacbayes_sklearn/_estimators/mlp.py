@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 
 from .._fit.protocol import Certifier, Learner, Schema
 from . import networks
-from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
-from .networks import PosteriorMethods
+from .networks import PosteriorClassifier
 from .parameters import AUTO, BELOW_ONE, Constraints, store_parameters
 
 
 @documented
-class SelfCertifiedMLPClassifier(PosteriorMethods, ClassifierMethods, CertifiedEstimator):
+class SelfCertifiedMLPClassifier(PosteriorClassifier):
     """A neural classifier with a PAC-Bayes certificate on its true error rate.
 
     A prior over weights is learnt on some rows, a posterior on all of them, and the rows that

@@ -14,9 +14,8 @@ from .._nn.train import adapter, containers, runtime
 from .._nn.train.module_learner import ModuleCertifier, ModuleLearner, is_pretrained
 from .._sklearn_private import StrOptions
 from . import networks
-from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
-from .networks import PosteriorMethods, posterior_of
+from .networks import PosteriorClassifier
 from .parameters import Constraints, refuses_weights, store_parameters
 
 _PREFIX = "module__"
@@ -30,7 +29,7 @@ def _check_names(names: Iterable[str], start: str) -> None:
 
 
 @documented
-class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEstimator):
+class SelfCertifiedClassifier(PosteriorClassifier):
     """:class:`SelfCertifiedMLPClassifier` for any ``torch.nn.Module``, on tables or images.
 
     The prior's network trains in training mode, so dropout, BatchNorm and augmentation layers
@@ -159,7 +158,7 @@ class SelfCertifiedClassifier(PosteriorMethods, ClassifierMethods, CertifiedEsti
         arrays, y = containers.read(X, y)
         if list(arrays) == [0]:
             return arrays[0], y, None
-        scorer: Any = posterior_of(self).network.network if self.__sklearn_is_fitted__() else None
+        scorer: Any = self._posterior.network.network if self.__sklearn_is_fitted__() else None
         layout = containers.Layout.of(arrays) if scorer is None else scorer.layout
         if layout is None:
             raise ValueError(f"X holds {list(arrays)}, but fit saw one array. Pass X as for fit.")

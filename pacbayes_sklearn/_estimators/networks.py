@@ -32,6 +32,7 @@ from .._nn.train.mlp_learner import MLPLearner
 from .._nn.train.schedule import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
 from . import shares
+from .base import CertifiedEstimator, ClassifierMethods
 from .parameters import (
     AUTO,
     BELOW_ONE,
@@ -214,20 +215,6 @@ def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayes
     return learner, PACBayesCertifier(method=method, **own, **posterior_settings(model, schema))
 
 
-def posterior_of(model: Any) -> SampledNetwork:
-    return model._model.posterior or model._model.predictor
-
-
-def _by_layer(model: Any, *, prior: bool) -> dict[str, Bunch]:
-    layers = posterior_of(model).network.by_layer(prior=prior)
-    return {
-        name.removeprefix("module."): Bunch(
-            mean=mean.numpy(), scale=scale.numpy(), kl=max(float(kl.sum()), 0.0)
-        )
-        for name, (mean, scale, kl) in layers.items()
-    }
-
-
 def _in_own_precision(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
     def cast(x: Any) -> Any:
         return x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x
@@ -236,11 +223,11 @@ def _in_own_precision(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, A
     return tuple(map(cast, args)), {name: cast(x) for name, x in kwargs.items()}
 
 
-class NetworkMethods:
-    """For a `CertifiedEstimator` whose predictor is a network."""
+class NetworkClassifier(ClassifierMethods, CertifiedEstimator):
+    """An estimator whose predictor is a network."""
 
     @property
-    def module_(self: Any) -> nn.Module:
+    def module_(self) -> nn.Module:
         """A copy of the certified ``torch.nn.Module``, on the CPU and in evaluation mode.
 
         It takes rows as `preprocessor_` gives them. Its weights are the certified ones, in
@@ -257,8 +244,16 @@ class NetworkMethods:
         return module
 
 
-class PosteriorMethods(NetworkMethods):
-    """For a `CertifiedEstimator` that keeps a posterior."""
+class PosteriorClassifier(NetworkClassifier):
+    """An estimator that keeps a posterior."""
+
+    @property
+    def _posterior(self) -> SampledNetwork:
+        return self._model.posterior or self._model.predictor  # type: ignore[return-value]
+
+    def _by_layer(self, *, prior: bool) -> dict[str, Bunch]:
+        layers = self._posterior.network.by_layer(prior=prior)
+        return {name.removeprefix("module."): layer for name, layer in layers.items()}
 
     def _draw_terms(self: Any) -> dict[str, Any]:
         """The fields of `FixedModel` with which a drawn network counts as a fixed one."""
@@ -277,20 +272,20 @@ class PosteriorMethods(NetworkMethods):
     @property
     def prior_(self) -> dict[str, Bunch]:
         """The prior, in the form of `posterior_`. In a recursive fit, the last stage's."""
-        return _by_layer(self, prior=True)
+        return self._by_layer(prior=True)
 
     @property
     def posterior_(self) -> dict[str, Bunch]:
         """For each random parameter, by name: copies of its `mean` and `scale`, and its `kl`."""
-        return _by_layer(self, prior=False)
+        return self._by_layer(prior=False)
 
-    def predict_mean(self: Any, X: Any) -> NDArray[Any]:
+    def predict_mean(self, X: Any) -> NDArray[Any]:
         """Predict with the posterior's mean weights. **No certificate covers this.**"""
         blocks = self._model.blocks(X)
-        return self.classes_[posterior_of(self).mean().labels(blocks, self.device)]
+        return self.classes_[self._posterior.mean().labels(blocks, self.device)]
 
     def sample_predictions(
-        self: Any, X: Any, n_draws: int = 100, random_state: Any = None
+        self, X: Any, n_draws: int = 100, random_state: Any = None
     ) -> NDArray[Any]:
         """Predict with fresh networks from the posterior, to see where they disagree.
 
@@ -317,11 +312,9 @@ class PosteriorMethods(NetworkMethods):
                 f"n_draws must be a whole number from 1 to the limit for {n_rows:,} rows, "
                 f"{limit:,}; got {n_draws!r}."
             )
-        posterior, inputs = posterior_of(self), list(self._model.blocks(X))
+        posterior, inputs = self._posterior, list(self._model.blocks(X))
         source = runtime.generator(Seeds.of(random_state)("sample"))
         with runtime.plain_torch(grad=False):
-            networks = (
-                FixedNetwork(posterior.network.fixed(weights, posterior.dtype))
-                for weights in islice(posterior.network.draws(source), n_draws)
-            )
+            draws = islice(posterior.network.draws(source), n_draws)
+            networks = (FixedNetwork(posterior.network.fixed(w, posterior.dtype)) for w in draws)
             return self.classes_[np.stack([n.labels(inputs, self.device) for n in networks])]

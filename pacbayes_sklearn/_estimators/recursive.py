@@ -10,14 +10,13 @@ from .._nn.pacbayes.certifiers import RecursiveCertifier
 from .._nn.train.mlp_learner import MLPLearner
 from .._sklearn_private import Interval
 from . import networks, shares
-from .base import CertifiedEstimator, ClassifierMethods
 from .docstrings import documented
-from .networks import PosteriorMethods
+from .networks import PosteriorClassifier
 from .parameters import AUTO, Constraints, store_parameters
 
 
 @documented
-class RecursivePACBayesClassifier(PosteriorMethods, ClassifierMethods, CertifiedEstimator):
+class RecursivePACBayesClassifier(PosteriorClassifier):
     """A stochastic neural classifier certified from a random prior, in stages.
 
     The rows are split into blocks that double in size. Each stage's posterior trains on the

@@ -274,8 +274,9 @@ class TestRealModels:
         assert (record["name"], len(record["revision"]), len(record["sha256"])) == (MINILM, 40, 64)
 
         table = tickets[["split", "text"]]
-        mixed = linear(TableEncoder(text=encoder), classes=names).fit(table, labels)
-        assert mixed.risk_certificate_ < 0.6
+        mixed = linear(TableEncoder(text=encoder), classes=names)
+        fits = (mixed.set_params(random_state=seed).fit(table, labels) for seed in range(5))
+        assert np.mean([fit.risk_certificate_ for fit in fits]) < 0.6  # each has only 72 rows
         assert mixed.certificate_.record["encoders"] == model.certificate_.record["encoders"]
         assert len(pickle.dumps(mixed.preprocessor_)) < 10_000  # no weights, and no rows
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.utils import Bunch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
@@ -141,14 +142,17 @@ class StochasticNetwork(nn.Module):
         return float(self.kl().detach())
 
     @torch.no_grad()
-    def by_layer(self, *, prior: bool) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
-        """Each parameter's means, scales, and KL from the prior, weight by weight, in float64."""
+    def by_layer(self, *, prior: bool) -> dict[str, Bunch]:
+        """Each parameter's `mean`, `scale` and `kl` from the prior, in float64."""
         shift, rho = (self.prior_shift, self.prior_rho) if prior else (self.shift, self.rho)
         ratio, distance = self._relative(torch.float64)
         kl = DISTRIBUTIONS[self.distribution].kl(ratio.log(), distance) * (not prior)
         means, scales = self.centre.double() + shift.double(), _scale(rho.double())
-        parts = [self._split(flat) for flat in (means, scales, kl)]
-        return {name: (parts[0][name], parts[1][name], parts[2][name]) for name in self.shapes}
+        mean, scale, kls = (self._split(flat) for flat in (means, scales, kl))
+        return {
+            n: Bunch(mean=mean[n].numpy(), scale=scale[n].numpy(), kl=max(float(kls[n].sum()), 0.0))
+            for n in self.shapes
+        }
 
     @torch.no_grad()
     def draw_once(self, source: torch.Generator) -> tuple[Tensor, float]:
