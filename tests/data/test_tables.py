@@ -232,7 +232,7 @@ def test_arrow_dictionaries_are_categories_and_sparse_frames_stay_sparse():
 def test_a_sampler_alone_takes_a_messy_table():
     frame = messy().drop(columns=["when", "zoned", "wait"])
     assert small("erm", preprocessor=RandomOverSampler()).fit(frame, y).score(frame, y) > 0.85
-    with pytest.raises(ValueError, match="without the bound rows"):
+    with pytest.raises(ValueError, match="training rows only"):
         small("erm", preprocessor=SMOTE(k_neighbors=200)).fit(X, y)
 
 
