@@ -42,28 +42,22 @@ if TYPE_CHECKING:
     from ._export.onnx_file import to_onnx
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
+# The names that are imported on first use, by the module that has them.
 _LAZY = {
-    "CertificateMonitor": "._certify.monitor",
-    "CertificateSearch": ".model_selection",
-    "CertifiedAbstainingClassifier": "._estimators.abstaining",
-    "CertifiedClassifier": "._estimators.any_classifier",
-    "CertifiedRegressor": "._estimators.regressor",
-    "CertifiedThresholdClassifier": "._estimators.threshold",
-    "ERMTestBoundClassifier": "._estimators.erm",
-    "RecursivePACBayesClassifier": "._estimators.recursive",
-    "SelfCertifiedClassifier": "._estimators.module",
-    "SelfCertifiedMLPClassifier": "._estimators.mlp",
-    "Requirements": "._certify.requirements.requirements",
-    "SequentialTest": "._certify.requirements.sequential",
-    "Verdict": "._certify.requirements.verdict",
-    "certificate_scorer": ".model_selection",
-    "certify_classifier": "._certify.functions",
-    "certify_difference": "._certify.functions",
-    "certify_metrics": "._certify.functions",
-    "certify_predictions": "._certify.functions",
-    "rows_to_label": "._certify.functions",
-    "get_certificate": ".model_selection",
-    "to_onnx": "._export.onnx_file",
+    "._certify.functions": "certify_classifier certify_difference certify_metrics "
+    "certify_predictions rows_to_label",
+    "._certify.monitor": "CertificateMonitor",
+    "._certify.requirements.requirements": "Requirements SequentialTest Verdict",
+    "._estimators.abstaining": "CertifiedAbstainingClassifier",
+    "._estimators.any_classifier": "CertifiedClassifier",
+    "._estimators.erm": "ERMTestBoundClassifier",
+    "._estimators.mlp": "SelfCertifiedMLPClassifier",
+    "._estimators.module": "SelfCertifiedClassifier",
+    "._estimators.recursive": "RecursivePACBayesClassifier",
+    "._estimators.regressor": "CertifiedRegressor",
+    "._estimators.threshold": "CertifiedThresholdClassifier",
+    "._export.onnx_file": "to_onnx",
+    ".model_selection": "CertificateSearch certificate_scorer get_certificate",
 }
 
 __all__ = [
@@ -105,8 +99,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(_import_module(_LAZY[name], __name__), name)
+    for module, names in _LAZY.items():
+        if name in names.split():
+            return getattr(_import_module(module, __name__), name)
     if name in ("model_selection", "plotting", "preprocessing"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

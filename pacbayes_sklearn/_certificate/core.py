@@ -6,7 +6,7 @@ from typing import Any
 
 from .._evidence.base import Evidence
 from .._evidence.frozen import FrozenMap
-from .._evidence.recursive import Stage
+from .._evidence.pac_bayes import Stage
 from . import sentences, serialization
 from .html import notebook
 from .statement import Statement

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 # Importing a proof makes its methods known. The metrics import the others.
-from .._evidence import chosen, chosen_by_group, pac_bayes, recursive, sequential, strata  # noqa: F401
-from .._evidence.base import Evidence
+from .._evidence import chosen, pac_bayes, strata  # noqa: F401
+from .._evidence.base import Evidence, Ledger
 from .._evidence.caveats import VOID, Caveat
 from .._evidence.frozen import FrozenMap, freeze_fields
-from .._evidence.ledger import Ledger
 from .._portable import Portable, unpacked
 from ..exceptions import CertificateVerificationError
 from ..metrics._base import Metric

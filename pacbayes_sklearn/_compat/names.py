@@ -51,14 +51,18 @@ MOVED = {
     "_estimators.thresholds": "_fit.thresholds",
     "_fit.thresholds.abstention": "_fit.thresholds.rules",
     "_fit.thresholds.binary": "_fit.thresholds.rules",
+    "_evidence.chosen_by_group": "_evidence.chosen",
     "_evidence.class_average": "_evidence.several_means",
+    "_evidence.quantile": "_evidence.ranking",
+    "_evidence.recursive": "_evidence.pac_bayes",
+    "_evidence.sequential": "_evidence.bounded_mean",
     "_evidence.worst": "_evidence.several_means",
     "_guards.foreign_state": "_guards.changed_model",
     "_guards.moments": "_guards.overlap",
     "_guards.near_copies": "_guards.overlap",
     "_guards.positions": "_guards.overlap",
     "_guards.row_memory": "_guards.seen_rows",
-    "_metrics.abstention": "metrics._abstention",
+    "_metrics.abstention": "metrics._errors",
     "_metrics.base": "metrics._base",
     "_metrics.costs": "metrics._costs",
     "_metrics.difference": "metrics._difference",
@@ -85,6 +89,7 @@ MOVED = {
     "_thresholds.abstention": "_estimators.thresholds.abstention",
     "_thresholds.binary": "_estimators.thresholds.binary",
     "_thresholds.scores": "_estimators.thresholds.scores",
+    "metrics._abstention": "metrics._errors",
 }
 
 

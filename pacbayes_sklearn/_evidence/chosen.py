@@ -1,33 +1,39 @@
-"""Bounds at a threshold that was chosen on the bound rows.
+"""Bounds at a threshold that was chosen on the certification rows.
 
-The plain binomial bound at that threshold would be too small.
+The plain binomial bound at that threshold would be too small. For groups of rows, Gaffke's bound
+takes the place of the binomial one.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .. import bounds
+from ..bounds import _means
 from ..bounds import _numerics as num
 from .base import Claimed, Evidence, Spent
+from .bounded_mean import BoundedMean
 from .holdout import error_rate
 
 
+class _AtThreshold:
+    def check(self: Any, metric: Claimed) -> None:
+        super().check(metric)  # type: ignore[misc]
+        if metric.target == "error":  # no threshold is chosen for it
+            raise ValueError(f"method {self.method!r} does not bound the 'error'.")
+
+
 @dataclass(frozen=True, kw_only=True)
-class _Chosen(Evidence):
+class _Chosen(_AtThreshold, Evidence):
     predictor: str = "deterministic"
     n_errors: int
 
     def observed(self) -> float:
         return error_rate(self.n_errors, self.n_samples)
-
-    def check(self, metric: Claimed) -> None:
-        super().check(metric)
-        if metric.target == "error":  # no threshold is chosen for it
-            raise ValueError(f"method {self.method!r} does not bound the 'error'.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,3 +98,60 @@ class AnyChoice(_Chosen):
         if n <= self.n_errors:
             return 1.0
         return float(num.binomial_tail_inverse(*np.array([self.n_errors, n, log_delta], float)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ChosenByGroup(_AtThreshold, BoundedMean):
+    lower: float = 0.0
+    upper: float = 1.0
+
+    def floor_at(self, log_delta: float) -> float:
+        return -math.inf  # the rows that chose the threshold cannot bound its risk from below
+
+    ideal_bounds = Evidence.ideal_bounds
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSequence(_ChosenByGroup):
+    """Thresholds were tested against `limit` in a fixed order, within a total delta of `budget`.
+
+    The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
+    """
+
+    proves = (("deterministic", "group_sequence"),)
+
+    method: str = "group_sequence"
+    limit: float
+    level: float
+    budget: float
+
+    def bound(self, spent: Spent) -> float:
+        log_level = math.log(num.open_rate("level", self.level))
+        at_level = _means.gaffke(*self._arrays(), self.upper, log_level)
+        passed = at_level <= self.limit and self.level <= self.budget <= spent["bound"]
+        return float(num.rate("limit", self.limit)) if passed else 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupUnion(_ChosenByGroup):
+    """A bound that holds at once for all the exp(`log_choices`) possible thresholds.
+
+    A group with a row that set a threshold is no evidence for it. `defining` gives the position
+    in `values` of each such group.
+    """
+
+    proves = (("deterministic", "group_union"),)
+
+    method: str = "group_union"
+    log_choices: float
+    defining: tuple[int, ...] = ()
+
+    def bound(self, spent: Spent) -> float:
+        log_choices = float(num.non_negative("log_choices", self.log_choices))
+        values, counts, weights = self._arrays()
+        positions = num.count("defining", self.defining, least=0)
+        others = counts - (positions[:, None] == np.arange(len(counts))).sum(axis=0)
+        if others.min() < 0 or others.sum() + len(positions) != self.n_samples:
+            raise ValueError(f"defining={self.defining} does not name groups among the counts.")
+        log_delta = math.log(spent["bound"]) - log_choices
+        return _means.gaffke(values, others, weights, self.upper, log_delta)

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from .._data.split import Seeds
 from ..metrics._base import Metric
 from ..metrics._designs import rows_or_groups
-from ..metrics._limits import limit_read_from_rows
-from ..metrics._regression import AbsoluteError, SquaredError, WithinTolerance
+from ..metrics._regression import AbsoluteError, SquaredError, WithinTolerance, limit_read_from_rows
 from ..metrics._sample import Sample
 from .holdout import answers_on_bound_rows, group_codes
 from .protocol import Finding, FitResult, Learned, OuterLearner, Trained, TrainingRows

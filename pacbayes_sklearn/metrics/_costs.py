@@ -12,7 +12,7 @@ import numpy as np
 
 from .._evidence.caveats import Caveat
 from ._base import Facts, Metric
-from ._limits import limit_read_from_rows
+from ._regression import limit_read_from_rows
 from ._sample import Array, Mask, Sample
 
 

@@ -1,4 +1,4 @@
-"""The error rate: overall and within a class; and metrics that average over the classes."""
+"""The error rate: overall, within a class, averaged over classes, and among decided rows."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ import numpy as np
 from .._evidence.base import Evidence, Spent
 from .._evidence.rates import WeightedRates
 from .._evidence.several_means import ClassAverage, MeanOfF1, SumOfMeans
-from ._abstention import DecidedAccuracy, DecidedError
 from ._base import Composite, Facts, Metric, found_later, listed
 from ._designs import Rows
 from ._one_class import F1
-from ._sample import Array, Sample
+from ._sample import Array, Mask, Sample
 
 
 @dataclass(frozen=True)
@@ -156,3 +155,64 @@ def pooled_classes(counts: list[tuple[int, int]], design: Rows) -> Evidence:
 
 def _average(n_classes: int) -> tuple[float, ...]:
     return 0.0, *[1 / n_classes] * n_classes
+
+
+@dataclass(frozen=True)
+class DecidedError(Metric):
+    """What "error" means for a classifier that may leave rows undecided."""
+
+    target = "decided_error"
+    key = "error"
+    wording = "error rate among the rows that it decides"
+    meaning = "The model may pass a row to a person. Only the rows that it decides are counted."
+    columns = ("y", "predicted", "decided")
+
+    def counted(self, y: Array, predicted: Array, decided: Mask) -> Mask:
+        return decided
+
+    def losses(self, y: Array, predicted: Array, decided: Mask) -> Mask:
+        return y != predicted
+
+
+class DecidedAccuracy(DecidedError):
+    target = "decided_accuracy"
+    key = "accuracy"
+    wording = "accuracy among the rows that it decides"
+    higher_is_better = True
+
+
+@dataclass(frozen=True)
+class Coverage(Metric):
+    target = "coverage"
+    wording = "share of rows decided"
+    meaning = "The share of rows decided leaves out those that the model passes to a person."
+    columns = ("decided",)
+    higher_is_better = True
+
+    def losses(self, decided: Mask) -> Mask:
+        return ~decided
+
+
+@dataclass(frozen=True)
+class WrongDecisions(Metric):
+    """Among all rows of a class, decided or not, the share that is decided wrongly."""
+
+    label: Any
+    target = "wrong_decisions"
+    wording = "share of class {label!r} that it decides wrongly"
+    meaning = (
+        "A row of class {label!r} is decided wrongly if the model gives it another class instead "
+        "of passing it to a person."
+    )
+    columns = ("y", "predicted", "decided")
+    _picks_rows_by_label = True
+
+    def counted(self, y: Array, predicted: Array, decided: Mask) -> Mask:
+        return y == self.label
+
+    def losses(self, y: Array, predicted: Array, decided: Mask) -> Mask:
+        return decided & (y != predicted)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return "error", str(self.label)

@@ -11,7 +11,7 @@ from pacbayes_sklearn import Certificate
 from pacbayes_sklearn._certificate import core
 from pacbayes_sklearn._evidence.base import Evidence
 from pacbayes_sklearn._evidence.holdout import occam_penalty
-from pacbayes_sklearn._evidence.recursive import Stage
+from pacbayes_sklearn._evidence.pac_bayes import Stage
 
 
 def issue(**fields):

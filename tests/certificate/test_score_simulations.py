@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from pacbayes_sklearn._evidence.holdout import HoldOut
-from pacbayes_sklearn._evidence.quantile import Quantile
+from pacbayes_sklearn._evidence.ranking import Quantile
 from pacbayes_sklearn.metrics import Calibration, TopPrecision
 from pacbayes_sklearn.metrics._designs import Rows
 from pacbayes_sklearn.metrics._sample import Sample

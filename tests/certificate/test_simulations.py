@@ -18,8 +18,7 @@ from pacbayes_sklearn._certificate.core import issue
 from pacbayes_sklearn._evidence.bounded_mean import BoundedMean
 from pacbayes_sklearn._evidence.chosen import OrderStatistic
 from pacbayes_sklearn._evidence.holdout import HoldOut
-from pacbayes_sklearn._evidence.pac_bayes import Stochastic
-from pacbayes_sklearn._evidence.recursive import Recursive, Stage
+from pacbayes_sklearn._evidence.pac_bayes import Recursive, Stage, Stochastic
 from pacbayes_sklearn._fit.thresholds import rules, search
 from pacbayes_sklearn._fit.thresholds.search import ThresholdSequence
 from pacbayes_sklearn._fit.thresholds.units import Groups, Rows

@@ -16,7 +16,7 @@ from pacbayes_sklearn import (
     Verdict,
     metrics,
 )
-from pacbayes_sklearn._evidence.sequential import Sequential
+from pacbayes_sklearn._evidence.bounded_mean import Sequential
 
 NEEDS = Requirements(at_least={"recall": 0.7, "f1": 0.6}, at_most={"error": 0.2})
 

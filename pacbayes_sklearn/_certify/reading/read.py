@@ -12,8 +12,7 @@ from ..._evidence.caveats import Caveat
 from ..._guards.labelled_rows import flagged_rows_only
 from ...metrics import _refusals
 from ...metrics._derived import innermost
-from ...metrics._limits import limit_read_from_rows
-from ...metrics._regression import AbsoluteError
+from ...metrics._regression import AbsoluteError, limit_read_from_rows
 from ...metrics._sample import Array, Mask, Sample
 from ...metrics._scores import RocAuc
 from ...metrics._spellings import value_of

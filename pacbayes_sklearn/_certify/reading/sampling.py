@@ -11,7 +11,7 @@ import numpy as np
 from ..._data.groups import warn_of_odd_groups
 from ..._evidence.caveats import Caveat
 from ...metrics._base import listed
-from ...metrics._limits import limit_read_from_rows
+from ...metrics._regression import limit_read_from_rows
 from ...metrics._sample import Array, Coded, Subgroups
 from ...metrics._spellings import Names
 from ...metrics._study import Study

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...metrics._abstention import Coverage, DecidedError
 from ...metrics._base import Metric
 from ...metrics._derived import innermost, with_innermost
+from ...metrics._errors import Coverage, DecidedError
 from ...metrics._names import as_metric
 from ...metrics._one_class import SelectionRate
 from ...metrics._study import Study, is_number

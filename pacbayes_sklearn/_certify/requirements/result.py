@@ -13,9 +13,9 @@ from scipy import special
 
 from ..._certificate import one_or_many, sentences
 from ..._certificate.core import Certificate
+from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import DOUBT
 from ..._evidence.holdout import HoldOut
-from ..._evidence.sequential import Sequential
 from ...bounds import _planning, _sequential
 from ...bounds._numerics import first
 from ...metrics._base import Metric

@@ -13,9 +13,9 @@ import numpy as np
 from ..._certificate import serialization
 from ..._certificate.core import issue
 from ..._data.groups import group_key
+from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import Caveat, warn_of
 from ..._evidence.frozen import freeze
-from ..._evidence.sequential import Sequential
 from ..._guards.labelled_rows import chance_of
 from ..._portable import Portable
 from ...metrics._base import Metric

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..._evidence.caveats import Caveat
 from ...bounds._numerics import Floats
-from ...metrics._abstention import Coverage, DecidedError, WrongDecisions
+from ...metrics._errors import Coverage, DecidedError, WrongDecisions
 from ...metrics._one_class import Precision, Recall, Specificity
 from ..protocol import Finding, FitResult, Trained
 from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin

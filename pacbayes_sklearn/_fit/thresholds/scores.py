@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..._data import tables
 from ..._data.split import Seeds, Split
-from ..._evidence.ledger import Ledger
+from ..._evidence.base import Ledger
 from ..._guards import changed_model
 from ...bounds._numerics import Floats
 from ..protocol import Learned, Learner, OuterLearner, Trained, TrainingRows

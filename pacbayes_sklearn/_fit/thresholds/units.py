@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ..._evidence.base import Evidence
-from ..._evidence.chosen import AnyChoice, FixedSequence
-from ..._evidence.chosen_by_group import GroupSequence, GroupUnion
+from ..._evidence.chosen import AnyChoice, FixedSequence, GroupSequence, GroupUnion
 from ..._evidence.holdout import HoldOut
 from ...bounds import _means
 
