@@ -110,7 +110,8 @@ def read(
         if [own.kind for own in stored] != [own.kind for own in values["limitations"]]:
             raise CertificateVerificationError(f"A caveat of the {where} has the wrong kind.")
     own = {name: kind for name, kind in _field_types(Statement).items() if name != "evidence"}
-    others = {k: v for kind in Evidence.known.values() for k, v in _field_types(kind).items()}
+    kinds: Any = Evidence.known.values()
+    others = {k: v for kind in kinds for k, v in _field_types(kind).items()}
     if odd := sorted((own.keys() ^ {*body, *values}) - others.keys()):
         raise ValueError(f"Malformed {where}: missing or unknown fields {reprlib.repr(odd)}.")
     parts, evidence = from_plain(list, body.pop("parts", []), f"{where}.parts"), {}

@@ -27,7 +27,9 @@ _EVERY_ROW = Caveat(
 def origin_of(fit: Certificate, draw: dict[str, Any], origin: Origin) -> Origin:
     """`fit` is the model's certificate, with any search paid for."""
     names = "n_repeated", "leaked_steps", "assumptions"
-    context = {name: getattr(fit, name) for name in names} | {"caveats": fit.limitations}
+    context: dict[str, Any] = {name: getattr(fit, name) for name in names} | {
+        "caveats": fit.limitations
+    }
     return replace(origin, fit=fit, n_compared_here=fit.n_candidates, draw=draw, **context)
 
 

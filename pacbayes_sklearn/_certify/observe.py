@@ -94,7 +94,7 @@ class ModelUnderTest:
 
     def answers(self, X: Any, study: Study, wanted: set[str]) -> dict[str, Any]:
         """Those of "predicted", "scores" and "decided" that are `wanted` and that it can give."""
-        model, answers = self.model, {}
+        model, answers = self.model, dict[str, Any]()
         if not _is_estimator(model):  # its answers are labels, unless only scores are wanted
             name = "scores" if wanted & {"predicted", "scores"} == {"scores"} else "predicted"
             return {name: model(X)}
@@ -189,8 +189,10 @@ def observe(
         own.on_new_rows(X, y, groups, strict, identity) if own.bound_rows is None else own.origin()
         for own in tested
     ]
-    origin = bound_rows.joined(*origins, _identity(origins[1])) if origins[1:] else origins[0]
-    record = {"data_sha256": identity.fingerprint} if identity else {}
+    origin = origins[0]
+    if origins[1:]:
+        origin = bound_rows.joined(origin, origins[1], _identity(origins[1]))
+    record: dict[str, Any] = {"data_sha256": identity.fingerprint} if identity else {}
     record |= {"n_bound_units": answers.n_units}
     answers.origin = replace(origin, sampler=sampler, record={**origin.record, **record})
     if identity:

@@ -68,8 +68,8 @@ class Rows:
             and (((losses == 0) | (losses == 1)) & (weights == 1)).all()
         ):
             method = "chernoff" if self.bound == "chernoff" else "binomial"
-            counts = {"n_samples": len(losses), "n_errors": int(np.count_nonzero(losses))}
-            return HoldOut(method=method, **counts, **self.draw)
+            n_errors = int(np.count_nonzero(losses))
+            return HoldOut(method=method, n_samples=len(losses), n_errors=n_errors, **self.draw)
         return BoundedMean.of(losses, weights, *mean.loss_range, method=self._method, **self.draw)
 
     @property

@@ -156,13 +156,10 @@ def test_a_group_that_set_the_threshold_is_no_evidence_for_it():
     assert model.certificates_["coverage"].risk_bound == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("target", "delta"), [(0.99, 0.04), (0.96, 0.004)])
-def test_too_few_groups_certify_what_one_row_of_each_can(target, delta):
-    """The second target is tried on all rows first, which leaves a tenth of delta."""
-    model = fitted(
-        CertifiedThresholdClassifier, *patients(200), target=target, holdout_fraction=0.5
-    )
-    recall = model.certificates_["recall"]
-    assert recall.risk_bound == pytest.approx(stats.beta.isf(delta, 1, recall.n_samples))
-    assert recall.n_samples < 70
+def test_too_few_groups_certify_what_one_positive_row_of_each_can():
+    X, y, groups = patients(200)
+    model = fitted(CertifiedThresholdClassifier, X, y, groups, target=0.99, holdout_fraction=0.5)
+    recall, rows = model.certificates_["recall"], model.certification_indices_
+    assert recall.n_samples == len(np.unique(groups[rows][y[rows] == 1]))
+    assert recall.risk_bound == pytest.approx(stats.beta.isf(0.04, 1, recall.n_samples))
     assert "The target was not reached" in recall.caveats[0]

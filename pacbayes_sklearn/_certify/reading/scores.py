@@ -42,8 +42,8 @@ def read_scores(
     if is_own := isinstance(values, ModelScores):
         values = np.pad(values.array, [(0, 0), (0, len(classes) - values.shape[1])])
     columns.given[key] = values
-    scores, notes = columns.numbers(key, is_table=True), []
-    if (missing := np.isnan(scores.reshape(len(scores), -1)).any(axis=1)).any():
+    scores, notes = columns.numbers(key, is_table=True), list[str]()
+    if (missing := np.isnan(scores if scores.ndim == 1 else scores.max(axis=1))).any():
         raise ValueError(
             f"{name} is NaN or missing in {missing.sum():,} rows, first in "
             f"{columns.first(missing)}. Give every row a score; leaving rows out would flatter the "

@@ -233,7 +233,7 @@ class Requirements(Portable):
         >>> test.update([1, 0] * 20, [1, 0] * 20).outcome_
         'pass'
         """
-        study, n_candidates, record = self._study(), 1, {}
+        study, n_candidates, record = self._study(), 1, dict[str, Any]()
         refuse(study.metrics, BATCHES, *study.circumstances)
         if model is not None:
             from ..observe import before_any_rows

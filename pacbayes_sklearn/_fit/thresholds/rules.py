@@ -81,7 +81,7 @@ class ThresholdCertifier:
         other_evidence = units.on_other_class(wrong, ~in_class, found.row)
         what = f"rows {'of' if for_recall else 'outside'} class {label!r}"
         findings = [
-            Finding(found.evidence(wrong), own(label), TARGET_SHARE * found.share),
+            Finding(found.evidence(wrong), own(label), TARGET_SHARE),
             Finding(other_evidence, other(label), 1 - TARGET_SHARE),
         ]
         return _chosen(
@@ -200,7 +200,7 @@ class ClassErrorsCertifier:
         ]
         caveats: list[Caveat] = []
         for c, threshold in found.items():
-            share = TARGET_SHARE / len(found) * threshold.share
+            share = TARGET_SHARE / len(found)
             findings.append(Finding(threshold.evidence(wrong), WrongDecisions(classes[c]), share))
             caveats += threshold.caveats(f"rows of class {classes[c]!r}", n_rows)
         return _chosen(rule, labels, findings, caveats)

@@ -48,7 +48,8 @@ def on_bound_rows(trained: Trained) -> tuple[Floats, NDArray[np.int64], Rows]:
     scores = scores_of(learned.predictor, trained.blocks(rows), learned.device)
     units, groups = Rows(len(rows)), trained.groups_of(rows)
     if groups is not None:
-        units = Groups(groups, np.isin(rows, trained.split.independent_bound_rows))
+        is_representative = np.isin(rows, trained.split.independent_bound_rows)
+        units = Groups(groups, is_representative, trained.seeds("one of each"))
     return scores, trained.table.codes[rows], units
 
 

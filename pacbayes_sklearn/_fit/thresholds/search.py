@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ from ...bounds._numerics import Floats
 from .units import Groups, Mask, Rows, binomial_passes
 
 _GRID_POINTS = 100
-# With groups, this share of the target's delta is kept for when they cannot reach the target.
-_RESERVE = 0.1
 
 
 def _not_reached(why: str) -> Caveat:
@@ -50,7 +48,6 @@ class ClassThreshold:
     value: float
     row: int | None  # the certification row whose score set it, if the class has any
     evidence: Callable[[Mask], Evidence]  # from the rows that the final rule fails
-    share: float = 1.0  # of the delta that it was given
     shortfall: tuple[int, float, float] | None = None  # the rows, limit and level that fell short
 
     def caveats(self, what: str, n_rows: int) -> tuple[Caveat, ...]:
@@ -74,26 +71,23 @@ def class_threshold(
     """The highest threshold that rejects at most `limit` of the rows `in_class`.
 
     If they are too few for that, it is the highest that rejects none of them. That claim needs
-    independent rows, so it uses one row of each group.
+    independent rows, so it uses one row of the class from each group.
     """
-    thresholds, tested = just_below(scores, by_margin), level * (1 - _RESERVE)
-    one_each = in_class & units.is_representative
-    if not isinstance(units, Groups) or not binomial_passes(
-        0, units.n_holding(in_class), limit, tested
-    ):
-        return _order_statistic(thresholds, one_each, limit, level)
+    thresholds = just_below(scores, by_margin)
+    if not isinstance(units, Groups):
+        return _order_statistic(thresholds, in_class, limit, level)
+    if not units.passes(np.zeros_like(in_class), in_class, limit, level):
+        return _order_statistic(thresholds, units.one_of_each(in_class), limit, level)
 
     def fails(row: int) -> bool:
-        return not units.passes(scores < thresholds[row], in_class, limit, tested)
+        return not units.passes(scores < thresholds[row], in_class, limit, level)
 
     def evidence(failed: Mask) -> Evidence:
-        return units.at_target(failed, in_class, limit=limit, level=tested, budget=level)
+        return units.at_target(failed, in_class, limit=limit, level=level, budget=level)
 
     rows = np.flatnonzero(in_class)[np.argsort(scores[in_class], kind="stable")]
-    if n_passing := bisect.bisect(rows, False, key=fails):
-        row = int(rows[n_passing - 1])
-        return ClassThreshold(float(thresholds[row]), row, evidence)
-    return replace(_order_statistic(thresholds, one_each, limit, level * _RESERVE), share=_RESERVE)
+    row = int(rows[bisect.bisect(rows, False, lo=1, key=fails) - 1])  # the first rejects none
+    return ClassThreshold(float(thresholds[row]), row, evidence)
 
 
 def _order_statistic(

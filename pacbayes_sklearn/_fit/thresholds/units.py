@@ -68,9 +68,16 @@ class Rows:
 class Groups(Rows):
     """Groups are independent. Each that has counted rows gives the share of them that failed."""
 
-    def __init__(self, groups: NDArray[Any], is_representative: Mask) -> None:
+    def __init__(self, groups: NDArray[Any], is_representative: Mask, seed: int = 0) -> None:
         _, self.group, self.sizes = np.unique(groups, return_inverse=True, return_counts=True)
         self.n_units, self.is_representative = len(self.sizes), is_representative
+        self._order = np.random.default_rng(seed).permutation(len(groups))
+
+    def one_of_each(self, rows: Mask) -> Mask:
+        """One of `rows`, picked at random, from each group that has any."""
+        order = self._order[rows[self._order]]
+        picked = order[np.unique(self.group[order], return_index=True)[1]]
+        return np.isin(np.arange(len(rows)), picked)
 
     def n_holding(self, rows: Mask) -> int:
         """How many groups hold at least one of `rows`."""
