@@ -112,7 +112,12 @@ def designs(scale: float) -> Iterator[Row]:
             trials.append((*ours, normal_limit(y != flagged, weights, band)))
         missed, false_alarms = shares[1:] @ positive[1:], shares[0] * (1 - positive[0])
         truth = missed / (shares @ positive) if metric == "recall" else missed + false_alarms
-        yield {"case": f"{metric}, {len(shares)} strata of 300 rows", **compare(trials, truth)}
+        row = {"case": f"{metric}, {len(shares)} strata of 300 rows", **compare(trials, truth)}
+        if len(shares) == 2 and scale == 1:  # it is so near delta that sampling error could mislead
+            bound = partial(two_rate_bound, n_samples=(300, 300), weights=shares, delta=DELTA)
+            exact = chance_of_failing(bound, truth, (1 - positive[0], positive[1]), (300, 300))
+            row["ours fails"] += f" ({exact['ours fails, exactly']} exactly)"
+        yield row
 
 
 def macro_f1(confusions: Any) -> Any:
