@@ -23,6 +23,7 @@ from .._guards.repeats import could_matter
 AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"  # 1.200 is 1200 in a German export
 # A spreadsheet's failed formula, a database's null, or the rule under a Markdown table's header.
 _NO_VALUE = re.compile(r"#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|N/A)|\\N|:?-{3,}:?")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|average|mean", re.IGNORECASE)
 _SAMPLE_SIZE = 4000  # rows from which to judge what an unused column holds
 _USUAL_NAMES = {
     "label": "label labels y ytrue ytest true truth actual target truelabel groundtruth observed "
@@ -148,6 +149,9 @@ class Table:
             raise ValueError("The file has no rows.")
         for i, cells in _samples(batch, answers, slice(-_SAMPLE_SIZE, None)).items():
             self.samples.setdefault(i, []).extend(cells)
+            if _TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
+                place = self.place(self.n_rows - 1)
+                raise ValueError(f"The row in {place} looks like a total, and no case. Delete it.")
         self.names = {option: self.header[i] for option, i in found.items()}
         self._is_comma_separated = batch.is_comma_separated
 
