@@ -35,7 +35,7 @@ FORMAT_VERSION = 4
 
 # An inner certificate leaves these out where they equal those of the one around it.
 _CONTEXT = ("leaked_steps", "assumptions", "limitations", "record")
-CURE = "Pass the text that to_json() returned, not a path."
+CURE = "It must be what to_json(), or the certify or check command, wrote; not a path to that."
 
 _S = TypeVar("_S", bound=Statement)
 

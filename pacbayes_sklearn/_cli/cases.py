@@ -1,4 +1,4 @@
-"""A file of predictions as checked answers, for the ``certify`` and ``check`` commands."""
+"""A file of predictions as checked answers, with what its other columns reveal about the cases."""
 
 from __future__ import annotations
 
@@ -7,27 +7,36 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from .._certify.answers import Answers, Origin
 from .._certify.reading.columns import Columns
 from .._certify.reading.read import read
-from ..metrics._sample import Coded
+from .._data.cells import as_number
+from .._evidence.caveats import Caveat
+from .._guards.drift import drift_in_column
+from .._guards.repeats import repeated_ids
+from ..metrics._derived import innermost
+from ..metrics._sample import Array, Coded
+from ..metrics._spellings import meaning
 from ..metrics._study import Study
-from .files import show
+from . import InputError, show
 from .formats import read_batches
-from .other_columns import caveats_from, refuse_doubtful_label
-from .table import Table, flag
+from .table import Table, as_arrow, as_numpy, bare, flag
 
-# The options whose column the reader knows by another name.
-_KEYS = {"label": "y", "prediction": "predicted"}
+_KEYS = {"label": "y", "prediction": "predicted"}  # as the reader of columns calls them
 _LABELS = ("label", "prediction", "incumbent", "judge")
 _NUMBERS = ("scores", "incumbent_scores", "loss", "sample_weight")
+_MOST_DATED_ROWS = 50_000  # beyond this, evenly spaced rows are tested for drift
 _ONE_MODEL = "The file holds one fixed model's answers, and no row was left out for its outcome."
+_NAMES_OF_A_PASS = ("pass", "correct", "iscorrect", "ispass", "success", "solved", "resolved")
 
 
 def read_cases(args: Namespace, study: Study) -> Answers:
     """Read the columns that the study needs, and say which they are."""
     if args.loss_range and not -math.inf < args.loss_range[0] < args.loss_range[1] < math.inf:
-        raise ValueError("--loss-range takes two finite limits, the lower one first.")
+        raise InputError("--loss-range takes two finite limits, the lower one first.")
     study = replace(study, spellings=args.spellings, loss_range=args.loss_range)
     wanted = _wanted(args, study)
     with read_batches(args.file, wanted, args.encoding, args.decimal or ".") as (sha256, batches):
@@ -43,18 +52,26 @@ def read_cases(args: Namespace, study: Study) -> Answers:
         for option in wanted
     }
     if wanted.get("label", "") is None and "label" not in numeric:
-        refuse_doubtful_label(table, columns)
+        _refuse_doubtful_label(table, columns)
+    assumptions = [_ONE_MODEL]
+    lacks_range = any(vars(innermost(metric)).get("upper", 0) is None for metric in study.metrics)
+    if lacks_range and not args.loss_range and np.isin(columns["loss"], (0, 1)).all():
+        if bare(name := table.names["loss"]).startswith(_NAMES_OF_A_PASS):
+            raise InputError(f"--loss takes 1 for a failure, but {name!r} seems to mark passes.")
+        study = replace(study, loss_range=(0, 1))
+        assumptions.append(f"Column {name!r} is 1 for a failure, 0 for a pass, and never more.")
+        show(f"It is assumed that column {name!r} is 1 for a failure, and 0 for a pass.\n")
+
     by = {table.names[key]: columns.pop(key) for key in wanted if flag(key) == "--by"}
     given = {_KEYS.get(option, option): column for option, column in columns.items()}
     names = {_KEYS.get(option, option): f"Column {name!r}" for option, name in table.names.items()}
     answers = read(study, Columns(given, by, names=names, place=table.place))
-    answers.caveats += caveats_from(table, answers)
-    record = {
-        "estimator": "another system, known by a file of its answers",
-        "data_sha256": sha256,
-        "columns": table.names,
-    }
-    answers.origin = Origin(record=record, assumptions=(_ONE_MODEL,))
+    if table.hashes or table.dates:
+        rows = answers.independent_rows()
+        answers.caveats += _repeats(table, answers, rows) + _drift(table, answers, rows)
+    system = "another system, known by a file of its answers"
+    record = {"estimator": system, "data_sha256": sha256, "columns": table.names}
+    answers.origin = Origin(record=record, assumptions=tuple(assumptions))
     return answers
 
 
@@ -62,9 +79,10 @@ def _wanted(args: Namespace, study: Study) -> dict[str, str | None]:
     """The columns that the metrics need, named or not, and those that the user asks for."""
     needed, given = study.columns, vars(args)
     examples = {"scores": "roc_auc", "incumbent": "difference(error)", "loss": "loss"}
-    for option, example in (examples | {"incumbent_scores": "difference(roc_auc)"}).items():
-        if given[option] is not None and option not in needed:
-            raise ValueError(
+    examples |= {"incumbent_scores": "difference(roc_auc)", "loss_range": "loss"}
+    for option, example in examples.items():
+        if given[option] is not None and option.removesuffix("_range") not in needed:
+            raise InputError(
                 f"No metric reads {flag(option)}. Leave it out, or ask for one such as {example!r}."
             )
     options = ("label", "prediction", "incumbent", "scores", "incumbent_scores", "decided", "loss")
@@ -72,6 +90,56 @@ def _wanted(args: Namespace, study: Study) -> dict[str, str | None]:
     asked = ("label", "prediction", "judge", "decided", "groups", "sample_weight", "strata")
     wanted |= {key: given[key] for key in asked if given[key] is not None}
     wanted |= {f"by {i}" if i > 1 else "by": name for i, name in enumerate(args.by, 1)}
-    if empty := [option for option, name in wanted.items() if name == ""]:
-        raise ValueError(f"{flag(empty[0])} is empty. Give it the name of a column.")
     return wanted
+
+
+def _repeats(table: Table, answers: Answers, rows: Array) -> list[Caveat]:
+    for i, parts in table.hashes.items():
+        if np.diff(np.sort(hashes := np.concatenate(parts)[rows])).all():
+            continue
+        codes = np.where(hashes == 0, -1, np.unique(hashes, return_inverse=True)[1])
+        sample, outcomes = answers.sample, np.zeros(len(rows), dtype=np.int64)
+        for column in (own for own in (sample.y, sample.predicted, sample.loss) if own is not None):
+            own = np.unique(getattr(column, "codes", column)[rows], return_inverse=True)[1]
+            outcomes = np.unique(outcomes * (own.max() + 1) + own, return_inverse=True)[1]
+        is_text = any(as_number(cell) is None for cell in table.samples[i])
+        if caveats := repeated_ids(table.header[i], codes, outcomes, is_text):
+            return caveats
+    return []
+
+
+def _drift(table: Table, answers: Answers, rows: Array) -> list[Caveat]:
+    outcomes = answers.outcomes(rows[:: 1 + len(rows) // _MOST_DATED_ROWS])
+    for what, (dated, outcome) in outcomes.items():
+        for i, parts in table.dates.items():
+            dates = pa.chunked_array(parts).take(as_arrow(dated)).combine_chunks()
+            coded, own = dates.dictionary_encode(), {what: (np.arange(len(dated)), outcome)}
+            values, codes = coded.dictionary.to_pylist(), as_numpy(coded.indices)
+            if caveats := drift_in_column(table.header[i], values, codes, own):
+                return caveats
+    return []
+
+
+def _refuse_doubtful_label(table: Table, columns: dict[str, Any]) -> None:
+    """Ask for --label if the column found by its name may hold the model's own answers.
+
+    That takes a sign that it does, and an unused column that could hold the true labels instead.
+    """
+    label, predicted, scores = columns["label"], columns.get("prediction"), columns.get("scores")
+    classes, follows_scores = {meaning(value) for value in label.values}, False
+    if scores is not None and len(classes) == 2:
+        first, second = (scores[label.codes == code] for code in (0, 1))
+        follows_scores = first.max() <= second.min() or second.max() <= first.min()
+    if predicted is not None:
+        is_suspect = np.array_equal(label.codes, predicted.codes)
+    else:  # PyCaret and Hugging Face pipelines write their answers under this name
+        is_suspect = bare(table.names["label"]) in ("label", "labels")
+    for i, cells in table.samples.items() if is_suspect or follows_scores else ():
+        values = {meaning(cell) for cell in set(cells) if cell}
+        is_alike = is_suspect and values == classes and len(values) > 1
+        is_unused = table.header[i] not in table.names.values()
+        if is_unused and (is_alike or (follows_scores and len(values) == 2)):
+            raise InputError(
+                f"Column {table.names['label']!r} may hold the model's own answers, and column "
+                f"{table.header[i]!r} the true labels. Name the column of true labels with --label."
+            )

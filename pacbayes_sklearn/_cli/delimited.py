@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from .._data.cells import NUMERAL
-from .table import Batch, Wanted, as_numpy, as_text, bare, matches, matching, positions
+from . import InputError
+from .table import Batch, Wanted, as_arrow, as_numpy, as_text, bare, matches, matching, positions
 
 BATCH_SIZE = 2**21  # characters
 _SEPARATORS = {".": ",;\t|", ",": ";\t|,"}  # for each decimal mark; the first wins a tie
@@ -48,7 +49,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
 
     def refuse(numbers: Sequence[int] | NDArray[np.intp], problem: str) -> None:
         if len(numbers):
-            raise ValueError(f"{unit.capitalize()} {min(numbers):,} {problem}")
+            raise InputError(f"{unit.capitalize()} {min(numbers):,} {problem}")
 
     top = [line.lstrip("\ufeff") for line in islice(text, 2 * _MAX_TITLE_LINES)]
     _, separator, start = find_header(top, wanted, _SEPARATORS[decimal])
@@ -56,7 +57,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
     while header and not header[-1]:
         header.pop()
     if not header:
-        raise ValueError("The file is empty.")
+        raise InputError("The file is empty.")
     found = positions(header, wanted)
     answers = [i for option, i in found.items() if option in _ANSWERS]
     # The rows may end in separators that the header lacks, or the other way round.
@@ -109,8 +110,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
                 "stray marks. If it is one cell, save the file as Parquet or JSON Lines.",
             )
         if not is_empty.all():
-            kept = pa.py_buffer(np.packbits(~is_empty, bitorder="little"))
-            rows = rows.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, kept]))
+            rows = rows.take(as_arrow(np.flatnonzero(~is_empty))) if is_empty.any() else rows
             has_commas = separator == "," and len(header) > 1
             yield Batch(header, rows.column, numbers[~is_empty], unit + " {:,}", has_commas)
         first, title = last, []

@@ -27,6 +27,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from .._extras import needs_extra
+from . import InputError
 from .delimited import BATCH_SIZE, csv_batches, find_header
 from .table import AMBIGUOUS_NUMBER, Batch, Wanted, text_array
 
@@ -48,12 +49,12 @@ def read_batches(
         with ExitStack() as files:
             yield _open(path, wanted, encoding, decimal, files)
     except UnicodeError as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Save it as CSV UTF-8, or name "
             "its encoding: --encoding cp1252 suits most files from Windows."
         ) from None
     except _DAMAGE as error:
-        raise ValueError(f"{path} is damaged, or is no table ({error}).") from None
+        raise InputError(f"{path} is damaged, or is no table ({error}).") from None
 
 
 def _open(
@@ -85,7 +86,7 @@ def _open(
             return sha256, _workbook(file, wanted, decimal)
         names = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
         if len(names) != 1:
-            raise ValueError(f"{path} holds {len(names)} files. Unpack the one with the cases.")
+            raise InputError(f"{path} holds {len(names)} files. Unpack the one with the cases.")
         file = copied(archive.open(names[0]))
     if start().startswith(b"PAR1"):
         return sha256, _parquet(file, "row {:,}", {})
@@ -107,7 +108,7 @@ def _parquet(file: Path | IO[bytes], place: str, partition: dict[str, str]) -> I
         if i >= len(stored):
             return text_array([partition[header[i]]] * n_rows)
         if pa.types.is_nested(source.schema_arrow.types[i]):
-            raise ValueError(f"Column {header[i]!r} holds lists or objects. Give one value a row.")
+            raise InputError(f"Column {header[i]!r} holds lists or objects. Give one value a row.")
         return pa.concat_arrays(source.read_row_group(group, [header[i]]).column(0).chunks)
 
     first = 1
@@ -120,7 +121,7 @@ def _parquet(file: Path | IO[bytes], place: str, partition: dict[str, str]) -> I
 def _folder(folder: Path) -> tuple[str, Iterator[Batch]]:
     """Its digest is that of a line for each file, as ``sha256sum`` prints it."""
     if (folder / "_delta_log").exists():
-        raise ValueError(f"{folder} is a Delta table, which keeps deleted rows. Export it first.")
+        raise InputError(f"{folder} is a Delta table, which keeps deleted rows. Export it first.")
     names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
     listing, parts = hashlib.sha256(), []
     for name in names:
@@ -128,7 +129,7 @@ def _folder(folder: Path) -> tuple[str, Iterator[Batch]]:
             continue
         with (folder / name).open("rb") as file:
             if file.read(4) != b"PAR1":
-                raise ValueError(f"{folder / name} is not Parquet. A folder must hold only that.")
+                raise InputError(f"{folder / name} is not Parquet. A folder must hold only that.")
             file.seek(0)
             listing.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n".encode())
         pairs = re.findall(r"([^/=]+)=([^/]*)/", name.replace("__HIVE_DEFAULT_PARTITION__", ""))
@@ -160,7 +161,7 @@ def _json_lines(text: IO[str], decimal: str) -> Iterator[Batch]:
                 if line.strip():
                     rows[number] = json.loads(line) | {}
             except (ValueError, TypeError):
-                raise ValueError(
+                raise InputError(
                     f"Line {number:,} is not one JSON object. JSON Lines has a whole object on "
                     'each line, such as {"label": 1, "prediction": 0}.'
                 ) from None
@@ -192,5 +193,5 @@ def _workbook(file: IO[bytes], wanted: Wanted, decimal: str) -> Iterator[Batch]:
             text.seek(0)
     best = [title for title in sheets if n_found[title] == max(n_found.values())]
     if len(best) > 1 and n_found[best[0]]:
-        raise ValueError(f"The sheets {best} all have these columns. Put the cases on one sheet.")
+        raise InputError(f"The sheets {best} all have these columns. Put the cases on one sheet.")
     return csv_batches(sheets[best[0]], wanted, ",", "row")

@@ -1,39 +1,47 @@
-"""The commands and their options. Each command's code loads only when it is run."""
+"""The commands' options, and what happens when a command fails."""
 
 from __future__ import annotations
 
 import argparse
 import io
 import os
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from .._version import __version__
-from ..metrics._names import NAMES
-from .files import show
+from ..metrics._names import NAMES, WITH_ARGUMENTS
+from . import InputError, show
 
-_CERTIFICATE_FILE = "the JSON of a certificate, a table or a verdict, or a file from to_onnx"
-_CASES_FILE = "CSV, JSON Lines, Parquet or .xlsx with a row for each case; - is standard input"
-_KEYWORD = re.compile(
-    r"\b(by|groups|judge|classes|pos_label|prevalence|y_range)(?:=| (?=must|is the))"
+_PURPOSES = {
+    "certify": "Certify any system from its predictions on labelled rows that played no part in "
+    "building or choosing it.",
+    "check": "Test such predictions against requirements. The exit status is 0 for a pass, 3 for a "
+    "fail, 4 if undecided, and 1 for a bad file.",
+    "verify": "Check that a certificate follows from its evidence and was not edited, and that an "
+    "ONNX file's graph is the one that was exported.",
+    "report": "Verify a certificate or a verdict, and explain it on one HTML page.",
+}
+_KEYWORDS = (
+    "(A Python keyword in a message stands for an option: pos_label= is --pos-label. For check, "
+    "one that names no column is a key in the requirements file.)"
+)
+_TERMS_OF_A_CHECK = (
+    ". The terms of a check are fixed beforehand, at the top of the requirements file: write "
+    "max_weight = 5 or population = {high = 1200, low = 8800} there, and likewise delta, "
+    "pos_label and the others. Metrics go under [at_least] or [at_most], each with its limit."
 )
 
 
 class _Once(argparse.Action):
     """argparse would keep the last of two values, and drop the first in silence."""
 
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: Any, value: Any, option: str | None = None
-    ) -> None:
-        given = vars(args).setdefault("_given", set())
-        if self.dest in given:
-            parser.error(f"{option} is given twice, but takes one value.")
+    def __call__(self, parser: Any, args: Any, value: Any, option: str | None = None) -> None:
+        if self.dest in (given := vars(args).setdefault("_given", set())):
+            parser.error(f"{option} is given twice. Give it once.")
         given.add(self.dest)
         setattr(args, self.dest, value)
 
@@ -46,48 +54,25 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-
-    def command(name: str, purpose: str, **files: str) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=purpose, description=purpose)
-        for file, content in files.items():
-            own.add_argument(file, metavar=file.upper(), type=Path, help=content)
-        return own
-
-    command(
-        "verify",
-        "Check that a certificate follows from its evidence and was not edited, and that an ONNX "
-        "file's graph is the one that was exported.",
-        file=_CERTIFICATE_FILE,
-    )
-    command(
-        "report",
-        "Verify a certificate or a verdict, and explain it on one HTML page.",
-        file=_CERTIFICATE_FILE,
-    ).add_argument("-o", "--output", type=Path, help="the page (default: FILE, ending in .html)")
-    _add_certify_options(
-        command(
-            "certify",
-            "Certify any system from its predictions on labelled rows that played no part in "
-            "building or choosing it.",
-            file=_CASES_FILE,
-        )
-    )
-    _add_file_options(
-        command(
-            "check",
-            "Test such predictions against requirements. The exit status is 0 for a pass, 3 for a "
-            "fail, 4 if undecided, and 1 for a bad file.",
-            requirements="a TOML file of limits, which also fixes delta and the positive class",
-            file=_CASES_FILE,
-        )
-    )
+    for name, purpose in _PURPOSES.items():
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.register("action", None, _Once)
+        add = partial(command.add_argument, type=Path, metavar="FILE")
+        if name == "check":
+            add("requirements", metavar="REQUIREMENTS", help="a TOML file of limits and terms")
+        if name in ("certify", "check"):
+            add("file", help="CSV, JSON Lines, Parquet or .xlsx of cases; - is standard input")
+            add("-o", "--output", help="write the result here, as JSON")
+            _add_file_options(command)
+        else:
+            add("file", help="a certificate or a verdict as JSON, or a file from to_onnx")
+        if name == "report":
+            add("-o", "--output", help="the page (default: the input's name, ending in .html)")
+    _add_certify_options(commands.choices["certify"])
     return parser
 
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
-    parser.register("action", None, _Once)
-    parser.add_argument("-o", "--output", type=Path, help="write the result here, as JSON")
-
     add = partial(parser.add_argument_group("columns").add_argument, metavar="COLUMN")
     add("--label", help="the true labels or values (default: a name like label or y_true)")
     add("--prediction", help="the predicted ones (default: a name like y_pred)")
@@ -100,40 +85,20 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--groups", help="rows with one value here count once, as a patient's do")
     add("--sample-weight", help="each row's weight, such as its exposure")
     add("--strata", help="each row's stratum, if a fixed number was drawn from each")
-    add("--loss", help="each row's loss, or 1 for a failure and 0 for a pass")
-    add(
-        "--loss-range",
-        nargs=2,
-        type=float,
-        metavar=("LOWER", "UPPER"),
-        help="limits that no row's loss can ever pass, chosen without looking at the file",
-    )
+    add("--loss", help="each row's loss; or 1 or true for a failure, and 0 or false for a pass")
+    add("--loss-range", nargs=2, type=float, metavar="LIMIT", help="limits that no loss can pass")
 
     add = partial(parser.add_argument_group("reading the file").add_argument)
     add("--encoding", help="such as cp1252 (default: UTF-8 or UTF-16)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="in numbers (.)")
-    add(
-        "--spellings",
-        choices=["same", "distinct"],
-        help="what Yes and yes, or 1 and 1.0, are when one column holds both (default: stop)",
-    )
+    add("--spellings", choices=["same", "distinct"], help="what Yes and yes in one column are")
 
 
 def _add_certify_options(parser: argparse.ArgumentParser) -> None:
-    _add_file_options(parser)
     add = parser.add_argument_group("what to certify").add_argument
-    add(
-        "--metric",
-        "--metrics",
-        dest="metrics",
-        metavar="NAME",
-        nargs="+",
-        action="extend",
-        default=[],
-        help=f"by default error; any of {', '.join(NAMES)}; or one like 'gap(recall)', "
-        "'ratio(selection_rate)', 'worst(error)', 'difference(error)', 'calibration(5)', "
-        "'top_precision(0.1)' or 'error_quantile(0.9)'",
-    )
+    words, number = partial(add, nargs="+", action="extend"), partial(add, type=float)
+    names = ", ".join([*NAMES, *(f"'{name}({of})'" for name, of in WITH_ARGUMENTS.items())])
+    words("--metrics", "--metric", metavar="NAME", default=[], help=f"such as {names} (error)")
     add("--pos-label", metavar="LABEL", help="the positive class, unless it is 1 or true")
     add("--classes", nargs="+", metavar="LABEL", help="all classes, if the true labels lack some")
     add(
@@ -141,71 +106,41 @@ def _add_certify_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="SHARE",
         help="the positive class's share in use, or the two ends of its range; with --by, a share "
-        "for each subgroup, as in north=0.1",
+        "or a range for each subgroup, as in north=0.1 south=0.2:0.3",
     )
-    add(
-        "--y-range",
-        nargs=2,
-        type=float,
-        metavar=("LOW", "HIGH"),
-        help="the values that a quantity can take, for absolute_error and squared_error",
-    )
-    add(
-        "--cost",
-        nargs=3,
-        action="append",
-        default=[],
-        metavar=("TRUE", "PREDICTED", "COST"),
-        help="certify the mean cost; repeat it for each outcome that costs anything",
-    )
-    add("--max-weight", type=float, help="the largest weight that a row can ever have")
-    add(
-        "--population",
-        nargs="+",
-        action="extend",
-        metavar="STRATUM=SIZE",
-        help="each stratum's size or share in the population",
-    )
+    number("--y-range", nargs=2, metavar="LIMIT", help="limits that no true quantity can pass")
+    outcome = "TRUE", "PREDICTED", "COST"
+    add("--cost", nargs=3, action="append", metavar=outcome, help="an outcome's price; repeat it")
+    number("--max-weight", help="the largest weight that a row can ever have")
+    words("--population", metavar="STRATUM=SIZE", help="each stratum's size or share")
     add("--two-sided", action="store_true", help="bound each metric from both sides")
-    add(
-        "--joint",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="whether the claims share delta and hold together, or each holds by itself",
-    )
-    add(
-        "--mean-bound",
-        choices=["gaffke", "chernoff"],
-        default="gaffke",
-        help="for costs, losses and groups: gaffke is tighter, chernoff has the older proof",
-    )
-    add("--delta", type=float, default=0.05, help="the chance that any claim is wrong (0.05)")
-    add("--candidates", type=int, default=1, help="how many models you compare on these rows (1)")
-
-
-def _in_own_words(message: str, args: argparse.Namespace) -> str:
-    """With options where the library's message names Python's keywords."""
-
-    def option(match: re.Match[str]) -> str:
-        name = f"--{match[1].replace('_', '-')}" if match[1] in args else match[1]
-        return name if re.match(r"$|[\s.,]", message[match.end() :]) else f"{name} "
-
-    return _KEYWORD.sub(option, message)
+    add("--no-joint", action="store_true", help="let each claim hold by itself, with all of delta")
+    add("--mean-bound", choices=["gaffke", "chernoff"], help="for costs, losses and groups")
+    number("--delta", default=0.05, help="the chance that any claim is wrong (0.05)")
+    add("--candidates", "--n-candidates", type=int, help="how many models these rows compare (1)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        cure = _TERMS_OF_A_CHECK if args.command == "check" else f". See {args.command} --help."
+        parser.error(f"{args.command} does not take {' '.join(unknown)}{cure}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels that a console cannot show
     older_output = None
     try:
         older_output = _older_output(args)
-        return import_module(f".{args.command}", __package__).run(args)
+        from . import commands  # here, so that Ctrl-C is handled while pyarrow loads
+
+        return getattr(commands, args.command)(args)
     except KeyboardInterrupt:
         status, problem = 130, "It was interrupted."
-    except (ValueError, OverflowError, OSError, ImportError) as error:
-        status, problem = 1, _in_own_words(str(error), args)
+    except (InputError, OverflowError, OSError, ImportError) as error:
+        status, problem = 1, str(error)
+    except ValueError as error:
+        status, problem = 1, f"{error}\n{_KEYWORDS}" if "label" in args else str(error)
     except Exception as error:
         status, problem = 1, f"{type(error).__name__}: {error}"
     show(f"{args.command} failed: {problem}", sys.stderr)
@@ -225,5 +160,5 @@ def _older_output(args: argparse.Namespace) -> os.stat_result | None:
         for file in [source, *source.rglob("*.parquet")] if str(source) != "-" else [0]:
             with suppress(OSError):  # the reader reports an input that is missing
                 if os.path.samestat(older, os.stat(file)):
-                    raise ValueError(f"The output would overwrite {source}. Name another with -o.")
+                    raise InputError(f"The output would overwrite {source}. Name another with -o.")
     return older

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from .._data.cells import MISSING_WORDS, NUMERAL
 from .._guards.drift import holds_dates
 from .._guards.repeats import could_matter
+from . import InputError
 
 AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"  # 1.200 is 1200 in a German export
 # A spreadsheet's failed formula, a database's null, or the rule under a Markdown table's header.
@@ -61,7 +62,7 @@ def bare(name: str) -> str:
 
 def matches(header: Sequence[str], option: str, name: str | None) -> list[int]:
     """The positions of the columns that `option` could mean."""
-    if name in header:
+    if name and name in header:
         return [i for i, cell in enumerate(header) if cell == name]
     names = _USUAL_NAMES[option].split() if name is None else [bare(name)]
     return [i for i, cell in enumerate(header) if bare(cell) and bare(cell) in names]
@@ -73,13 +74,13 @@ def positions(header: Sequence[str], wanted: Wanted) -> dict[str, int]:
     for option, name in wanted.items():
         candidates = matches(header, option, name)
         if len(candidates) > 1:
-            raise ValueError(
+            raise InputError(
                 f"The columns {[header[i] for i in candidates]} could each be the {option}. Name "
                 f"one with {flag(option)}, and rename any that share a name."
             )
         if not candidates:
             lack = f"is evidently the {option}" if name is None else f"is named {name!r}"
-            raise ValueError(
+            raise InputError(
                 f"No column {lack}: the header reads {list(header)!r:.300}. Name one with "
                 f"{flag(option)}. A CSV file needs a header, with commas, semicolons, tabs or | "
                 "between the names."
@@ -87,7 +88,7 @@ def positions(header: Sequence[str], wanted: Wanted) -> dict[str, int]:
         found[option] = candidates[0]
     for option in found.keys() & {"prediction", "scores", "judge"}:
         if found[option] == found.get("label"):
-            raise ValueError(f"--label and {flag(option)} name one column. They must be two.")
+            raise InputError(f"--label and {flag(option)} name one column. They must be two.")
     return found
 
 
@@ -107,6 +108,11 @@ def as_numpy(cells: pa.Array | pa.ChunkedArray) -> NDArray:
         return as_numpy(cells.cast(pa.uint8())).view(bool)
     parts = getattr(cells, "chunks", [cells]) or [pa.nulls(0, cells.type)]
     return np.concatenate([np.from_dlpack(part) for part in parts])
+
+
+def as_arrow(numbers: NDArray) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
 
 def matching(cells: pa.Array | pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
@@ -135,7 +141,7 @@ class Table:
                     elif could_matter(self.header[i], cells):
                         self.hashes[i] = []
             elif batch.header != self.header:
-                raise ValueError(f"The columns change in {self.place(self.n_rows)}.")
+                raise InputError(f"The columns change in {self.place(self.n_rows)}.")
             for option, i in found.items():
                 self._cells[option].append(batch.column(i))
             for i, dates in self.dates.items():
@@ -146,12 +152,12 @@ class Table:
                 hashes.append(distinct[as_numpy(encoded.indices)])
             self.n_rows += len(batch.numbers)
         if not self.n_rows:
-            raise ValueError("The file has no rows.")
+            raise InputError("The file has no rows.")
         for i, cells in _samples(batch, answers, slice(-_SAMPLE_SIZE, None)).items():
             self.samples.setdefault(i, []).extend(cells)
             if _TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
                 place = self.place(self.n_rows - 1)
-                raise ValueError(f"The row in {place} looks like a total, and no case. Delete it.")
+                raise InputError(f"The row in {place} looks like a total, and no case. Delete it.")
         self.names = {option: self.header[i] for option, i in found.items()}
         self._is_comma_separated = batch.is_comma_separated
 
@@ -170,7 +176,7 @@ class Table:
         cells = pa.chunked_array(map(as_text, self._cells.pop(option)), pa.string())
         if option != "label" and not (sizes := as_numpy(pc.binary_length(cells))).all():
             cure = ", with NA where there was no answer" if option == "prediction" else ""
-            raise ValueError(
+            raise InputError(
                 f"Column {self.names[option]!r} is empty in {(sizes == 0).sum():,} row(s), first "
                 f"in {self.place(int(sizes.argmin()))}. Fill them in{cure}, and delete any notes "
                 "or totals. Leaving out hard cases would flatter the model."
@@ -182,7 +188,7 @@ class Table:
         encoded = self._take(option).dictionary_encode().combine_chunks()
         values, codes = encoded.dictionary.to_pylist(), as_numpy(encoded.indices)
         if cell := next(filter(_NO_VALUE.fullmatch, values), None):
-            raise ValueError(
+            raise InputError(
                 f"{self.holds(option, cell, codes == values.index(cell))}, which stands for no "
                 "value. Put the real one there, or delete the line if it is no case."
             )
@@ -198,12 +204,14 @@ class Table:
         if pa.types.is_floating(kind) or pa.types.is_integer(kind):
             decimal = "."
         cells, mark = self._take(option), decimal or "."
+        for word, digit in (("true", "1"), ("false", "0")) * (option == "loss"):
+            cells = pc.replace_substring_regex(cells, f"(?i)^{word}$", digit)
         pattern = NUMERAL.replace(r"\.", re.escape(mark))
         is_number = pc.match_substring_regex(cells, f"(?i)^({pattern}|[+-]?inf(inity)?)$")
         if (is_odd := ~as_numpy(is_number)).any() and may_lack:
             is_odd &= ~matching(cells, f"^({'|'.join(map(re.escape, MISSING_WORDS))})$")
         if is_odd.any():
-            raise ValueError(
+            raise InputError(
                 f"{self.holds(option, cells[int(is_odd.argmax())].as_py(), is_odd)}, which is not "
                 f"a plain number with {mark!r} as its decimal mark. Remove units and thousands "
                 "separators, or set --decimal."
@@ -223,7 +231,7 @@ class Table:
             return
         rows = matching(cells, AMBIGUOUS_NUMBER)
         if rows.any() and (not self._is_comma_separated or matching(cells, r"^-?\d+$").any()):
-            raise ValueError(
+            raise InputError(
                 f"{self.holds(option, cells[int(rows.argmax())].as_py(), rows)}, whose point may "
                 "separate thousands. If it does, remove such points from the file. If it is a "
                 "decimal point, pass --decimal ."
