@@ -13,7 +13,6 @@ from .._certificate import one_or_many
 from .._certificate.page import certificate_page
 from .._certify import certify as certifying
 from .._certify.requirements.page import verdict_page
-from .._certify.requirements.requirements import Requirements
 from .._certify.requirements.verdict import Verdict, from_any_json
 from .._files import write_whole
 from ..metrics._base import Metric
@@ -72,6 +71,8 @@ def _metrics(args: Namespace) -> list[Metric]:
 
 
 def check(args: Namespace) -> int:
+    from .._certify.requirements.requirements import Requirements  # slow to import
+
     needs = Requirements.from_toml(args.requirements)
     verdict = needs._decide(read_cases(args, needs._study()))
     show(repr(verdict) + "\n")

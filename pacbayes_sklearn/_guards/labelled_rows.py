@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import gammaln
 
 from .._evidence.caveats import Caveat
 from ..metrics._derived import innermost
@@ -55,9 +56,17 @@ def is_dependent(is_picked: Mask, trait: Array) -> bool:
 
 def chance_of(n_picked: Array, sizes: Array) -> float:
     """At least the chance that rows picked at random from classes of `sizes` split so unevenly."""
-    from scipy import stats  # slow to import, and seldom needed
-
-    if not 0 < n_picked.sum() < sizes.sum():
+    n, total = int(n_picked.sum()), int(sizes.sum())
+    if not 0 < n < total:
         return 1.0
-    law = stats.hypergeom(sizes.sum(), sizes, int(n_picked.sum()))
-    return float(len(sizes) * np.minimum(law.cdf(n_picked), law.sf(n_picked - 1)).min())
+    # The hypergeometric chance of each count in each class. scipy.stats takes a second to load.
+    n_counts = np.minimum(sizes, n).astype(np.intp) + 1
+    own = np.repeat(np.arange(len(sizes)), n_counts)
+    k, size = np.arange(len(own)) - (np.cumsum(n_counts) - n_counts)[own], sizes[own]
+    mass = np.exp(_log_choose(size, k) + _log_choose(total - size, n - k) - _log_choose(total, n))
+    tails = [np.bincount(own, mass * side) for side in (k <= n_picked[own], k >= n_picked[own])]
+    return float(len(sizes) * np.min(tails))
+
+
+def _log_choose(n: Array | int, k: Array | int) -> Array:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)

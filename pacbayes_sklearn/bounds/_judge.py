@@ -13,7 +13,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # its slow submodules load on first use
 from scipy import special
 
 from ._numerics import MARGIN, Floats, lower_limit, upper_limit
@@ -82,14 +81,14 @@ class _Rate:
 
         Returns each bin's middle, the observed bin, and each bin's probability at each rate.
         """
-        law, size, (low, high) = scipy.stats.binom, self.size, self._range
+        size, (low, high) = self.size, self._range
         angles = np.arange(0, self._n_steps, steps_per_bin) * self._step
         # The offset keeps edges such as size·sin²(π/4) clear of whole numbers.
         edges = np.unique(np.r_[-1, np.floor(size * np.sin(angles) ** 2 + 1 / math.pi), size])
-        first = bisect_left(edges, True, key=lambda k: law.cdf(k, size, low) >= self._tail)
-        last = bisect_left(edges, True, key=lambda k: law.sf(k, size, high) < self._tail)
+        first = bisect_left(edges, True, key=lambda k: _tails(k, size, low)[0] >= self._tail)
+        last = bisect_left(edges, True, key=lambda k: _tails(k, size, high)[1] < self._tail)
         edges = edges[first - 1 : last + 1]
-        below, above = (tail(edges, size, self.grid[:, None]) for tail in (law.cdf, law.sf))
+        below, above = _tails(edges, size, self.grid[:, None])
         mass = np.where(below[:, 1:] < 0.5, np.diff(below), -np.diff(above))
         return (edges[:-1] + 1 + edges[1:]) / 2, int(np.searchsorted(edges, self.count)) - 1, mass
 
@@ -97,6 +96,13 @@ class _Rate:
         estimate = counts / max(self.size, 1)
         limit = special.betaincinv(counts + 1, self.size - counts + 1, _ORDERING_LEVEL)
         return estimate, limit - estimate
+
+
+def _tails(k: Floats, size: int, rate: Floats | float) -> tuple[Floats, Floats]:
+    """The binomial chances of at most `k`, and of more, without the slow import of scipy.stats."""
+    is_inside, terms = (k >= 0) & (k < size), (k + 1, size - k, rate)
+    below = np.where(is_inside, special.betaincc(*terms), k >= size)
+    return below, np.where(is_inside, special.betainc(*terms), k < 0)
 
 
 def _mixed(share: Floats, accused: Floats, other: Floats) -> Floats:

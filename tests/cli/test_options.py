@@ -138,7 +138,9 @@ def test_a_check_of_a_column_of_losses(cli):
 
 
 def test_a_column_of_passes_is_not_taken_for_failures(cli):
-    status, output = check(cli, "[at_most]\nloss = 0.1", "passed\n" + "false\n" * 99, "--loss passed")
+    status, output = check(
+        cli, "[at_most]\nloss = 0.1", "passed\n" + "false\n" * 99, "--loss passed"
+    )
     assert status == 1 and "seems to mark passes" in output
 
 

@@ -9,8 +9,8 @@ import pytest
 from imblearn.over_sampling import RandomOverSampler
 from support import SHARED, needs_shared
 
+from pacbayes_sklearn._certify.batch import remember_batch, rows_sent_before
 from pacbayes_sklearn._data.identity import identify
-from pacbayes_sklearn._guards.batches import remember_batch, rows_sent_before
 from pacbayes_sklearn._guards.drift import drift_in_column
 from pacbayes_sklearn._guards.repeats import could_matter, repeated_ids, repeats_in_table
 
