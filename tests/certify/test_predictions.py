@@ -236,3 +236,14 @@ def test_a_worst_loss_that_was_only_assumed_proves_no_failure():
         y, answers
     )
     assert [line.outcome for line in verdict.lines] == ["undecided", "fail"]
+
+
+@pytest.mark.parametrize("kind", ["U", "S"])
+@pytest.mark.parametrize(("n_values", "width"), [(3, 1), (40, 7), (5000, 8)])
+def test_fixed_width_text_is_counted_exactly(kind, n_values, width):
+    """Some values first occur in a later block of rows, and among thousands, hashes collide."""
+    rng = np.random.default_rng(0)
+    y = np.sort(rng.integers(n_values, size=40_000))
+    predicted = np.where(rng.random(len(y)) < 0.1, rng.permutation(y), y)
+    y, predicted = (own.astype(f"{kind}{width}")[::2] for own in (y, predicted))
+    assert certify_predictions(y, predicted)["error"].n_errors == np.sum(y != predicted)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from ..._data.cells import is_missing
 from ...metrics._sample import Array, Coded, Mask
 
 _WIDEST_LOOKUP = 1 << 16  # whole numbers within this range are coded without sorting
+_HASH_BITS, _BLOCK_ROWS = 18, 1 << 13  # for fixed-width text; a block stays in the cache
 
 
 class Columns:
@@ -203,6 +207,8 @@ def _factorized(values: Any, name: str) -> tuple[list[Any], Array]:
     if hasattr(values, "factorize"):  # pandas
         codes, distinct = values.factorize()
         return distinct.tolist(), codes
+    if isinstance(values, list | tuple) and isinstance(values[0], str):
+        return _by_dict(values)
     array = as_array(values, name)
     if array.dtype.kind in "biu" and int(array.max()) - int(array.min()) < _WIDEST_LOOKUP:
         offsets = array.astype(np.int64) - int(array.min())
@@ -214,9 +220,33 @@ def _factorized(values: Any, name: str) -> tuple[list[Any], Array]:
         if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] == "ns":
             distinct = distinct.astype(f"{array.dtype.kind}8[us]")  # or they would list as numbers
         return distinct.tolist(), codes
-    cells = array.tolist()
-    index = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
-    return list(index), np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
+    is_fixed_width = array.dtype.kind in "SU" and array.itemsize
+    return (is_fixed_width and _by_hash(array)) or _by_dict(array.tolist())
+
+
+def _by_dict(cells: Sequence[Any]) -> tuple[list[Any], Array]:
+    index = defaultdict[Any, int](count().__next__)
+    codes = np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
+    return list(index), codes
+
+
+def _by_hash(text: Array) -> tuple[list[Any], Array] | None:
+    """Code fixed-width text without a Python object for each row. None if two hashes collide."""
+    words = np.ascontiguousarray(text).view(f"u{math.gcd(text.itemsize, 8)}").reshape(len(text), -1)
+    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64) | 1
+    code_of_hash, codes = np.full(1 << _HASH_BITS, -1, np.int32), np.empty(len(text), np.int32)
+    examples = np.empty(0, np.intp)  # a row for each code
+    for start in range(0, len(text), _BLOCK_ROWS):
+        block = words[start : start + _BLOCK_ROWS]
+        hashes = (block @ factors >> 64 - _HASH_BITS).view(np.int64)
+        if len(rows := np.flatnonzero(code_of_hash.take(hashes) < 0)):
+            new, first = np.unique(hashes[rows], return_index=True)
+            code_of_hash[new] = len(examples) + np.arange(len(new))
+            examples = np.r_[examples, start + rows[first]]
+        codes[start : start + len(block)] = own = code_of_hash.take(hashes)
+        if not np.array_equal(words[examples].take(own, axis=0), block):
+            return None
+    return text[examples].tolist(), codes
 
 
 def _plain(value: Any) -> Any:
@@ -239,4 +269,6 @@ def in_order(values: Any) -> list[Any]:
 
 def recoded(codes: Array, new_codes: list[int]) -> Array:
     """Each row's entry in `new_codes`. A row without a value stays at -1."""
-    return np.array([*new_codes, -1], dtype=np.int32)[codes]
+    if new_codes == list(range(len(new_codes))):
+        return codes.astype(np.int32, copy=False)
+    return np.array([*new_codes, -1], dtype=np.int32).take(codes)
