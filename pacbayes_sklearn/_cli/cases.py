@@ -22,7 +22,7 @@ from ..metrics._sample import Array, Coded
 from ..metrics._spellings import meaning
 from ..metrics._study import Study
 from . import InputError, show
-from .formats import read_batches
+from .formats import read_table
 from .table import Table, as_arrow, as_numpy, bare, flag
 
 _KEYS = {"label": "y", "prediction": "predicted"}  # as the reader of columns calls them
@@ -39,8 +39,7 @@ def read_cases(args: Namespace, study: Study) -> Answers:
         raise InputError("--loss-range takes two finite limits, the lower one first.")
     study = replace(study, spellings=args.spellings, loss_range=args.loss_range)
     wanted = _wanted(args, study)
-    with read_batches(args.file, wanted, args.encoding, args.decimal or ".") as (sha256, batches):
-        table = Table(batches, wanted)
+    sha256, table = read_table(args.file, wanted, args.encoding, args.decimal or ".")
     taken = (f"{flag(option)} {name!r}" for option, name in table.names.items())
     show(f"Read {table.n_rows:,} rows, with {', '.join(taken)}.\n")
 

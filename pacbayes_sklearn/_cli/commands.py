@@ -88,7 +88,6 @@ class VerifiedFile:
         self.name, self.sha256 = path.name, hashlib.sha256(content).hexdigest()
         self.command = f"python -m pacbayes_sklearn verify {shlex.quote(self.name)}"
         self.has_graph = content.startswith(_ONNX_START) or path.suffix.lower() == ".onnx"
-        self.certified: Any
         if self.has_graph:
             from .._export.onnx_record import read_onnx
 

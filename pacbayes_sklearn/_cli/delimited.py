@@ -84,15 +84,10 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
             "is empty, and in a file of one column that may be a case with no value. Fill it in, "
             "or delete it if it is no case.",
         )
-        refuse(
-            [
-                numbers[row]
-                for row in np.flatnonzero(_all_match(rows, range(len(header)), header) & ~is_empty)
-                if {bare(cells[row].as_py()) for cells in rows.columns} >= {*map(bare, header)}
-            ],
-            "repeats the header. Delete it, and see that the rows below it have their columns in "
-            "the first header's order.",
-        )
+        for row in np.flatnonzero(_all_match(rows, range(len(header)), header) & ~is_empty):
+            if {bare(cells[row].as_py()) for cells in rows.columns} >= {*map(bare, header)}:
+                cure = "Delete it, and see that the columns below it keep the first one's order."
+                refuse([numbers[row]], f"repeats the header. {cure}")
         lines = block.split("\n") if '"' in block else []
         block = "\n".join(lines[last - first :])
         is_unclosed = bool(block) and (is_last or len(block) > _MAX_ROW_SIZE)
@@ -173,10 +168,8 @@ def _row_test(
     known, most_classes = set(chain(*values.values())), np.clip(len(rows) / 2, 2, _MOST_CLASSES)
 
     def is_like(cell: str, i: int) -> bool:
-        is_quantity = len(values[i]) > most_classes and re.fullmatch(
-            NUMERAL, cell.replace(",", ".")
-        )
-        return cell in known or bool(is_quantity)
+        is_number = bool(re.fullmatch(NUMERAL, cell.replace(",", ".")))
+        return cell in known or (is_number and len(values[i]) > most_classes)
 
     def is_row(line: str) -> bool:
         cells = [cell.strip().strip('"') for cell in line.split(separator)]

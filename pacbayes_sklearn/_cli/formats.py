@@ -16,8 +16,8 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -29,7 +29,7 @@ import pyarrow as pa
 from .._extras import needs_extra
 from . import InputError
 from .delimited import BATCH_SIZE, csv_batches, find_header
-from .table import AMBIGUOUS_NUMBER, Batch, Wanted, text_array
+from .table import AMBIGUOUS_NUMBER, Batch, Table, Wanted, text_array
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -40,14 +40,12 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
-@contextmanager
-def read_batches(
-    path: Path, wanted: Wanted, encoding: str | None, decimal: str
-) -> Iterator[tuple[str, Iterator[Batch]]]:
+def read_table(path: Path, wanted: Wanted, encoding: str | None, decimal: str) -> tuple[str, Table]:
     """The input's SHA-256, and its rows."""
     try:
         with ExitStack() as files:
-            yield _open(path, wanted, encoding, decimal, files)
+            sha256, batches = _open(path, wanted, encoding, decimal, files)
+            return sha256, Table(batches, wanted)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Save it as CSV UTF-8, or name "
@@ -69,18 +67,13 @@ def _open(
         copy.seek(0)
         return copy
 
-    def start() -> bytes:
-        file.seek(0)
-        first_bytes = file.read(8)
-        file.seek(0)
-        return first_bytes
-
     file: Any = sys.stdin.buffer if str(path) == "-" else files.enter_context(path.open("rb"))
     file = file if path.is_file() and str(path) != "-" else copied(file)
     sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    file.seek(0)
     for signature, unpack in _UNPACKERS.items():
-        file = copied(unpack(file)) if start().startswith(signature) else file
-    if start().startswith(b"PK\x03\x04"):
+        file = copied(unpack(file)) if file.peek().startswith(signature) else file
+    if file.peek().startswith(b"PK\x03\x04"):
         archive = zipfile.ZipFile(file)
         if "xl/workbook.xml" in archive.namelist():
             return sha256, _workbook(file, wanted, decimal)
@@ -88,9 +81,9 @@ def _open(
         if len(names) != 1:
             raise InputError(f"{path} holds {len(names)} files. Unpack the one with the cases.")
         file = copied(archive.open(names[0]))
-    if start().startswith(b"PAR1"):
+    if file.peek().startswith(b"PAR1"):
         return sha256, _parquet(file, "row {:,}", {})
-    text = io.TextIOWrapper(file, encoding or json.detect_encoding(start()))
+    text = io.TextIOWrapper(file, encoding or json.detect_encoding(file.peek()))
     is_json = re.match(r'\s*(\[\s*)?\{\s*"', text.read(1000))
     text.seek(0)
     return sha256, _json_lines(text, decimal) if is_json else csv_batches(text, wanted, decimal)
@@ -175,20 +168,17 @@ def _workbook(file: IO[bytes], wanted: Wanted, decimal: str) -> Iterator[Batch]:
     with needs_extra("xlsx"):
         import openpyxl
 
-    def line(row: Sequence[object], width: int) -> list[str]:
-        cells = [" ".join(_cell_text(value, decimal).splitlines()) for value in row]
-        return cells + [""] * (width - len(cells))
-
-    sheets, n_found = {}, {}
+    sheets, n_found = dict[str, io.StringIO](), {}
     with warnings.catch_warnings(action="ignore"):  # about styles and other decoration
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some programs record too few rows
-            rows, text = list(sheet.values), io.StringIO()
+            rows, text = list(sheet.values), sheets.setdefault(sheet.title, io.StringIO())
             width = max(map(len, rows), default=0)
-            csv.writer(text, delimiter=";", lineterminator="\n").writerows(
-                line(row, width) for row in rows
-            )
-            sheets[sheet.title] = text = io.StringIO(text.getvalue())
+            writer = csv.writer(text, delimiter=";", lineterminator="\n")
+            for row in rows:
+                cells = [" ".join(_cell_text(value, decimal).splitlines()) for value in row]
+                writer.writerow(cells + [""] * (width - len(cells)))
+            text.seek(0)
             n_found[sheet.title] = find_header(text.readlines(BATCH_SIZE), wanted, ";")[0]
             text.seek(0)
     best = [title for title in sheets if n_found[title] == max(n_found.values())]

@@ -6,6 +6,7 @@ import argparse
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -134,7 +135,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         older_output = _older_output(args)
         from . import commands  # here, so that Ctrl-C is handled while pyarrow loads
 
-        return getattr(commands, args.command)(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: show(f"Warning: {message}", sys.stderr)
+            return getattr(commands, args.command)(args)
     except KeyboardInterrupt:
         status, problem = 130, "It was interrupted."
     except (InputError, OverflowError, OSError, ImportError) as error:

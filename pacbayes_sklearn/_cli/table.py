@@ -156,8 +156,7 @@ class Table:
         for i, cells in _samples(batch, answers, slice(-_SAMPLE_SIZE, None)).items():
             self.samples.setdefault(i, []).extend(cells)
             if _TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
-                place = self.place(self.n_rows - 1)
-                raise InputError(f"The row in {place} looks like a total, and no case. Delete it.")
+                raise InputError(f"Delete {self.place(self.n_rows - 1)}, which looks like a total.")
         self.names = {option: self.header[i] for option, i in found.items()}
         self._is_comma_separated = batch.is_comma_separated
 
@@ -200,9 +199,7 @@ class Table:
 
     def numbers(self, option: str, decimal: str | None, may_lack: bool) -> NDArray[np.float64]:
         """A column's numbers. If it `may_lack` some, words such as NA become NaN."""
-        kind = self._cells[option][0].type
-        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
-            decimal = "."
+        decimal = "." if pa.types.is_primitive(self._cells[option][0].type) else decimal  # not text
         cells, mark = self._take(option), decimal or "."
         for word, digit in (("true", "1"), ("false", "0")) * (option == "loss"):
             cells = pc.replace_substring_regex(cells, f"(?i)^{word}$", digit)
@@ -223,12 +220,9 @@ class Table:
 
     def _refuse_ambiguous_points(self, option: str, cells: pa.ChunkedArray) -> None:
         """A cell such as 0.5 explains the point, and so do commas between fixed-point numbers."""
-
-        def has_clear_point(part: pa.Array) -> bool:
-            return bool((matching(part, r"\.\d") & ~matching(part, AMBIGUOUS_NUMBER)).any())
-
-        if any(map(has_clear_point, cells.chunks)):
-            return
+        for part in cells.chunks:
+            if (matching(part, r"\.\d") & ~matching(part, AMBIGUOUS_NUMBER)).any():
+                return
         rows = matching(cells, AMBIGUOUS_NUMBER)
         if rows.any() and (not self._is_comma_separated or matching(cells, r"^-?\d+$").any()):
             raise InputError(

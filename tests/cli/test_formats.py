@@ -92,7 +92,7 @@ def test_a_folder_of_parquet_files(cli, tmp_path):
         ("label,prediction\n1,a,a\n2,b,b\n", "Line 2 has too few or too many"),
         ('label,prediction,note\na,a,\nb,b,"open\nc,d,\n', "Line 3 is not valid CSV"),
         ('label,prediction,note\na,a,"one\ntwo"\n\nb,,\n', "first in line 5"),
-        ("id,label,prediction\n1,1,1\n2,1,0\nTotal,2,1\n", "line 4 looks like a total"),
+        ("id,label,prediction\n1,1,1\n2,1,0\nTotal,2,1\n", "line 4, which looks like a total"),
         ("id,label,prediction\n1,a,a\n2,,\n", "first in line 3"),
         ('{"label": 1, "prediction": 1}\n\n{"label": 0}\n', "first in line 3"),
         ('{"label": 1, "prediction": 1}\n{"label": 0,\n', "Line 2 is not one JSON object"),

@@ -204,3 +204,9 @@ def test_no_command_imports_a_slow_library(tmp_path):
     command = [sys.executable, "-c", script]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.endswith("[0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0] set()\n"), done.stderr
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_shown_without_a_line_of_code(cli):
+    status, output = cli("certify", TEXT, "--groups site")
+    assert status == 0 and "Warning: groups puts the 400 rows" in output and ".py" not in output
