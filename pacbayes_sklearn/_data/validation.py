@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import is_into_dataframe
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
@@ -21,7 +21,6 @@ from .groups import warn_of_odd_groups
 
 MAX_CLASSES = 1000
 _ALWAYS_ENOUGH_CLASSES = 10
-_NAMED = 5  # labels in a message
 
 
 def _from_tensor(data: Any) -> Any:
@@ -84,18 +83,17 @@ def _refuse_rows_that_are_not_sequences(X: Any) -> None:
             )
 
 
-def read_column(values: Any, name: str, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """The values that a column has, as a 1-D array, and which of its rows lack one."""
+def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
+    """Return y or groups as a complete 1-D array, matched to X by position."""
+    if values is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse. Pass one value for each row, as a dense 1-D array.")
     values = _from_tensor(values)
     is_list = isinstance(values, list | tuple)
     array = np.asarray(values, dtype=object if is_list else None)
     if name != "y" and (array.ndim == 0 or array.shape[1:] not in ((), (1,))):
-        raise ValueError(
-            f"{name} must hold one value for each row, in a list even if there is only one; got "
-            f"shape {array.shape}. Predictions are what predict gives, not predict_proba."
-        )
+        raise ValueError(f"{name} must hold one value for each row; got shape {array.shape}.")
     array = column_or_1d(array, warn=True) if name == "y" else array.ravel()
     if len(array) != n_rows:
         raise ValueError(
@@ -103,11 +101,13 @@ def read_column(values: Any, name: str, n_rows: int) -> tuple[NDArray[Any], NDAr
             f"and {name} has {len(array)}."
         )
     missing = array != array if array.dtype != object else np.array([*map(is_missing, array)], bool)
-    if np.ma.is_masked(values):
-        missing = np.ravel(values.mask)
-    array = array[~missing] if missing.any() else array
+    if (missing := np.ravel(values.mask) if np.ma.is_masked(values) else missing).any():
+        raise ValueError(
+            f"Input {name} contains NaN or other missing values in {missing.sum()} rows, first "
+            f"at position {missing.argmax()}. Fill them in, or drop those rows."
+        )
     if array.dtype != object or not len(array):
-        return array, missing
+        return array
     is_text = [isinstance(v, str) for v in array]
     if any(is_text) and not all(is_text):
         raise ValueError(f"{name} mixes text with other values. Convert it to one type.")
@@ -116,40 +116,18 @@ def read_column(values: Any, name: str, n_rows: int) -> tuple[NDArray[Any], NDAr
         raise ValueError(
             f"Unknown label type {type(array[0]).__name__} in y. Convert it with y.astype(str)."
         )
-    return array, missing
-
-
-def refuse_missing(missing: NDArray[np.bool_], name: str) -> None:
-    if missing.any():
-        raise ValueError(
-            f"Input {name} contains NaN or other missing values in {missing.sum()} rows, first "
-            f"at position {missing.argmax()}. Fill them in, or drop those rows."
-        )
-
-
-def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
-    """Return y or groups as a complete 1-D array, matched to X by position."""
-    if values is None:
-        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    array, missing = read_column(values, name, n_rows)
-    refuse_missing(missing, name)
     return array
 
 
-def is_indexed(values: Any) -> bool:
-    return is_pandas_dataframe(values) or is_pandas_series(values)
-
-
-def check_order(values: Any, name: str, X: Any, of: str = "X") -> None:
+def check_order(values: Any, name: str, X: Any) -> None:
     """Warn if pandas' indices show that `values` lists the rows of X in another order."""
-    if not (is_indexed(values) and is_indexed(X)):
+    if not (hasattr(values, "iloc") and hasattr(X, "iloc")):
         return
     ours, theirs = X.index, values.index
     if ours.is_unique and not ours.equals(theirs) and ours.isin(theirs).all():
         warnings.warn(
-            f"{name} has the index of {of} in another order, but rows are matched by position. "
-            f"Pass {name}.loc[{of}.index] to match by index, or {name}.to_numpy() if the order is "
-            "right.",
+            f"{name} has the index of X in another order, but rows are matched by position. Pass "
+            f"{name}.loc[X.index] to match by index, or {name}.to_numpy() if the order is right.",
             CertificateWarning,
             stacklevel=4,
         )
@@ -165,7 +143,7 @@ def check_quantities(y: NDArray[Any]) -> NDArray[np.float64]:
     return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 
-def declared_classes(declared: Any, y: NDArray[Any]) -> NDArray[Any]:
+def _declared_classes(declared: Any, y: NDArray[Any]) -> NDArray[Any]:
     """The labels of ``classes=``, sorted. They must include all of those in y."""
     listed = list(declared)
     classes = np.unique(check_column(listed, "classes", len(listed))) if listed else y[:0]
@@ -173,7 +151,7 @@ def declared_classes(declared: Any, y: NDArray[Any]) -> NDArray[Any]:
         raise ValueError(f"classes must list two or more labels, each once; got {listed!r:.200}.")
     if strays := [label for label in np.unique(y).tolist() if label not in classes.tolist()]:
         raise ValueError(
-            f"y holds {strays[:_NAMED]}, which classes={listed!r:.200} lacks. List every label, "
+            f"y holds {strays[:5]}, which classes={listed!r:.200} lacks. List every label, "
             "spelt as in y."
         )
     return classes
@@ -181,7 +159,7 @@ def declared_classes(declared: Any, y: NDArray[Any]) -> NDArray[Any]:
 
 def learn_labels(y: NDArray[Any], declared: Any = None) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Return the sorted classes, and each row's index among them."""
-    classes = np.unique(y) if declared is None else declared_classes(declared, y)
+    classes = np.unique(y) if declared is None else _declared_classes(declared, y)
     codes = np.searchsorted(classes, y)
     if y.dtype.kind == "f" and np.isinf(classes).any():
         raise ValueError("Input y contains infinity. Labels must be text or whole numbers.")
@@ -198,47 +176,22 @@ def learn_labels(y: NDArray[Any], declared: Any = None) -> tuple[NDArray[Any], N
             f"two rows, and {MAX_CLASSES:,} in all. If y is an ID or a quantity, pass the class "
             "label instead, or bin it."
         )
-    if pair := alike(classes):
-        warnings.warn(
-            f"The classes {pair} in y differ only in case or spaces, and are kept apart. If they "
-            "are one class, clean y, as with y.str.strip().str.lower().",
-            CertificateWarning,
-            stacklevel=4,
-        )
+    _warn_if_alike(
+        classes,
+        "The classes {!r} and {!r} in y differ only in case or spaces, and are kept apart. If they "
+        "are one class, clean y, as with y.str.strip().str.lower().",
+    )
     return classes, codes.astype(np.int64)
 
 
-def alike(distinct: NDArray[Any]) -> str | None:
-    """Words that name two of these texts, if any two differ only in case or spaces."""
+def _warn_if_alike(distinct: NDArray[Any], message: str) -> None:
+    """Warn if two of these texts differ only in case or spaces. They fill in `message`."""
     spellings: dict[str, Any] = {}
     for text in distinct.tolist() if isinstance(distinct[0], str | bytes) else ():
-        if (other := spellings.setdefault(_plain(text), text)) != text:
-            return f"{other!r} and {text!r}"
-    return None
-
-
-def _plain(label: Any) -> str:
-    """A label without its case and spaces."""
-    return "".join(unicodedata.normalize("NFKC", str(read_cell(label))).casefold().split())
-
-
-def unknown_labels(y: NDArray[Any], classes: NDArray[Any]) -> str | None:
-    """A sentence that names the labels in y that are not classes, if there are any."""
-    seen, counts = np.unique(y, return_counts=True)
-    known = set(classes.tolist())
-    unknown = {k: n for k, n in zip(seen.tolist(), counts.tolist(), strict=True) if k not in known}
-    if not unknown:
-        return None
-    alike = {_plain(label): label for label in classes.tolist()}
-    named = [
-        repr(label) + (f" (is it {alike[_plain(label)]!r}?)" if _plain(label) in alike else "")
-        for label in sorted(unknown, key=unknown.__getitem__, reverse=True)[:_NAMED]
-    ]
-    more = f" and {len(unknown) - _NAMED} more" if len(unknown) > _NAMED else ""
-    return (
-        f"{sum(unknown.values()):,} of {len(y):,} rows have labels other than the model's classes: "
-        f"{', '.join(named)}{more}. If they are misspelt, encode y as it was for fit."
-    )
+        plain = "".join(unicodedata.normalize("NFKC", str(read_cell(text))).casefold().split())
+        if (other := spellings.setdefault(plain, text)) != text:
+            warnings.warn(message.format(other, text), CertificateWarning, stacklevel=5)
+            return
 
 
 def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
@@ -248,13 +201,11 @@ def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
     groups = check_column(groups, "groups", n_rows)
     names, sizes = np.unique(groups, return_counts=True)
     warn_of_odd_groups(names.tolist(), sizes)
-    if pair := alike(names):
-        warnings.warn(
-            f"The groups {pair} differ only in case or spaces, and are kept apart. If they are one "
-            "group, the certificate is too small: clean them, as with .str.strip().str.lower().",
-            CertificateWarning,
-            stacklevel=4,
-        )
+    _warn_if_alike(
+        names,
+        "The groups {!r} and {!r} differ only in case or spaces, and are kept apart. If they are "
+        "one group, the bound is too small: clean them, as with .str.strip().str.lower().",
+    )
     return groups
 
 

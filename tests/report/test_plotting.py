@@ -30,7 +30,8 @@ def test_the_parts_stack_up_to_the_certificate(kind):
 
 
 def test_a_leak_shows_in_the_title():
-    model = make_pipeline(StandardScaler(), small("erm")).fit(X, y)
+    scaler = StandardScaler().fit(X)  # on every row, and outside any Pipeline
+    model = make_pipeline(scaler, small("erm").fit(scaler.transform(X), y))
     for display in (plotting.CertificateDisplay, plotting.PerClassDisplay):
         with pytest.warns(DataLeakageWarning):
             assert "NOT GUARANTEED" in display.from_estimator(model).ax_.get_title()
