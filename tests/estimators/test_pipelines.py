@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import skops.io
 from imblearn.over_sampling import SMOTE, RandomOverSampler
 from imblearn.pipeline import make_pipeline as with_sampler
@@ -272,7 +273,13 @@ class Delegating(ClassifierMixin, BaseEstimator):
     "model",
     [
         OwnLoop([("s", StandardScaler()), ("m", linear())]),
-        make_pipeline(StandardScaler(), InAThread(LogisticRegression())),
+        pytest.param(
+            make_pipeline(StandardScaler(), InAThread(LogisticRegression())),
+            marks=pytest.mark.skipif(
+                sklearn.__version__.startswith("1.8."),
+                reason="only the callback context of 1.9 shows a caller in another thread",
+            ),
+        ),
         make_pipeline(StandardScaler(), Rescaling(LogisticRegression())),
         make_pipeline(StandardScaler(), Delegating()),
     ],

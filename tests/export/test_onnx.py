@@ -352,7 +352,12 @@ def test_refusals(message, path):
 
 
 def test_float32_thresholds_are_noticed(path, monkeypatch):
-    monkeypatch.setattr(trees, "scores", lambda *_: None)  # so that skl2onnx converts the trees
+    exact = trees._histogram_trees
+
+    def rounded(model):
+        return [[column, limit.astype(np.float32), *rest] for column, limit, *rest in exact(model)]
+
+    monkeypatch.setattr(trees, "_histogram_trees", rounded)
     model = pb.CertifiedClassifier(boosting(), random_state=0).fit(NUMBERS, Y)
     with pytest.raises(ValueError, match=r"differ on .* the model's thresholds"):
         pb.to_onnx(model, path)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.naive_bayes import GaussianNB
@@ -48,8 +49,10 @@ def model():
 
 def messages(call, *args):
     with warnings.catch_warnings(record=True, action="always") as caught:
+        if sklearn.__version__.startswith("1.8."):  # which cannot read the columns of polars 2
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
         call(*args)
-    assert all(issubclass(warning.category, CertificateWarning) for warning in caught)
+    assert not [str(w) for w in caught if not issubclass(w.category, CertificateWarning)]
     return [str(warning.message) for warning in caught]
 
 
