@@ -54,7 +54,7 @@ def read_cases(args: Namespace, study: Study) -> Answers:
         _refuse_doubtful_label(table, columns)
     assumptions = [_ONE_MODEL]
     lacks_range = any(vars(innermost(metric)).get("upper", 0) is None for metric in study.metrics)
-    if lacks_range and not args.loss_range and np.isin(columns["loss"], (0, 1)).all():
+    if lacks_range and args.loss and not args.loss_range and np.isin(columns["loss"], (0, 1)).all():
         if bare(name := table.names["loss"]).startswith(_NAMES_OF_A_PASS):
             raise InputError(f"--loss takes 1 for a failure, but {name!r} seems to mark passes.")
         study = replace(study, loss_range=(0, 1))

@@ -66,7 +66,7 @@ def _metrics(args: Namespace) -> list[Metric]:
             raise InputError("--cost prices an outcome twice. List each outcome once.")
         metrics.append(Cost(costs))
     if args.loss and not any("loss" in metric.columns for metric in metrics):
-        metrics.append(GivenLoss._from_text(name=args.loss))
+        metrics.append(GivenLoss._from_text(name=args.loss if args.loss_range else "failure rate"))
     return metrics or [as_metric("error")]
 
 

@@ -99,7 +99,7 @@ def _add_certify_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to certify").add_argument
     words, number = partial(add, nargs="+", action="extend"), partial(add, type=float)
     names = ", ".join([*NAMES, *(f"'{name}({of})'" for name, of in WITH_ARGUMENTS.items())])
-    words("--metrics", "--metric", metavar="NAME", default=[], help=f"such as {names} (error)")
+    words("--metrics", "--metric", metavar="NAME", default=[], help=f"error, or any of {names}")
     add("--pos-label", metavar="LABEL", help="the positive class, unless it is 1 or true")
     add("--classes", nargs="+", metavar="LABEL", help="all classes, if the true labels lack some")
     add(

@@ -331,9 +331,9 @@ def test_the_manuals_commands(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "auditing.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"^>>> (.*)", page, re.M)), {})
-    commands = re.findall(r"^\$ python -m pacbayes_sklearn (.*)\n([^$`]*)", page, re.M)
+    commands = re.findall(r"^\$ pacbayes-sklearn (.*)\n([^$`]*)", page, re.M)
     (tmp_path / "needs.toml").write_text(re.search(r"```toml\n([^`]*)", page)[1])
-    assert len(commands) == 4
+    assert len(commands) == 5
     for line, shown in commands:
         assert main(line.split()) == (4 if "UNDECIDED" in shown else 0)
         assert doctest.OutputChecker().check_output(
