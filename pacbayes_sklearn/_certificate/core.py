@@ -18,8 +18,8 @@ class Certificate(Statement):
     """With probability at least 1 - `delta`, the true error is at most `risk_bound`.
 
     For another metric than the error, read `bound`, or the sentence in :meth:`summary`.
-    Estimators make certificates; read one back with :meth:`from_json`. Evidence that a
-    method does not use is None. The manual's page on certificates describes every field.
+    Estimators make certificates; read one back with :meth:`from_json`. What was counted is
+    in `evidence`. The manual's page on certificates describes every field.
 
     Attributes
     ----------

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 # Importing a proof makes its methods known. The metrics import the others.
 from .._evidence import chosen, pac_bayes, strata  # noqa: F401
@@ -88,13 +88,9 @@ class Statement(Portable):
     def parts(self) -> tuple[Self, ...]:
         return getattr(self.evidence, "parts", ())
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            """A field of the evidence, which is None if this kind of evidence lacks it."""
-            if not any(name in kind.__dataclass_fields__ for kind in Evidence.known.values()):
-                raise AttributeError(f"A certificate has no {name!r}.")
-            return getattr(self.evidence, name, None)
+    @property
+    def stages(self) -> tuple[pac_bayes.Stage, ...]:
+        return getattr(self.evidence, "stages", ())
 
     @property
     def caveats(self) -> tuple[str, ...]:

@@ -177,7 +177,7 @@ class ClassifierMethods(ClassifierMixin):
         groups: Any = None,
         check_overlap: bool = True,
     ) -> ClassCertificates:
-        """Bound each class's error rate, and their mean, all valid together.
+        """Bound each class's error rate, so that those bounds hold together, and their mean.
 
         Without arguments it uses the fit's certification rows. Otherwise, see :meth:`certify`.
 

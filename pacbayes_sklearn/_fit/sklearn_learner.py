@@ -18,6 +18,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._certify import context
+from .._data import tables
 from .._data.copies import parts, seeded_copy
 from .._data.scores import class_margins, class_scores
 from .._data.split import Seeds
@@ -123,7 +124,7 @@ class EstimatorLearner(Learner):
                     error.add_note(f"The estimator gets only the {len(rows)} training rows.")
                     if rows.encoded:
                         error.add_note(_GOT_ENCODING)
-                    elif "could not convert string" in str(error):
+                    elif not tables.is_numeric(rows.inputs):
                         error.add_note(_GOT_TEXT)
                     raise
                 bar.update()

@@ -61,7 +61,7 @@ def test_stochastic_estimate_matches_whole_draws():
     rows = model.certification_indices_
     draws = model.sample_predictions(X[rows], 400, random_state=0)
     assert draws.shape == (400, len(rows))
-    assert model.certificate_.n_trials == 300 * len(rows)
+    assert model.certificate_.evidence.n_trials == 300 * len(rows)
     assert model.certificate_.empirical_risk == pytest.approx(np.mean(draws != y[rows]), abs=0.02)
     assert np.mean(model.predict_mean(X[rows]) != y[rows]) < np.mean(draws != y[rows]) - 0.02
 

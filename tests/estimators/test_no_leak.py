@@ -68,8 +68,8 @@ def test_prior_ignores_bound_rows(make, grouped):
     assert pickle.dumps(a.preprocessor_) == pickle.dumps(b.preprocessor_)
     assert same(prior_of(phases_a[-1]), prior_of(phases_b[-1]))
     assert a.prior_scale_ == b.prior_scale_
-    assert a.certificate_.beta == b.certificate_.beta
-    assert a.certificate_.level_spacing == b.certificate_.level_spacing
+    for name in "beta", "level_spacing":
+        assert vars(a.certificate_.evidence).get(name) == vars(b.certificate_.evidence).get(name)
     assert not same(phases_a[-1], phases_b[-1])  # the posterior does learn from them
 
 

@@ -63,7 +63,7 @@ def expected_rates(y, predicted, delta):
 
 
 def hammered(delta, certificate):
-    r, s = certificate.log_density_ratio, certificate.level_spacing
+    r, s = certificate.evidence.log_density_ratio, certificate.evidence.level_spacing
     return delta * sum(math.exp(-s * j) / (j * (j + 1)) for j in range(1, 9999) if s * j >= r)
 
 
@@ -160,7 +160,7 @@ def test_the_drawn_network_pays_for_its_draw(bound):
     )
     delta = hammered(0.05 / 6, table["f1"])
     assert (
-        table["f1"].log_density_ratio == model.certificate_.log_density_ratio
+        table["f1"].log_density_ratio == model.certificate_.evidence.log_density_ratio
         and delta < 0.6 * 0.05 / 6
     )
     assert {k: c.bound for k, c in table.items()} == pytest.approx(
@@ -314,8 +314,8 @@ def test_a_difference_on_the_fits_own_table_uses_rows_that_neither_trained_on():
     certificate = certify_difference(a, b, X, y, metric=COST)
     shared = np.intersect1d(a.certification_indices_, b.certification_indices_)
     assert (certificate.n_samples, certificate.n_candidates) == (len(shared), 2)
-    ratios = a.certificate_.log_density_ratio + b.certificate_.log_density_ratio
-    assert certificate.log_density_ratio == ratios and certificate.verify()
+    ratios = a.certificate_.evidence.log_density_ratio + b.certificate_.evidence.log_density_ratio
+    assert certificate.evidence.log_density_ratio == ratios and certificate.verify()
     with pytest.raises(ValueError, match=r"one seed"):
         certify_difference(a, small("draw", prior_dropout=0).fit(X, y), X, y)
     with pytest.raises(ValueError, match=r"new rows"):
@@ -403,4 +403,6 @@ def test_a_difference_pays_for_what_the_incumbent_drew_and_tried():
     incumbent = small("draw", n_candidates=3).fit(X, y)
     certificate = certify_difference(WEAK, incumbent, X, y, n_candidates=2)
     assert (certificate.predictor, certificate.n_candidates) == ("draw", 6)
-    assert certificate.log_density_ratio == incumbent.certificate_.log_density_ratio
+    assert (
+        certificate.evidence.log_density_ratio == incumbent.certificate_.evidence.log_density_ratio
+    )

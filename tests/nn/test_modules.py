@@ -47,7 +47,7 @@ def test_images(predictor):
         convolutional, images, labels, prior_max_iter=6, predictor=predictor, n_mc_draws=500
     )
     assert model.risk_certificate_ < 0.2
-    assert model.certificate_.n_trials == (500 if predictor == "stochastic" else None)
+    assert predictor == "draw" or model.certificate_.evidence.n_trials == 500
     together = pickle.loads(pickle.dumps(model)).predict_proba(torch.tensor(images[:20]))
     alone = np.vstack([model.predict_proba(image[None]) for image in images[:20]])
     assert together == pytest.approx(alone, abs=1e-12)
@@ -123,7 +123,7 @@ def test_forms_of_output(after):
     model = fit(Net, module__after=after, predictor="stochastic")
     assert model.risk_certificate_ < 0.15
     assert model.predict_proba(X).max() > 0.9  # a softmax taken twice stays below 0.74
-    assert model.certificate_.n_trials % model.certificate_.n_samples == 0
+    assert model.certificate_.evidence.n_trials % model.certificate_.n_samples == 0
 
 
 class Reader(nn.Module):
@@ -138,7 +138,7 @@ class Reader(nn.Module):
 def test_sequences_of_tokens_get_real_draws():
     tokens = np.random.default_rng(0).integers(15, size=(200, 5)) + 15 * y[:, None]
     model = fit(Reader, tokens, predictor="stochastic", n_mc_draws=300)
-    assert model.certificate_.n_trials == 300 and model.risk_certificate_ < 0.2
+    assert model.certificate_.evidence.n_trials == 300 and model.risk_certificate_ < 0.2
 
 
 class Bag(nn.Module):
