@@ -58,7 +58,8 @@ class Split:
         position = np.random.default_rng(seeds("split")).permutation(unit.max() + 1)[unit]
         sizes = np.bincount(position)
         picks = (np.random.default_rng(seeds("delegates")).random(len(sizes)) * sizes).astype(int)
-        representatives = np.argsort(position, kind="stable")[np.cumsum(sizes) - sizes + picks]
+        order = np.argsort(position, stable=groups is not None)  # only groups have ties
+        representatives = order[np.cumsum(sizes) - sizes + picks]
         if training_share and len(sizes) < 2:
             raise ValueError(
                 f"There is only one {'sample' if groups is None else 'group'}. It takes at least "

@@ -20,7 +20,7 @@ from ..metrics._sample import Mask
 from .overlap import chance_of_at_least, quantiles
 
 _FALSE_ALARM = 1e-5  # for a batch drawn as the training rows were
-_FIT_ROWS, _FIT_CELLS = 10_000, 2**19
+_FIT_ROWS, _FIT_CELLS = 10_000, 2**17
 _BATCH_ROWS, _BATCH_CELLS = 1000, 2**16
 _MIN_ROWS = 3  # in a batch, for odd cells to be counted
 _FEW_ROWS = 30  # below which counts may miss a change, so the first row's types are checked too

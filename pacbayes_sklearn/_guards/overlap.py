@@ -348,8 +348,8 @@ def _coarsest(cells: NDArray[np.uint32], share: float, guess: int) -> int:
     factors = salts(len(cells)).astype(np.uint32)  # a short hash is quicker, and will do to count
 
     def alone(halvings: int) -> int:
-        hashes = np.einsum("i,ij->j", factors, cells >> np.uint32(halvings))
-        return int(np.count_nonzero(np.unique(hashes, return_counts=True)[1] == 1))
+        gaps = np.diff(np.sort(np.einsum("i,ij->j", factors, cells >> np.uint32(halvings)))) > 0
+        return int(np.count_nonzero(np.r_[True, gaps] & np.r_[gaps, True]))
 
     needed = share * alone(0)
     if alone(guess) < needed:
