@@ -30,6 +30,7 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|(?<!\S)\W?[^\W\d_]+(?![\w-]*\d)")
 _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 200, 500
 _LEAST_DISTINCT = 8
+_PADDING = "§ ¶", "§ ¶"  # so that there is a vocabulary even if no two texts share a word
 _MOST_TERMS, _MOST_DENSE_TERMS = 2**15, 2**13  # of each kind
 _LONG = 600  # characters in a text, beyond which parts of words cost much and add little
 _DENSE_WIDTH = 128
@@ -108,13 +109,15 @@ class TextVectors:
     width: int
 
     @classmethod
-    def learn(cls, choice: BaseEstimator | str, texts: list[str], y: Any) -> TextVectors:
+    def learn(
+        cls, choice: BaseEstimator | str, texts: list[str], y: Any, descriptions: tuple[str, ...]
+    ) -> TextVectors:
         """`choice` is the ``text`` parameter of `TableEncoder`."""
-        is_ours = isinstance(choice, str)
-        transformer = _word_counts(texts, dense=choice == "dense") if is_ours else clone(choice)
-        vectors = _as_matrix(transformer.fit_transform(texts, y))
-        for part in transformer[0].named_transformers.values() if is_ours else ():
-            part.vocabulary_ = {term: int(j) for term, j in part.vocabulary_.items()}  # for skops
+        if is_ours := isinstance(choice, str):
+            transformer, vectors = _word_counts(texts, descriptions, dense=choice == "dense")
+        else:
+            vectors = (transformer := clone(choice)).fit_transform(texts, y)
+        vectors = _as_matrix(vectors)
         squares = vectors.power(2) if sparse.issparse(vectors) else np.square(vectors)
         lengths = np.sqrt(np.asarray(squares.sum(axis=1), dtype=np.float64))
         usual = lengths.sum() / np.count_nonzero(lengths) if lengths.any() else 1.0
@@ -133,20 +136,31 @@ def _as_matrix(vectors: Any) -> Any:
     return np.asarray(vectors, dtype=np.float32)
 
 
-def _word_counts(texts: list[str], dense: bool) -> Pipeline:
-    """TF-IDF of words and pairs of words, and in short texts, of parts of words too."""
+def _word_counts(
+    texts: list[str], descriptions: tuple[str, ...], dense: bool
+) -> tuple[Pipeline, Any]:
+    """TF-IDF of words, pairs of words and, in short texts, parts of words; and its vectors.
+
+    A term that only one text has may be a name, so it is left out, however often that text is
+    repeated. Descriptions of classes are no secret, so they count twice.
+    """
     if not any(texts):
         raise ValueError("Every text in the training rows is empty. Check what was passed as X.")
     most = _MOST_DENSE_TERMS if dense else _MOST_TERMS
-    options = {"sublinear_tf": True, "max_features": most, "strip_accents": "unicode"}
+    options = {"sublinear_tf": True, "min_df": 2, "max_features": most, "strip_accents": "unicode"}
     words = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[^\w\s.,]"
     parts = [TfidfVectorizer(token_pattern=words, ngram_range=(1, 2), **options)]
     if np.mean(list(map(len, texts))) < _LONG:
         parts.append(TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), **options))
+    distinct = {" ".join(text.lower().split()): text for text in texts}.values()
+    union = make_union(*parts)
+    vectors = union.fit_transform([*distinct, *descriptions, *_PADDING])
+    for part in union.named_transformers.values():
+        part.vocabulary_ = {term: int(j) for term, j in part.vocabulary_.items()}  # for skops
     if not dense:
-        return make_pipeline(make_union(*parts))
-    width = min(_DENSE_WIDTH, len(set(texts)))
-    return make_pipeline(make_union(*parts), TruncatedSVD(width, random_state=0))
+        return make_pipeline(union), vectors
+    svd = TruncatedSVD(min(_DENSE_WIDTH, *vectors.shape), random_state=0)
+    return make_pipeline(union, svd), svd.fit_transform(vectors)
 
 
 def first_step(step: BaseEstimator) -> BaseEstimator:

@@ -101,10 +101,11 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     vectors_from_ : int or None
         The index of the first of those outputs, or 0 if the rows of X were embeddings.
     text_ : dict
-        The columns that came as text. Each maps to an example of a cell that had to be parsed,
-        such as a date or a number with separators, or to "" if none did.
+        The columns that came as text. Each maps to the form of a cell that had to be parsed, such
+        as "1,111.1", or to "" if none did.
     """
 
+    _descriptions: tuple[str, ...] = ()  # of the classes, if they were added to the texts
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "text": [StrOptions({"auto", "dense"}), None, HasMethods(["fit_transform", "transform"])],
         "flag_missing": ["boolean"],
@@ -137,12 +138,15 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
             for j, column in enumerate(tables.columns(X)):
                 if self.text is not None and (is_documents or is_free_text(column)):
                     self.decimal_marks_[j], self.text_[j] = None, ""
-                    self.free_text_[j] = TextVectors.learn(self.text, as_texts(column), y)
+                    self.free_text_[j] = TextVectors.learn(
+                        self.text, as_texts(column), y, self._descriptions
+                    )
                     continue
                 self.decimal_marks_[j] = mark = self._decide(column, tables.column_name(X, j))
                 cells = column.cells if isinstance(column, tables.CellColumn) else ()
                 if texts := [cell for cell in cells if isinstance(cell, str)]:
-                    self.text_[j] = next(filter(needs_parsing, texts), "") if mark else ""
+                    parsed = next(filter(needs_parsing, texts), "") if mark else ""
+                    self.text_[j] = re.sub(r"\d", "1", parsed)
                 if mark is None:
                     self.levels_[j] = Levels.of(tables.CellColumn.of(column))
                 elif is_time(examples[j]):
@@ -244,7 +248,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         if distinct > MAX_CATEGORIES or (distinct >= 8 and distinct > 0.8 * len(values)):
             self.notes_.append(
                 f"The text in {name} has {distinct:,} distinct values in "
-                f"{len(values):,} rows, such as {values[0][:80]!r}. It may be an ID, a name, or "
+                f"{len(values):,} rows. It may be an ID, a name, or "
                 "numbers or dates in an unknown format. Only its most common repeated values "
                 f"(fewer than {MAX_CATEGORIES}) are told apart. Drop the column or convert it."
             )

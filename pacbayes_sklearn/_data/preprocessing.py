@@ -199,7 +199,12 @@ class Preprocessing:
 
 
 def fit_preprocessor(
-    preprocessor: Any, X: Any, y: NDArray[Any], seed: int, for_network: bool
+    preprocessor: Any,
+    X: Any,
+    y: NDArray[Any],
+    seed: int,
+    for_network: bool,
+    descriptions: tuple[str, ...] = (),
 ) -> tuple[Preprocessing, Any, NDArray[Any]]:
     """Fit a copy on these rows. Return it, with the (resampled) inputs and labels to train on."""
     fitted = seeded_copy(preprocessor, seed)
@@ -214,6 +219,8 @@ def fit_preprocessor(
     try:
         with config_context(transform_output=result.output):
             for step in every_step:
+                if descriptions and isinstance(step, TableEncoder):
+                    step._descriptions = descriptions
                 if hasattr(step, "fit_resample"):
                     inputs, labels = step.fit_resample(_widened(inputs), labels)
                 elif automatic:

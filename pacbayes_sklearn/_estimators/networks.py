@@ -17,8 +17,7 @@ from .._data.encoder import TableEncoder
 from .._data.split import Seeds
 from .._evidence.pac_bayes import RELAXATIONS
 from .._fit.protocol import Schema
-from .._nn.blend.costs import CostedMLPLearner
-from .._nn.blend.learner import EFFORTS, BlendLearner
+from .._nn.blend.learner import EFFORTS, BlendLearner, CostedMLPLearner
 from .._nn.blend.trees import TreeBlendLearner
 from .._nn.pacbayes import defaults
 from .._nn.pacbayes.certifiers import PACBayesCertifier

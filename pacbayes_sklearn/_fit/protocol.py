@@ -265,7 +265,7 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     if table.descriptions and len(rows):
         X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
     preprocessing, inputs, labels = fit_preprocessor(
-        learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network
+        learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network, table.descriptions
     )
     if preprocessing.may_mix_rows:
         check_preprocessor(preprocessing, X)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._data import cells, tables
+from .._data.documents import is_free_text
 from .._data.encoder import TableEncoder, read_numbers
 from .._data.levels import Levels
 from ..bounds._numerics import Floats
@@ -65,7 +66,8 @@ class Categories:
 
     @classmethod
     def of(cls, column: tables.CellColumn, literal: bool) -> Categories:
-        levels = Levels.of(column)
+        # A text that is repeated is still one person's words, so free text keeps no levels.
+        levels = Levels.named([], [""], {}) if is_free_text(column) else Levels.of(column)
         common = [levels.slot(cell) != levels.rest for cell in column.cells]
         spelt = frozenset(_literal(v) for v, c in zip(column.spellings, common, strict=True) if c)
         numeric = (isinstance(c if literal else cells.meaning(c), float) for c in column.cells)
@@ -245,11 +247,14 @@ def _largest(X: Any) -> Floats:
 def _ranges(values: Floats, dates: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
     """`Profile`'s low, high, tiny and whole, and each column's median."""
     values = np.sort(np.asfortranarray(np.where(np.isfinite(values), values, np.nan)), axis=0)
-    least, first, median, last, most = quantiles(values, 0, 0.01, 0.5, 0.99, 1)
-    tiny = quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.01)[0] / 10
     present = np.count_nonzero(~np.isnan(values), axis=0)
     steps = np.count_nonzero(np.diff(values, axis=0) > 0, axis=0)
     whole: Any = ~(np.abs(values - np.rint(values)) > 0).any(axis=0)
+    # The extremes are left out, or a row that has them all could be read from a stored model.
+    ends = np.array([present > 2, np.maximum(present - 1 - (present > 2), 0)])
+    values = values.clip(*np.take_along_axis(values, ends, axis=0))
+    least, first, median, last, most = quantiles(values, 0, 0.01, 0.5, 0.99, 1)
+    tiny = quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.01)[0] / 10
     with np.errstate(over="ignore", invalid="ignore"):
         fence = np.where(last > first, 20 * (last - first), np.inf)  # leaves out extreme outliers
         low, high = np.maximum(least, first - fence), np.minimum(most, last + fence)
@@ -281,7 +286,8 @@ def _barely_common(column: tables.CellColumn, rare: Mask) -> Mask:
 def _commonest(column: tables.CellColumn) -> str:
     """The commonest value. One that a single row has may be a name, so it is never kept."""
     counts = column.counts() * [cell is not None for cell in column.cells]
-    return _show(column.spellings[counts.argmax()]) if counts.max() > 1 else "no value twice"
+    is_shared = counts.max() > 1 and not is_free_text(column)
+    return _show(column.spellings[counts.argmax()]) if is_shared else "other text"
 
 
 def _literal(value: Any) -> Any:

@@ -11,6 +11,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,6 +24,7 @@ from torch.nn import functional as F
 
 from .blend.network import BlendNetwork
 from .pacbayes.stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork, Stream, row_keys
+from .rough_pass import RoughPass
 from .train import devices
 from .train.adapter import Scorer
 from .train.mlp import is_plain_mlp, sparse_logits
@@ -53,10 +55,20 @@ def _runs(block: Any, most_rows: int) -> Iterator[Any]:
     return (block[i * n_rows // count : (i + 1) * n_rows // count] for i in range(count))
 
 
-def _chunks(block: Any, network: nn.Module, device: torch.device) -> Iterator[Tensor]:
+def _chunks(
+    block: Any, network: nn.Module, device: torch.device, times: int = 1
+) -> Iterator[Tensor]:
     size = rows_per_chunk(network, math.prod(block.shape[1:]), device) if block.shape[0] > 1 else 1
-    for part in _runs(block, size):
+    for part in _runs(block, times * size):
         yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
+
+
+def _joined(blocks: Iterable[Any]) -> Iterator[Any]:
+    """Dense rows come eight blocks at a time, so that their few near ties are scored together."""
+    blocks = iter(blocks)
+    for block in blocks:
+        is_small = isinstance(block, np.ndarray) and block.size <= 2**18
+        yield np.concatenate([block, *islice(blocks, 7)]) if is_small else block
 
 
 def has_custom_layers(network: nn.Module) -> bool:
@@ -124,7 +136,7 @@ class NetworkPredictor:
         return self._collect(blocks, device, False).numpy()
 
     def labels(self, blocks: Iterable[Any], device: devices.Name) -> NDArray[np.int64]:
-        return self._collect(blocks, device, True).numpy()
+        return self._collect(_joined(blocks), device, True).numpy()
 
     def fingerprint(self) -> str:
         """The SHA-256 of every weight and buffer."""
@@ -155,6 +167,14 @@ class FixedNetwork(NetworkPredictor):
                 return map(network.of_sparse, _runs(block, _SPARSE_ROWS))
             if is_plain_mlp(network) and block.nnz < _MOSTLY_ZEROS * math.prod(block.shape):
                 return iter([sparse_logits(network, block)])
+        elif for_labels and device == CPU and RoughPass.suits(network, block):
+            rough = self._prepared(CPU, partial(RoughPass, network))
+            scores = torch.cat([*map(rough, _chunks(block, network, CPU, 2))]).double()
+            is_tie = scores[:, 0].isnan()
+            ties = (x.double() for x in _chunks(block[is_tie.numpy()], network, CPU))
+            run = network.deciding_scores if is_blend else network
+            scores[is_tie] = torch.cat([scores[:0], *map(run, ties)])
+            return iter([scores])
         if device != CPU:
             network = self._prepared(device, lambda: copy.deepcopy(self.network).to(device))
         if has_custom_layers(network):

@@ -1,5 +1,6 @@
 """The default network: what selects it, what its members learn, and its calibration and costs."""
 
+import copy
 import functools
 import pickle
 from dataclasses import replace
@@ -27,10 +28,11 @@ from pacbayes_sklearn._data.split import Seeds
 from pacbayes_sklearn._fit.protocol import Schema, TrainingRows
 from pacbayes_sklearn._nn.blend import radial
 from pacbayes_sklearn._nn.blend.additive import fit_additive
+from pacbayes_sklearn._nn.blend.joining import learn_weights
 from pacbayes_sklearn._nn.blend.learner import BlendLearner, Effort
 from pacbayes_sklearn._nn.blend.network import BlendNetwork
-from pacbayes_sklearn._nn.blend.sample import FoldedLabels, FoldedRows, deal_folds
-from pacbayes_sklearn._nn.blend.shares import learn_shares
+from pacbayes_sklearn._nn.blend.sample import FoldedLabels, FoldedRows, assign_folds
+from pacbayes_sklearn._nn.rough_pass import RoughPass
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 
@@ -137,7 +139,7 @@ def test_awkward_tables(X, y, settings, blended):
 def test_folds_keep_groups_whole_and_spread_each_class():
     units = np.random.default_rng(0).permutation(np.arange(120) // 4)
     labels = (units < 6).astype(int)
-    folds = deal_folds(labels, units, 3, np.random.default_rng(0))
+    folds = assign_folds(labels, units, 3, np.random.default_rng(0))
     assert all(len(set(folds[units == unit])) == 1 for unit in range(30))
     assert np.bincount(folds[labels == 1]).tolist() == [8, 8, 8]
 
@@ -167,7 +169,7 @@ def test_step_functions_find_the_exact_amounts_that_decide():
 def test_shares_recover_the_true_logit_and_drop_noise():
     X, y, _ = logistic_rows(20_000, 0)
     scores = np.stack([np.c_[0 * y, column] for column in (X[:, 0], -X[:, 1], X[:, 2])])
-    shares, bias = learn_shares(scores, y, np.full(3, 0.3))
+    shares, bias = learn_weights(scores, y, np.full(3, 0.3))
     assert np.allclose([*shares[:2], bias[1] - bias[0]], [2, 1, -1], atol=0.08)
     assert shares[2] == 0
 
@@ -274,8 +276,38 @@ def test_early_answers_spare_most_rows_and_change_hardly_any():
     model, X, _ = ring()
     blend = model._fitted_.predictor.network
     scores = blend.member_scores(torch.from_numpy(model.preprocessor_.transform(X)).double())
-    assert blend.early(scores)[2].double().mean() > 0.5
+    assert (blend.early(scores)[2] > 0).double().mean() > 0.5
     assert np.mean(blend.shares(scores).argmax(1).numpy() != model.predict(X)) < 0.003
+
+
+def near_ties(answer, X):
+    """Pairs of float32 rows, as close as can be, that `answer` tells apart."""
+    sides = answer(X)
+    count = min(sides.sum(), (~sides).sum(), 400)
+    assert count > 20
+    a, b = X[sides][:count], X[~sides][:count]
+    for _ in range(30):
+        is_like_a = answer(middle := (a + b) / 2)[:, None]
+        a, b = torch.where(is_like_a, middle, a), torch.where(is_like_a, b, middle)
+    return torch.cat([a, b]).repeat(400 // count, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tie", ["classes", "classes, with no early answer", "early answer"])
+def test_float32_changes_no_label_at_a_near_tie(tie):
+    model, X, _ = pickle.loads(pickle.dumps(ring()))
+    predictor, x = model._fitted_.predictor, torch.from_numpy(model.preprocessor_.transform(X))
+    blend = predictor.network.requires_grad_(False)
+    assert RoughPass(blend)(x).isnan().double().mean() < 0.05
+    if tie == "early answer":
+        blend.early.bias[0] += 3 * float(blend.early.lead)  # so that it contradicts the last layer
+    elif tie != "classes":
+        blend.early_answer = None
+    x = near_ties(lambda rows: blend(rows.double()).argmax(1) == 1, x)
+    exact = blend(x.double()).argmax(1)
+    assert (copy.deepcopy(blend).float()(x).argmax(1) != exact).any()
+    assert RoughPass.suits(blend, x.numpy())
+    assert np.array_equal(predictor.labels([x.numpy()], "cpu"), exact)
 
 
 def test_thorough_is_larger_only_where_the_table_is():

@@ -1,4 +1,4 @@
-"""A member without interactions: a step function of each column, found by boosting.
+"""A sum of step functions, one for each column, found by boosting.
 
 It catches what smooth members miss, such as a few exact amounts that decide the class.
 """
@@ -18,7 +18,6 @@ _MAX_COLUMNS = 128
 _MAX_STEPS = 1024  # over all columns
 _ROUNDS, _PATIENCE = 150, 5
 _RATE, _RIDGE = 0.7, 2.0
-_EXPECTED_SHARE = 0.15
 
 
 def _candidate_steps(rows: FoldedRows, columns: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,4 +102,4 @@ def fit_additive(rows: FoldedRows) -> tuple[Member, Ramps]:
     steps = rows.centred(ramps_between(columns[column], start[column, place], stop[column, place]))
     jumps = table[column, place + 1] - table[column, place]
     module = Additive(len(rows.encoding), jumps.T, table[:, 0].sum(0) - steps.low @ jumps)
-    return Member(module, unseen_scores, _EXPECTED_SHARE), steps
+    return Member(module, unseen_scores, expected_weight=0.15), steps

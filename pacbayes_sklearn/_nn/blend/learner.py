@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from scipy import sparse
 
-from ..._data.split import Seeds
+from ..._data import tables
+from ..._data.split import Indices, Seeds
 from ..._fit.protocol import TrainingRows
+from ..._fit.thresholds.scores import out_of_fold_scores
+from ...bounds._numerics import Floats
 from ..pacbayes import defaults
+from ..predictors import FixedNetwork
 from ..train import runtime
 from ..train.learner import LearnedNetwork
 from ..train.loop import train_network
+from ..train.mlp_learner import MLPLearner
 from .additive import fit_additive
-from .costs import CostedMLPLearner, log_costs
-from .joining import join
+from .joining import join, learn_weights
+from .network import Ramps
 from .perceptrons import FoldNetworks, training_phase
 from .radial import fit_radial
-from .roles import MAX_MOSTLY_EMPTY, roles_of
-from .sample import FoldedLabels, FoldedRows, Member, deal_folds, no_ramps
+from .sample import FoldedLabels, FoldedRows, Member, assign_folds
 from .vectors import fit_embedding, fit_words
 
 _LEAST_UNITS = 12
 _MAX_CLASSES, _MAX_STEPPED_CLASSES = 500, 50
-_MAX_COLUMNS = 5_000
-_LEAST_TABLE_SHARE = 0.25  # of all shares, for the table's columns to be worth trees too
+_MAX_COLUMNS, _MAX_SPARSE_COLUMNS = 5_000, 1_000  # that are read one by one
+_LEAST_FILLED = 0.05  # share of the rows, for a sparse column to be read on its own
+_MANY_EMBEDDINGS = 3_000  # rows, beyond which the perceptrons can learn what a kernel misses
+_LEAST_TABLE_WEIGHT = 0.25  # of all the members' weight, for the columns to be worth trees too
 # For the members that hold their rows all at once: the most rows, cells, and rows × classes.
 _SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLE_SCORES = 20_000, 2**23, 2**21
 _SMALL_TABLE = 1000  # training rows, up to which a larger blend is no better
@@ -35,11 +41,11 @@ _SMALL_TABLE = 1000  # training rows, up to which a larger blend is no better
 
 @dataclass(frozen=True)
 class Effort:
-    """The size of a blend. `of` fits it to a table."""
+    """The size of a blend."""
 
     n_folds: int
     width: int  # of each perceptron's first layer
-    length: float  # multiplies their steps
+    length: float  # multiplies the perceptrons' training steps
     n_centres: int
 
     @staticmethod
@@ -56,42 +62,96 @@ class Effort:
 EFFORTS = {"auto": Effort(4, 48, 1.0, 500), "thorough": Effort(8, 96, 3.0, 2000)}
 
 
+def _column_roles(rows: TrainingRows) -> tuple[Indices, Indices]:
+    """The columns to read one by one, and those to read together as a vector. Some may be both."""
+    every, start = np.arange(rows.inputs.shape[1]), rows.vectors_from
+    if sparse.issparse(rows.inputs):
+        filled = np.ravel((rows.inputs != 0).sum(0)) / len(rows)
+        fullest = np.sort(np.argsort(-filled[:start], kind="stable")[:_MAX_SPARSE_COLUMNS])
+        if start is None:
+            return fullest[filled[fullest] >= _LEAST_FILLED], every[filled <= 0.5]
+        return fullest, every[start:]
+    if start is None:
+        start = 0 if _look_like_embeddings(rows) else len(every)
+    return every if len(rows) > _MANY_EMBEDDINGS else every[:start], every[start:]
+
+
+def _look_like_embeddings(rows: TrainingRows) -> bool:
+    """Many symmetric columns that are mildly correlated, of which none alone tells the class."""
+    if not isinstance(rows.inputs, np.ndarray) or rows.inputs.shape[1] < 128:
+        return False
+    x = tables.thin(rows.inputs, 500).astype(float)
+    one_hot = np.eye(len(rows.classes))[tables.thin(rows.codes, 500)]
+    (n_rows, width), z = x.shape, (x - x.mean(0)) / (x.std(0) + 1e-30)
+    is_symmetric = np.median(np.abs((z * z * z).mean(0))) <= 0.3
+    # A column's squared correlations with all the others, added up, beyond what chance gives.
+    overlap = np.square(z @ z.T / n_rows).sum() / width - 1 - width / n_rows
+    explained = 1 / one_hot.sum(0).clip(min=1) @ np.square(one_hot.T @ z)
+    return is_symmetric and 1.5 < overlap < width / 10 and explained.max() < 18 * explained.mean()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostedMLPLearner(MLPLearner):
+    """One MLP, whose class weights act as costs, as a blend's do.
+
+    It fits its training rows so well that weights in its loss alone would do too little. So its
+    scores are calibrated out of fold, and then shifted.
+    """
+
+    def log_costs(self, rows: TrainingRows) -> Floats:
+        """Added to calibrated scores, these make the top class the one of least expected cost."""
+        if (weights := self.class_weights(rows)) is None:
+            return np.zeros(len(rows.classes))
+        is_present = np.bincount(rows.codes, minlength=len(weights)) > 0
+        return np.log(np.where(is_present, weights, weights.min()).astype(np.float64) + 1e-30)
+
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
+        learned, settings = super().learn(rows, seeds), self.settings
+        is_unsuited = not learned.history or rows.resampled or len(rows) < 50
+        if settings is None or settings.class_weight is None or is_unsuited:
+            return learned
+        plain = {item.name: getattr(self, item.name) for item in fields(MLPLearner)}
+        twin = MLPLearner(**{**plain, "settings": replace(settings, callbacks=(), verbose=0)})
+        probabilities, codes = out_of_fold_scores(twin, rows, seeds, enough=1500)
+        costs = self.log_costs(rows)
+        if not len(codes) or costs.min() < costs.max() - 30:  # a weight of 0 hid its class
+            return learned
+        # Scores are relative to the classes' frequencies, which are all that a factor of 0 leaves.
+        counts = np.bincount(rows.codes, minlength=len(costs))
+        start = costs + (usual := np.log(counts + 0.5))
+        scores = np.log(probabilities + 1e-30) - start
+        (factor,), bias = learn_weights(scores[None], codes, [1.0], bias=usual)
+        if factor < 0.3 and counts[counts > 0].min() < 10:
+            return learned  # the folds that lacked a rare class's rows say nothing of this network
+        *_, weight, last_bias = (tensor.detach() for tensor in learned.network.parameters())
+        weight.mul_(factor)
+        last_bias.mul_(factor).add_(torch.from_numpy(bias + costs - factor * start).to(last_bias))
+        return replace(learned, predictor=FixedNetwork(learned.network))
+
+
 @dataclass(frozen=True, kw_only=True)
 class LearnedBlend(LearnedNetwork):
-    """With its scores for the first rows of `order`, from members that never saw those rows."""
-
-    order: NDArray[np.intp]  # the training rows, shuffled
-    unseen_scores: NDArray[np.float64]
-    table_columns: NDArray[np.intp]  # those that proved worth reading one by one
-
-
-def units_of(rows: TrainingRows) -> NDArray[np.intp]:
-    if rows.groups is None:
-        return np.arange(len(rows))
-    return np.unique(rows.groups, return_inverse=True)[1]
-
-
-def suits_a_blend(rows: TrainingRows) -> bool:
-    """Whether its cost follows the table's size, and folds give honest scores.
-
-    They do not after a sampler, whose copies of a row would fall in several folds.
-    """
-    if rows.inputs.ndim != 2 or rows.resampled or len(rows.classes) > _MAX_CLASSES:
-        return False
-    widest = _MAX_COLUMNS if isinstance(rows.inputs, np.ndarray) else MAX_MOSTLY_EMPTY
-    is_narrow = sparse.issparse(rows.inputs) or rows.inputs.shape[1] <= widest
-    return is_narrow and len(np.unique(units_of(rows))) >= _LEAST_UNITS
+    order: Indices  # the training rows, shuffled
+    unseen_scores: Floats  # for the first rows of `order`, from members that never saw them
+    table_columns: Indices  # those that proved worth reading one by one
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlendLearner(CostedMLPLearner):
-    """Where a blend does not suit the rows, it is the single network of its base class."""
+    """Falls back to one MLP where a blend would be too costly, or its folds would mislead.
+
+    They mislead after a sampler, whose copies of a row would fall in several folds.
+    """
 
     effort: str
 
     @runtime.plain_torch(grad=True)
     def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
-        if not suits_a_blend(rows):
+        widest = _MAX_COLUMNS if isinstance(rows.inputs, np.ndarray) else _MAX_SPARSE_COLUMNS
+        is_table = rows.inputs.ndim == 2 and not rows.resampled
+        is_narrow = is_table and (sparse.issparse(rows.inputs) or rows.inputs.shape[1] <= widest)
+        n_units = len(rows if rows.groups is None else np.unique(rows.groups))
+        if not is_narrow or len(rows.classes) > _MAX_CLASSES or n_units < _LEAST_UNITS:
             return super().learn(rows, seeds)
         with runtime.one_thread():
             return self._blend(rows, seeds)
@@ -100,35 +160,31 @@ class BlendLearner(CostedMLPLearner):
         assert self.settings is not None
         random, n_classes = np.random.default_rng(seeds("folds")), len(rows.classes)
         effort = Effort.of(self.effort, len(rows), n_classes)
-        folds = deal_folds(rows.codes, units_of(rows), effort.n_folds, random)
-        (columns, in_vector), is_sparse = roles_of(rows), sparse.issparse(rows.inputs)
+        folds = assign_folds(rows.codes, rows.groups, effort.n_folds, random)
+        (columns, in_vector), is_sparse = _column_roles(rows), sparse.issparse(rows.inputs)
         width = max(1, len(columns)) if is_sparse else rows.inputs.shape[1]
         order = random.permutation(len(rows))
         sample = order[: min(_SAMPLE_ROWS, _SAMPLE_CELLS // width, _SAMPLE_SCORES // n_classes)]
-        tensors, labels = (
-            runtime.DeviceRows(rows.inputs, rows.codes, self.device),
-            rows.codes[sample],
-        )
+        tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
+        index, labels, is_grouped = tensors.index, rows.codes[sample], rows.groups is not None
         labelled = FoldedLabels(
-            tensors.index(labels),
-            tensors.index(folds[sample]),
-            n_classes=n_classes,
-            n_folds=effort.n_folds,
-            grouped=rows.groups is not None,
+            index(labels), index(folds[sample]), n_classes, effort.n_folds, is_grouped
         )
 
         members: list[Member] = []
-        encoding = steps = no_ramps(self.device)
-        history: Any = ()
+        history: Sequence[object] = ()
+        encoding = steps = Ramps.none(self.device)
         if len(columns):
-            table = (
-                tensors if len(columns) == width and not is_sparse else self._only(rows, columns)
-            )
-            folded = FoldedRows(table.batch(table.index(sample))[0], labelled)
+            table = tensors
+            if is_sparse or len(columns) < width:
+                inputs = rows.inputs[:, columns]
+                is_small = is_sparse and len(rows) * len(columns) <= _SAMPLE_CELLS
+                table = runtime.DeviceRows(
+                    inputs.toarray() if is_small else inputs, rows.codes, self.device
+                )
+            folded = FoldedRows(table.batch(index(sample))[0], labelled)
             networks = FoldNetworks(folded, len(rows), effort.width, seeds)
-            phase = training_phase(
-                folded, table, table.index(folds), self.settings, effort.length, seeds
-            )
+            phase = training_phase(folded, table, index(folds), self.settings, effort.length, seeds)
             history = train_network(networks, phase)
             members = [networks.member(folded)]
             members += fit_radial(folded, effort.n_centres, members[0].unseen_scores)
@@ -136,36 +192,25 @@ class BlendLearner(CostedMLPLearner):
                 additive, steps = fit_additive(folded)
                 members.insert(0, additive)
             encoding, steps = (
-                ramps.reading(table.index(columns)[ramps.column])
-                for ramps in (folded.encoding, steps)
+                r.reading(index(columns)[r.column]) for r in (folded.encoding, steps)
             )
         n_table_members = len(members)
         if is_sparse:
-            members.append(fit_words(labelled, rows.inputs, rows.codes, folds, sample, in_vector))
-        elif in_vector.any():
-            vectors = tensors.batch(tensors.index(sample))[0][:, in_vector.argmax() :]
+            members.append(fit_words(labelled, rows, folds, sample, in_vector))
+        elif len(in_vector):
+            vectors = tensors.batch(index(sample))[0][:, in_vector[0] :]
             members.append(fit_embedding(labelled, vectors, max(1000, effort.n_centres)))
-            columns = columns[~in_vector[columns]]
+            columns = columns[columns < in_vector[0]]
 
-        costs, smoothing = log_costs(self.settings.class_weight, rows), self.settings.smoothing
-        network, mixture = join(
-            members, encoding, steps, labels, costs, 0 if smoothing == "auto" else smoothing
-        )
+        smoothing = 0 if self.settings.smoothing == "auto" else self.settings.smoothing
+        network, mixture = join(members, encoding, steps, labels, self.log_costs(rows), smoothing)
         n_errors = int(np.sum(mixture.unseen_scores.argmax(1) != labels))
         estimate = defaults.error_estimate(n_errors, len(sample))
         learned = self.learned(
             network.to(self.device), rows, tensors, history=history, error_estimate=estimate
         )
-        table_share = mixture.shares[:n_table_members].sum() / mixture.shares.sum()
+        if mixture.weights[:n_table_members].sum() <= _LEAST_TABLE_WEIGHT * mixture.weights.sum():
+            columns = columns[:0]
         return LearnedBlend(
-            **vars(learned),
-            order=order,
-            unseen_scores=mixture.unseen_scores,
-            table_columns=columns if table_share > _LEAST_TABLE_SHARE else columns[:0],
+            **vars(learned), order=order, unseen_scores=mixture.unseen_scores, table_columns=columns
         )
-
-    def _only(self, rows: TrainingRows, columns: NDArray[np.intp]) -> runtime.DeviceRows:
-        inputs = rows.inputs[:, columns]
-        if sparse.issparse(inputs) and len(rows) * len(columns) <= _SAMPLE_CELLS:
-            inputs = inputs.toarray()
-        return runtime.DeviceRows(inputs, rows.codes, self.device)

@@ -5,16 +5,21 @@ Pickles depend on the names in this file.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...bounds._numerics import Floats
+from ..pacbayes.stochastic import StochasticNetwork
+from ..train.runtime import DeviceRows, rows_per_chunk
+
+_CERTAIN = 1e30  # the score of a class that was answered early
 RowWiseLayer = Callable[[Tensor, Tensor | slice], Tensor]
 
 
@@ -40,9 +45,13 @@ class Ramps(_Constant):
     high: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
-        # Transposed, picking a column is a plain copy.
-        lines = x.T.contiguous().index_select(0, self.column).T
-        return torch.addcmul(self.offset, lines, self.slope).clamp_(self.low, self.high)
+        lines = x.index_select(1, self.column).mul_(self.slope).add_(self.offset)
+        return lines.clamp_min_(self.low).clamp_max_(self.high)  # three times as fast as `clamp_`
+
+    @classmethod
+    def none(cls, device: torch.device) -> Ramps:
+        empty = torch.zeros(0, dtype=torch.float32, device=device)
+        return cls(column=empty.long(), slope=empty, offset=empty, low=empty, high=empty)
 
     def __len__(self) -> int:
         return len(self.column)
@@ -93,7 +102,6 @@ class RadialUnits(_Constant):
     """Scores that are linear in exp(-|s·(x - c)|²), for centres c and the first features x.
 
     The square is expanded: `pull` holds 2s²c for each centre, `offset` -|sc|² and `metric` s².
-    Large weights cancel here, so float32 can be off in the third decimal of a score.
     """
 
     pull: Tensor
@@ -109,11 +117,7 @@ class RadialUnits(_Constant):
         return F.linear(exponents.exp_(), self.weight, self.bias)
 
 
-class _OnVectors(_Constant):
-    """A member that reads the row itself, and takes many of its columns as one vector."""
-
-
-class Words(_OnVectors):
+class Words(_Constant):
     """Scores that are linear in a sparse vector, once it is damped, weighted and of unit length.
 
     `weight` is columns × classes. `rarity` is 0 for the columns that are no part of the vector.
@@ -128,13 +132,13 @@ class Words(_OnVectors):
         vector = x.abs().minimum(self.cap).sqrt_() * x.sign() * self.rarity
         return F.normalize(vector) @ self.weight + self.bias
 
-    def of_sparse(self, rows: Any) -> Tensor:
+    def of_sparse(self, rows: csr_matrix) -> Tensor:
         """The same for CSR rows, at a cost that follows their entries."""
         vectors = word_vectors(rows, float(self.cap), self.rarity.numpy())
         return torch.from_numpy(vectors @ self.weight.numpy()) + self.bias
 
 
-def word_vectors(rows: Any, cap: float, rarity: NDArray[np.floating]) -> Any:
+def word_vectors(rows: csr_matrix, cap: float, rarity: Floats) -> csr_matrix:
     """The vectors of `Words`, for CSR rows."""
     vectors = rows.astype(np.float64)
     vectors.sum_duplicates()
@@ -143,7 +147,7 @@ def word_vectors(rows: Any, cap: float, rarity: NDArray[np.floating]) -> Any:
     return normalize(vectors, copy=False)
 
 
-class Embedding(_OnVectors):
+class Embedding(_Constant):
     """Scores from the direction in which the last columns point, as seen from `centre`."""
 
     centre: Tensor
@@ -167,14 +171,14 @@ class EarlyAnswer(_Constant):
     lead: Tensor
 
     def forward(self, member_scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Scores, the class that is ahead, and whether it is so by enough."""
+        """Scores, the class that is ahead, and by how much its lead exceeds the one required."""
         scores = F.linear(member_scores[:, : self.weight.shape[1]], self.weight, self.bias)
         values, classes = scores.topk(2)
-        return scores, classes[:, 0], values[:, 0] - values[:, 1] > self.lead
+        return scores, classes[:, 0], values[:, 0] - values[:, 1] - self.lead
 
 
 class LastLayer(nn.Module):
-    """Each member's class scores, side by side -> one dense layer of shares.
+    """Each member's class scores, side by side -> `shares`, a dense layer that adds them up.
 
     That layer holds a blend's only parameters, and so the only weights that PAC-Bayes makes random.
     In the rare row where it contradicts an early answer, the early scores take the place of its
@@ -187,8 +191,8 @@ class LastLayer(nn.Module):
         self.add_module("early_answer", early)
 
     @property
-    def early(self) -> Any:
-        return self._modules.get("early_answer")  # which older models lack
+    def early(self) -> EarlyAnswer | None:
+        return self._modules.get("early_answer")  # type: ignore[return-value]  # old models lack it
 
     def forward(self, x: Tensor) -> Tensor:
         return self.overruled(x, self.shares.forward(x))
@@ -196,8 +200,9 @@ class LastLayer(nn.Module):
     def overruled(self, member_scores: Tensor, scores: Tensor) -> Tensor:
         if self.early is None:
             return scores
-        early_scores, answers, is_sure = self.early.forward(member_scores)
-        return torch.where((is_sure & (scores.argmax(1) != answers))[:, None], early_scores, scores)
+        early_scores, answers, excess = self.early.forward(member_scores)
+        is_overruled = (excess > 0) & (scores.argmax(1) != answers)
+        return torch.where(is_overruled[:, None], early_scores, scores)
 
 
 class BlendNetwork(LastLayer):
@@ -217,16 +222,19 @@ class BlendNetwork(LastLayer):
     def member_scores(self, x: Tensor) -> Tensor:
         # A call through nn.Module, in place of `forward`, costs as much as a layer.
         features = self.features.forward(x) if len(self.features) else x
-        scores = [m.forward(x if isinstance(m, _OnVectors) else features) for m in self.members]
-        return torch.cat(scores, dim=1)
+        inputs = (x if isinstance(m, Words | Embedding) else features for m in self.members)
+        return torch.cat([m.forward(own) for m, own in zip(self.members, inputs, strict=True)], 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(self.member_scores(x))
 
-    def deciding_scores(self, x: Tensor, last_layer: RowWiseLayer | None = None) -> Tensor:
-        """Scores with the same largest one as `forward`. Rows with an early answer stop there.
+    def deciding_scores(
+        self, x: Tensor, last_layer: RowWiseLayer | None = None, rounding: Tensor | float = 0
+    ) -> Tensor:
+        """Scores with the same top class as `forward`'s. Rows with an early answer stop there.
 
         `last_layer` may stand in for `shares`. It gets member scores, and their rows' positions.
+        A row gets NaN if an error of `rounding` in its lead could decide whether it stops.
         """
         last_layer = last_layer or (lambda scores, _: self.shares.forward(scores))
         if self.early is None:
@@ -234,21 +242,40 @@ class BlendNetwork(LastLayer):
         features, members = self.features.forward(x), list(self.members)
         n_quick = self.early.weight.shape[1] // self.shares.out_features
         quick_scores = torch.cat([member.forward(features) for member in members[:n_quick]], dim=1)
-        scores, _, is_sure = self.early.forward(quick_scores)
-        if len(rest := (~is_sure).nonzero()[:, 0]):
+        scores, answers, excess = self.early.forward(quick_scores)
+        scores.scatter_(1, answers[:, None], _CERTAIN)
+        if len(rest := (excess <= 0).nonzero()[:, 0]):
             features = features[rest]
             slow = [member.forward(features) for member in members[n_quick:]]
             scores[rest] = last_layer(torch.cat([quick_scores[rest], *slow], dim=1), rest)
-        return scores
+        return scores.masked_fill_((excess.abs() < rounding)[:, None], torch.nan)
 
     @property
     def takes_sparse(self) -> bool:
         return not any(isinstance(member, Embedding) for member in self.members)
 
-    def of_sparse(self, rows: Any) -> Tensor:
+    def of_sparse(self, rows: csr_matrix) -> Tensor:
         """`forward` for CSR rows. Only the columns that features are made of become dense."""
         used, position = np.unique(self.features.column.numpy(), return_inverse=True)
         table = torch.from_numpy(rows[:, used].toarray()).double()
         features = self.features.reading(torch.from_numpy(position)).forward(table)
         scores = [m.of_sparse(rows) if isinstance(m, Words) else m(features) for m in self.members]
         return super().forward(torch.cat(scores, dim=1))
+
+
+@torch.no_grad()
+def last_layer_only(
+    posterior: StochasticNetwork, rows: DeviceRows, index: Tensor
+) -> tuple[StochasticNetwork, DeviceRows, Tensor]:
+    """A blend's posterior as its last layer alone, with that layer's inputs for these rows.
+
+    Monte Carlo trials then need not run the members, which are not random.
+    """
+    if not isinstance(posterior.network, BlendNetwork):
+        return posterior, rows, index
+    blend = copy.deepcopy(posterior.network).double()  # as in `predict`
+    parts = index.split(rows_per_chunk(blend, rows.width, rows.device))
+    scores = torch.cat([blend.member_scores(rows.batch(part)[0].double()) for part in parts])
+    scored = DeviceRows(scores, rows.labels[index].cpu().numpy(), rows.device)
+    last_layer = LastLayer(blend.shares, blend.early)  # the weights keep their names
+    return copy.deepcopy(posterior, {id(posterior.network): last_layer}), scored, scored.every()

@@ -20,10 +20,9 @@ from .network import Perceptrons
 from .sample import CHUNK_ROWS, FoldedRows, Member
 
 _RAMP_GAIN = 0.7
-_NOISE = 0.3  # over a single network's: the other members do the smoothing
+_NOISE = 0.3  # times a single network's input noise, as the other members also smooth
 _SMOOTHING = 0.05
-_EXPECTED_SHARE = 0.3
-_LEAST_EFFECT = 0.005  # on a score
+_LEAST_EFFECT = 0.005  # that a unit must have on a score, to be kept
 
 
 class FoldNetworks(nn.Module):
@@ -45,8 +44,8 @@ class FoldNetworks(nn.Module):
             normal = torch.randn(shape, generator=source, dtype=torch.float32, device=runtime.CPU)
             weights.append(normal.clamp(-2, 2) / math.sqrt(n_in))
             biases.append(weights[-1].new_zeros(rows.n_folds, n_out, 1))
-        biases[0].uniform_(-1, 1, generator=source)  # so that some units' kinks fall in the tails
-        weights[-1] *= 0.2  # little to unlearn
+        biases[0].uniform_(-1, 1, generator=source)  # so some units respond to extreme inputs
+        weights[-1] *= 0.2  # so that the biases decide the first predictions
         biases[-1] += rows.constant_scores(0.1).cpu()[:, None]
         self.weight1, self.weight2, self.weight3 = map(nn.Parameter, weights)
         self.bias1, self.bias2, self.bias3 = map(nn.Parameter, biases)
@@ -78,7 +77,7 @@ class FoldNetworks(nn.Module):
         )
         _drop_idle_units(module, rows.features)
         every = torch.arange(rows.n_rows, device=scores.device)
-        return Member(module, scores[rows.folds, :, every], _EXPECTED_SHARE)
+        return Member(module, scores[rows.folds, :, every], expected_weight=0.3)
 
 
 def _drop_idle_units(module: Perceptrons, features: Tensor) -> None:
@@ -122,7 +121,7 @@ def training_phase(
     return Phase(
         settings,
         every_row,
-        torch.arange(n, device=every_row.device),
+        every_row.every(),
         schedule,
         _OutsideOwnFold(folds, rows, schedule.smoothing),
         seeds("batches"),

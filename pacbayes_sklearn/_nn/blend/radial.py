@@ -1,6 +1,6 @@
-"""Members that compare a row with training rows: kernel ridge regression, solved exactly.
+"""Kernel ridge regression, which needs no training steps and is often best on a few hundred rows.
 
-They need no training steps, and on a few hundred rows they are often the best part.
+It is solved with training rows as its centres, and then moved to centres that are not rows.
 Formulas: Rasmussen and Williams, "Gaussian Processes for Machine Learning", chapters 5 and 8.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import cholesky, eigh, solve_triangular
@@ -20,6 +21,9 @@ _RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _JITTER = 0.003
 _METRIC_STEPS, _METRIC_ROWS, _METRIC_RATE = 12, 400, 0.25
 _COLUMN_SPREAD = 0.3  # the prior's deviation for the logarithm of a column's scale
+_SET_SIZE, _MAX_ROUNDS, _SMOOTHNESS = 5, 5, 0.2
+_COPY_DISTANCE, _STEP = 0.2, 0.5  # where two random rows are about 1 apart
+_GRID = 0.5  # in standard deviations of a column
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
@@ -98,9 +102,9 @@ def _unseen_scores(rows: FoldedLabels, basis: Tensor, inverses: Tensor, targets:
 
 
 def doubtful_rows(rows: FoldedLabels, scores: Tensor, count: int) -> Tensor:
-    """`count` rows, each drawn with a chance that grows with another member's doubt about it.
+    """`count` random rows, favouring those that another member's `scores` are unsure about.
 
-    They lie near the classes' borders, where half as many centres do the work of random ones.
+    These lie near the classes' borders, where a centre is worth two that are placed at random.
     """
     doubt = 1.001 - (scores.softmax(1) * rows.targets).sum(1)
     ranks = torch.arange(1, rows.n_rows + 1, device=scores.device)
@@ -108,15 +112,68 @@ def doubtful_rows(rows: FoldedLabels, scores: Tensor, count: int) -> Tensor:
     return (uniform.log() / doubt).argsort(descending=True, stable=True)[:count]
 
 
+def _set_means(points: Tensor, labels: Tensor) -> Tensor:
+    """The trimmed means of disjoint sets of neighbours, each of one class where possible."""
+    distances = (torch.cdist(points, points) + 1e3 * (labels[:, None] != labels)).cpu().numpy()
+    is_free, sets = np.ones(len(points), bool), np.empty((len(points) // _SET_SIZE, _SET_SIZE), int)
+    for members in sets:
+        members[:] = np.where(is_free, distances[is_free.argmax()], np.inf).argsort()[:_SET_SIZE]
+        is_free[members] = False
+    return points[torch.as_tensor(sets, device=points.device)].sort(1).values[:, 1:-1].mean(1)
+
+
+def blurred(directions: Tensor, is_one_row: Tensor) -> Tensor:
+    """Unit vectors, except that one which points at a single row keeps only its signs."""
+    unit = F.normalize(directions)
+    signs = unit.sign() / (unit.abs().sum(1, keepdim=True) + 1e-12)  # so that signs @ unit is 1
+    return torch.where(is_one_row[:, None], signs, unit)
+
+
+def _new_centres(x: Tensor, old: Tensor, labels: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Centres that are not rows, with weights that imitate ``_kernel(x, old) @ weight``.
+
+    The first centres are means of several rows. Each round then adds a centre near each mean, in
+    the direction in which the imitation is worst. All are rounded to a coarse grid, since exact
+    sums of rows could be solved for the rows.
+    """
+    n_classes, grid = weight.shape[1], _GRID * x.std(0) + 1e-12
+    target = _kernel(old, old) @ weight
+    is_distinct = ~(torch.cdist(old, old) < _COPY_DISTANCE).tril(-1).any(1)
+    is_lone = F.one_hot(labels[is_distinct], n_classes).sum(0) < 2
+
+    def stepped(starts: Tensor, classes: Tensor, centres: Tensor, weight: Tensor) -> Tensor:
+        """A step from each start, along the gradient of its class's score."""
+        terms = _kernel(starts, centres) * weight.T[classes]
+        gradients = terms @ centres - terms.sum(1, keepdim=True) * starts
+        return ((starts + _STEP * blurred(gradients, is_lone[classes])) / grid).round() * grid
+
+    def imitation(new: Tensor) -> Tensor:
+        """Least squares at the old centres, plus the distance in the kernel's norm."""
+        basis = _kernel(old, new)
+        centred = basis - basis.mean(0)
+        gram = centred.T @ centred + _SMOOTHNESS * _kernel(new, new)
+        gram.diagonal().add_(_SMOOTHNESS * _JITTER)
+        return torch.linalg.solve(gram, centred.T @ target + _SMOOTHNESS * basis.T @ weight)
+
+    means = F.pad(_set_means(old[is_distinct], labels[is_distinct]), (0, 0, 0, 1))  # and the origin
+    means, every = (means / grid).round() * grid, torch.arange(n_classes, device=x.device)
+    likeliest = (_kernel(means, old) @ weight).argsort(dim=1, descending=True, stable=True)
+    new = torch.cat([means, stepped(means[-1].expand(n_classes, -1), every, old, weight)])
+    for rank in range(min(n_classes + 1, _MAX_ROUNDS)):
+        missing = torch.cat([old, new]), torch.cat([weight, -imitation(new)])
+        new = torch.cat([new, stepped(means, likeliest[:, rank % n_classes], *missing)])
+    return new, imitation(new)
+
+
 def fit_kernel(
     rows: FoldedLabels,
     features: Tensor,
     scale: Tensor,
     chosen: Tensor,
-    share: float,
+    expected_weight: float,
     ridges: tuple[float, ...] = _RIDGES,
 ) -> Member:
-    """Regress the classes on the kernels around the `chosen` rows, with the best of `ridges`."""
+    """Regress the classes on kernels around the `chosen` rows, and then replace those centres."""
     x = features * scale
     centres = x[chosen]
     basis = _kernel(x, centres)
@@ -136,6 +193,7 @@ def fit_kernel(
     weight = rotation @ (inverses[best, :, None] * (basis.T @ targets))
     weight = solve_triangular(root.T, weight, upper=True)
 
+    centres, weight = _new_centres(x, centres, rows.labels[chosen], weight)
     scores = unseen[best] + frequencies
     gain = rows.gain(scores)
     module = RadialUnits(
@@ -143,9 +201,9 @@ def fit_kernel(
         offset=-centres.square().sum(1),
         metric=scale.square()[None],
         weight=gain * weight.T,
-        bias=gain * (frequencies - (mean.double() @ weight.double()).float()),
+        bias=gain * (frequencies - _kernel(x, centres).mean(0) @ weight),
     )
-    return Member(module, gain * scores, share)
+    return Member(module, gain * scores, expected_weight)
 
 
 def fit_radial(rows: FoldedRows, n_centres: int, scores: Tensor) -> list[Member]:

@@ -2,51 +2,71 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..._data.split import Indices
+from ...bounds._numerics import Floats
 from .network import Ramps
 
 CHUNK_ROWS = 1024  # where a result for all rows at once would be a needless copy
 _RAMPED_COLUMNS = 32
 _RAMPS_PER_COLUMN = 8
 _SPAN, _FLAG_SPAN = 4.0, 2.4  # of a number and of a two-valued column, as the encoder makes them
-_FAR = 1e6  # spans from the mean, beyond which a column is clipped
+_FAR = 4 * _SPAN  # from the mean, beyond which a column is clipped
 
 
-def deal_folds(
-    labels: NDArray[np.int64], units: NDArray[np.intp], n_folds: int, random: np.random.Generator
-) -> NDArray[np.int64]:
-    """A fold for each row. Units 0, 1, ... are dealt out whole, class by class."""
-    first_rows = np.unique(units, return_index=True)[1]
+def assign_folds(
+    labels: Indices, groups: Indices | None, n_folds: int, random: np.random.Generator
+) -> Indices:
+    """A random fold for each row. Groups stay whole, and each class is spread over the folds."""
+    names = np.arange(len(labels)) if groups is None else groups
+    _, first_rows, units = np.unique(names, return_index=True, return_inverse=True)
     order = np.lexsort([random.random(len(first_rows)), labels[first_rows]])
     return (np.argsort(order) % n_folds)[units]
 
 
 def ramps_between(column: Tensor, start: Tensor, stop: Tensor) -> Ramps:
-    """Features that rise from 0 to 1 as their columns go from `start` to `stop`."""
+    """Features that rise from 0 to 1 between round numbers just inside `start` and `stop`.
+
+    Those two are cells of training rows, which a stored model should not hold.
+    """
+    unit = ((stop - start).log2().floor() - 3).exp2()
+    start, stop = (start / unit).ceil() * unit, (stop / unit).floor() * unit
     slope = 1 / (stop - start)
     zero = torch.zeros_like(slope)
     return Ramps(column=column, slope=slope, offset=-start * slope, low=zero, high=zero + 1)
 
 
-def no_ramps(device: torch.device) -> Ramps:
-    none = torch.zeros(0, dtype=torch.float32, device=device)
-    return ramps_between(none.long(), none, none)
+def smoothed(labels: Indices, n_classes: int, share: float) -> Floats:
+    """Targets, as classes × rows, with `share` of each label spread over all classes."""
+    return (1 - share) * np.eye(n_classes)[:, labels] + share / n_classes
 
 
-@dataclass(frozen=True)
-class Member:
+def best_factor(
+    scores: Floats, labels: Indices, smoothing: float, low: float, high: float
+) -> float:
+    """The factor on `scores`, from `low` to `high`, with the least log loss on smoothed labels."""
+    targets = smoothed(labels, scores.shape[1], smoothing)
+
+    def loss(factor: float) -> float:
+        return -np.sum(targets * log_softmax(factor * scores.T, axis=0))
+
+    return float(minimize_scalar(loss, bounds=(low, high), options={"xatol": high / 1000}).x)
+
+
+class Member(NamedTuple):
     """A trained part of the blend, and its scores for rows that it did not learn from."""
 
     module: nn.Module
     unseen_scores: Tensor  # rows × classes
-    expected_share: float
+    expected_weight: float  # in the blend, before any scores are seen
 
 
 class FoldedLabels:
@@ -59,13 +79,9 @@ class FoldedLabels:
         self.n_rows, self.n_classes, self.n_folds = len(labels), n_classes, n_folds
         self.targets = F.one_hot(labels, n_classes).float()
 
-    def gain(self, scores: Tensor) -> Tensor:
+    def gain(self, scores: Tensor) -> float:
         """The factor that puts probabilities, margins or cosines on the scale of logits."""
-        gains = torch.logspace(0, 1.6, 17, dtype=scores.dtype, device=scores.device)
-        losses = [
-            F.cross_entropy(gain * scores, self.labels, label_smoothing=0.1) for gain in gains
-        ]
-        return gains[torch.stack(losses).argmin()]
+        return best_factor(scores.cpu().numpy(), self.labels.cpu().numpy(), 0.1, 1, 40)
 
     def constant_scores(self, smoothing: float) -> Tensor:
         """The best scores that ignore the input."""
@@ -74,12 +90,16 @@ class FoldedLabels:
 
 
 class FoldedRows(FoldedLabels):
-    """That sample with its features: the columns, then ramps between their quantiles."""
+    """The sample with its features: the scaled columns, then ramps between their quantiles."""
 
     def __init__(self, x: Tensor, sample: FoldedLabels) -> None:
         vars(self).update(vars(sample))
-        self.x, self.n_columns = x, x.shape[1]
-        self.ordered = torch.from_numpy(np.sort(x.T.cpu().numpy())).to(x.device)  # columns × rows
+        self.n_columns = x.shape[1]
+        # Without each column's least and greatest value, no member learns a value or a column that
+        # only one row has.
+        ordered = torch.from_numpy(np.sort(x.T.cpu().numpy())).to(x.device)  # columns × rows
+        self.ordered = ordered.clamp(ordered[:, 1:2], ordered[:, -2:-1])
+        self.x = x = x.clamp(ordered[:, 1], ordered[:, -2])
         self.n_values = 1 + (self.ordered.diff() > 0).sum(1)
 
         span = self.ordered[:, -1] - self.ordered[:, 0]
@@ -116,6 +136,6 @@ class FoldedRows(FoldedLabels):
         return Ramps(column=ramps.column, slope=ramps.slope, **moved)
 
     def relevance(self, power: float) -> Tensor:
-        """A scale for each column, from the variance that the class explains and chance would."""
+        """A scale for each column, which grows with the variance that the class explains."""
         scale = (self.explained + 2 * (self.n_classes - 1) / self.n_rows) ** power
         return scale / scale.square().mean().sqrt()

@@ -27,7 +27,7 @@ from ..._evidence.pac_bayes import Draw, Recursive, Stage, Stochastic
 from ..._fit.holdout import error_evidence
 from ..._fit.protocol import Finding, FitResult, Trained
 from ...metrics._errors import Error
-from ..blend.sampling import past_the_members
+from ..blend.network import last_layer_only
 from ..predictors import FixedNetwork, SampledNetwork, precision
 from ..train import runtime
 from ..train.adapter import after_frozen_layers
@@ -100,7 +100,7 @@ class _Fit:
 
         First layers that are not random run only once.
         """
-        posterior, rows, index = past_the_members(
+        posterior, rows, index = last_layer_only(
             posterior, self.rows, self.rows.index(self.certifying)
         )
         if getattr(network := posterior.network, "n_frozen_layers", 0):
