@@ -161,6 +161,7 @@ def test_a_column_of_passes_is_not_taken_for_failures(cli):
         ("--loss-range 0 1", "No metric reads --loss-range"),
         ("--cost 1 0 5 --cost 1 0 1", "twice"),
         ("--cost 1 0 nan", "finite number"),
+        ("--pos-label fraud", "pos_label must name"),
         ("--candidates 0", "n_candidates"),
         ("--groups=", "No column is named ''"),
     ],
