@@ -22,7 +22,6 @@ from ..metrics._study import Study
 from . import InputError, show
 from .cases import read_cases
 
-_ONNX_START = b"\x08"  # the tag of its first field, which no text starts with
 _EXIT_STATUS = {"pass": 0, "fail": 3, "undecided": 4}  # every command gives 1 and 2 for errors
 
 
@@ -87,7 +86,8 @@ class VerifiedFile:
         content = path.read_bytes()
         self.name, self.sha256 = path.name, hashlib.sha256(content).hexdigest()
         self.command = f"python -m pacbayes_sklearn verify {shlex.quote(self.name)}"
-        self.has_graph = content.startswith(_ONNX_START) or path.suffix.lower() == ".onnx"
+        self.has_graph = content[:1] == b"\x08" or path.suffix.lower() == ".onnx"  # as ONNX starts
+        self.certified: Any
         if self.has_graph:
             from .._export.onnx_record import read_onnx
 

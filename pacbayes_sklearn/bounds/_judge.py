@@ -85,8 +85,8 @@ class _Rate:
         angles = np.arange(0, self._n_steps, steps_per_bin) * self._step
         # The offset keeps edges such as size·sin²(π/4) clear of whole numbers.
         edges = np.unique(np.r_[-1, np.floor(size * np.sin(angles) ** 2 + 1 / math.pi), size])
-        first = bisect_left(edges, True, key=lambda k: _tails(k, size, low)[0] >= self._tail)
-        last = bisect_left(edges, True, key=lambda k: _tails(k, size, high)[1] < self._tail)
+        first = bisect_left(edges, True, key=lambda k: float(_tails(k, size, low)[0]) >= self._tail)
+        last = bisect_left(edges, True, key=lambda k: float(_tails(k, size, high)[1]) < self._tail)
         edges = edges[first - 1 : last + 1]
         below, above = _tails(edges, size, self.grid[:, None])
         mass = np.where(below[:, 1:] < 0.5, np.diff(below), -np.diff(above))
