@@ -235,11 +235,11 @@ class Statement(Portable):
     def _breakdown(self) -> dict[str, float]:
         """Split the bound into four parts that sum to it, adding one cause of slack at a time."""
         observed, no_kl, exact = self.empirical_risk or 0.0, self.risk_bound, self.risk_bound
-        if self.parts and getattr(self.evidence, "pooled", None) is None:
+        if (pooled := getattr(self.evidence, "pooled", None)) is None and self.parts:
             parts = [part._breakdown() for part in self.parts]
             return {name: sum(part[name] for part in parts) / len(parts) for name in parts[0]}
         if self.n_samples:
-            no_kl, exact = self.evidence.ideal_bounds(self.delta_spent)
+            no_kl, exact = (pooled or self.evidence).ideal_bounds(self.delta_spent)
             no_kl = min(no_kl, exact)
         return {
             "observed error": observed,

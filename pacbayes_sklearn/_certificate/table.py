@@ -15,8 +15,8 @@ from ..exceptions import CertificateVerificationError
 from ..metrics._names import as_metric
 from . import sentences, serialization
 from .core import Certificate
+from .display import MetricsDisplay, plot_table
 from .html import notebook
-from .table_display import MetricsDisplay, plot_table
 
 
 class CertificateTable(FrozenMap):
@@ -123,7 +123,7 @@ class CertificateTable(FrozenMap):
         ).astype({"count": "Int64"})
 
     def plot(self, ax: Any = None) -> MetricsDisplay:
-        """Draw each bound beside the observed value, or a calibration's bins, on `ax` if given."""
+        """Draw a forest plot of the limits, or a calibration's bins, on `ax` if given."""
         return plot_table(list(self.values()), ax)
 
     def to_json(self) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._certificate import one_or_many, sentences, serialization
 from .._certificate.core import ClassCertificates
+from .._certificate.display import EvidenceDisplay
 from .._certificate.one_or_many import Certified
 from .._certificate.statement import Statement
 from .._evidence.caveats import warn_of
@@ -24,7 +25,6 @@ from ..metrics._errors import BalancedError
 from .answers import Answers
 from .batch import is_empty, remembered, units
 from .betting import Bettor
-from .monitor_display import EvidenceDisplay
 from .requirements import verdict
 from .requirements.verdict import Verdict
 from .watching import claims_of, read_batch

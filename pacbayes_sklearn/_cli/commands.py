@@ -9,10 +9,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .._certificate import one_or_many
-from .._certificate.page import certificate_page
+from .._certificate import one_or_many, page
 from .._certify import certify as certifying
-from .._certify.requirements.page import verdict_page
 from .._certify.requirements.verdict import Verdict, from_any_json
 from .._files import write_whole
 from ..metrics._base import Metric
@@ -124,11 +122,8 @@ def verify(args: Namespace) -> int:
 
 def report(args: Namespace) -> int:
     file = VerifiedFile(args.file)
-    if file.verdict is not None:
-        page = verdict_page(file.verdict, file)
-    else:
-        page = certificate_page(file.certified, file)
-    _write(page, args.output)
+    certificates = file.certificates if file.verdict is None else file.verdict.certificates
+    _write(page.report(certificates, file.verdict, file), args.output)
     if one_or_many.why_void(file.certificates):
         show("The certificate is NOT GUARANTEED, and the page says so.")
     return 0

@@ -75,7 +75,7 @@ class Difference(Derived):
 
     def remarks(self, risk_bound: float) -> Facts:
         verdict = "is better than" if risk_bound < 0 else "is not shown to be better than"
-        return [("Verdict", f"this model {verdict} the incumbent"), *self.of.remarks(risk_bound)]
+        return [("Compared", f"this model {verdict} the incumbent"), *self.of.remarks(risk_bound)]
 
     def _for(self, study: Any) -> Metric:
         return super()._for(replace(study, abstains=False))  # every row is compared

@@ -46,7 +46,7 @@ class AtPrevalence(Composite, Derived):
         return self.of.key
 
     def describe(self) -> str:
-        where = "its own prevalence" if self.by_subgroup else _prevalence(self.low, self.high)
+        where = "its own prevalence" if self.by_subgroup else prevalence_text(self.low, self.high)
         return f"{self.of.describe()} at {where}"
 
     def explain(self) -> str:
@@ -56,7 +56,7 @@ class AtPrevalence(Composite, Derived):
 
     def remarks(self, risk_bound: float) -> Facts:
         own = [row for row in self.of.remarks(risk_bound) if row[0] != "Prevalence"]
-        each = [(f"In {name!r}", _prevalence(*ends)) for name, *ends in self.by_subgroup or ()]
+        each = [(f"In {name!r}", prevalence_text(*ends)) for name, *ends in self.by_subgroup or ()]
         terms = f"the share of {self.classes[0]!r}; each class must look in use as it does here"
         return [("Prevalence", terms), *each, *own]
 
@@ -144,6 +144,6 @@ def in_subgroup(metric: Any, subgroup: str | None) -> Metric:
     return metric.within(subgroup) if has_own_prevalences(metric) else metric
 
 
-def _prevalence(low: float, high: float) -> str:
+def prevalence_text(low: float, high: float) -> str:
     least, most = (f"{100 * end:g}%" for end in (low, high))
     return f"a prevalence of {least}" if low == high else f"any prevalence from {least} to {most}"

@@ -4,8 +4,7 @@ As in scikit-learn, a Display holds numbers, its ``plot`` draws them, and its ``
 methods do both. After ``plot``, ``ax_`` and ``figure_`` hold the result.
 """
 
-from .._certificate.table_display import MetricsDisplay
-from .._certify.monitor_display import EvidenceDisplay
+from .._certificate.display import EvidenceDisplay, MetricsDisplay
 from ._bars import CertificateDisplay, PerClassDisplay
 from ._curves import CertificateCurveDisplay, CertificateLearningCurveDisplay
 

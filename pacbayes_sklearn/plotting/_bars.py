@@ -48,7 +48,7 @@ class CertificateDisplay(Display):
             parts=certificate._breakdown(),
             risk_bound=certificate.risk_bound,
             baseline_error=certificate.baseline_error,
-            title=heading(certificate, "Certificate"),
+            title=heading(f"Certified {certificate.target.replace('_', ' ')}", certificate),
         ).plot(ax)
 
     @classmethod
@@ -94,9 +94,9 @@ class PerClassDisplay(Display):
     labels : sequence
         The classes.
     risk_bounds, empirical_risks, n_samples : sequence
-        For each class: the bound, the observed error (NaN if none) and the bound rows.
+        For each class: the bound, the observed error (NaN if none) and the certification rows.
     balanced_bound : float
-        The bound on the balanced error.
+        The bound on the balanced error. It is a statement by itself, with a delta of its own.
     title : str, default=None
         The plot's title.
     """
@@ -111,17 +111,14 @@ class PerClassDisplay(Display):
     @classmethod
     def from_certificates(cls, certificates: ClassCertificates, *, ax: Any = None) -> Self:
         """Plot what ``certify_per_class`` returned."""
-        balanced = certificates.balanced
-        parts = balanced.parts
+        balanced, parts = certificates.balanced, certificates.values()
         return cls(
             labels=list(certificates),
             risk_bounds=[part.risk_bound for part in parts],
-            empirical_risks=[
-                np.nan if p.empirical_risk is None else p.empirical_risk for p in parts
-            ],
+            empirical_risks=np.array([part.empirical_risk for part in parts], float).tolist(),
             n_samples=[part.n_samples for part in parts],
             balanced_bound=balanced.risk_bound,
-            title=heading(balanced, "Per-class certificates, valid together"),
+            title=heading("The classes' bounds hold together", balanced),
         ).plot(ax)
 
     @classmethod
@@ -139,15 +136,15 @@ class PerClassDisplay(Display):
         ax.barh(rows, self.empirical_risks, height=0.35, color=GREY, label="observed error")
         backdrop = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         ax.bar_label(bars, [f"≤ {percent(b)}" for b in self.risk_bounds], padding=4, bbox=backdrop)
-        label = f"balanced error ≤ {percent(self.balanced_bound)}"
+        label = f"by itself, balanced error ≤ {percent(self.balanced_bound)}"
         ax.axvline(self.balanced_bound, color=ORANGE, linestyle="--", label=label)
         names = zip(self.labels, self.n_samples, strict=True)
         ax.set_yticks(rows, [f"{literal(name)} (n = {n:,})" for name, n in names])
-        right = 1.2 * max(self.risk_bounds)
+        right = 1.2 * max(*self.risk_bounds, self.balanced_bound)
         ax.set(xlim=(0, right), xlabel="error rate", title=literal(self.title or ""))
         ax.invert_yaxis()
+        self._as_percent(ax.xaxis)
         ax.legend(
             loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=3, frameon=False
         )
-        self._as_percent(ax.xaxis)
         return self

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from ..._certificate import html, one_or_many, sentences, serialization
+from ..._certificate import html, one_or_many, page, sentences, serialization
 from ..._certificate.core import Certificate
 from ..._certificate.table import CertificateTable
 from ..._portable import Portable
 from ...exceptions import CertificateVerificationError
 from ...metrics._names import as_metric
-from .page import verdict_page
 from .result import FAIL, PASS, UNDECIDED, RequirementResult, shares_of_delta
 
 FORMAT = "pacbayes_sklearn.verdict"
@@ -197,8 +196,8 @@ class Verdict(Portable):
         return html.notebook(*self._words(), context)
 
     def to_html(self) -> str:
-        """The report for a validator to sign: one page, which needs no other file."""
-        return verdict_page(self)
+        """The report for a validator to sign, and the tables behind it. It needs no other file."""
+        return page.report(self.certificates, self)
 
     def verify(self) -> bool:
         """Verify each certificate, and that they fit their limits and each other."""
