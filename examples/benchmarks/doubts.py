@@ -69,30 +69,32 @@ def one_sample(name: str, seed: int) -> dict[str, bool]:
     if min(len(set(y[old])), len(set(y[new]))) < 2:
         return one_sample(name, seed + 1000 * len(SIZES))
 
-    def rows(chosen: np.ndarray) -> pd.DataFrame:
+    def dated(rows: Any) -> pd.DataFrame:
         """With a random date as the index, so that drift is looked for."""
         days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(365, size=size), "D")
-        return pd.DataFrame(take(X, chosen)).rename(columns=str).set_index(days)
+        return pd.DataFrame(rows).rename(columns=str).set_index(days)
 
+    X_old, X_new, y_new = take(X, old), take(X, new), y[new]
+    if isinstance(X, pd.DataFrame):
+        X_old, X_new = dated(X_old), dated(X_new)
     if name in RANGES:
         model: Any = CertifiedRegressor(DecisionTreeRegressor(**TREE), y_range=RANGES[name])
     else:
         model = CertifiedClassifier(DecisionTreeClassifier(**TREE), classes=np.unique(y).tolist())
-    model.set_params(random_state=seed).fit(rows(old), y[old])
-    X_new, y_new = rows(new), y[new]
+    model.set_params(random_state=seed).fit(X_old, y[old])
     certificates = [model.certificate_, model.certify(X_new, y_new, check_overlap=False)]
     found: set[str] = set()
     if name not in RANGES:
         predicted = model.predict(X_new)
         judge = np.where(rng.random(size) < 0.1, rng.permutation(y_new), y_new)
-        a_fifth = np.where(rng.permutation(size) < size // 5, y_new, None)
+        some = np.where(rng.permutation(size) < 0.4 * size, y_new, None)
         days = np.minimum(rng.integers(1, 730, size), 365)  # half are exposed for a whole year
         certificates += [
             certify_metrics(lambda X: model.predict(X), X_new, y_new)["error"],
-            certify_predictions(a_fifth, predicted, judge=judge)["error"],
+            certify_predictions(some, predicted, judge=judge)["error"],
             certify_predictions(y_new, predicted, sample_weight=days, max_weight=365)["error"],
         ]
-        cases = X_new.iloc[:, :60].assign(truth=y_new, prediction=predicted)
+        cases = dated(pd.DataFrame(X_new).iloc[:, :15]).assign(truth=y_new, prediction=predicted)
         found = doubts_in(certified_from_a_file(cases))
     found = found.union(*(doubts_in(certificate.to_json()) for certificate in certificates))
     return {doubt: doubt in found for doubt in DOUBTS}
@@ -100,7 +102,7 @@ def one_sample(name: str, seed: int) -> dict[str, bool]:
 
 def main() -> None:
     parser = runs.options(__doc__)
-    parser.add_argument("--samples", type=int, default=100, help="of each table")
+    parser.add_argument("--samples", type=int, default=50, help="of each table")
     args = runs.begin(parser)
     warnings.simplefilter("ignore")  # the doubts are read from the certificates
     names = ["breast_cancer"] if args.quick else [*TABLES, *RANGES]

@@ -63,7 +63,7 @@ def drift_in_column(
 
 def holds_dates(name: str, cells: Sequence[object]) -> bool:
     """Whether most of a column's first cells are dates. A date of birth is only a feature."""
-    filled = [cell for cell in cells[:256] if not is_missing(cell) and cell != ""]
+    filled = [c for c in cells[:256] if (c if isinstance(c, str) else not is_missing(c))]
     return 2 * sum(map(_reads_as_date, filled)) > len(filled) and not _BIRTH.search(name)
 
 
