@@ -180,7 +180,7 @@ class SelfCertifiedClassifier(PosteriorClassifier):
     def __getstate__(self) -> Any:
         """The module is stored on the CPU, so that the file loads on any machine."""
         given = runtime.on_cpu({"module": self.module, **self._module_params()})
-        stored = object.__new__(type(self))
+        stored: Any = object.__new__(type(self))
         vars(stored).update(vars(self), **given)
         return super(SelfCertifiedClassifier, stored).__getstate__()
 

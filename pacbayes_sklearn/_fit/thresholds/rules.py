@@ -14,7 +14,7 @@ from ..._evidence.caveats import Caveat
 from ...bounds._numerics import Floats
 from ...metrics._errors import Coverage, DecidedError, WrongDecisions
 from ...metrics._one_class import Precision, Recall, Specificity
-from ..protocol import Finding, FitResult, Trained
+from ..protocol import Finding, FitResult, Predictor, Trained
 from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin
 from .search import ThresholdSequence, class_threshold
 from .units import Mask
@@ -22,7 +22,7 @@ from .units import Mask
 Decisions = tuple[NDArray[np.int64], Mask]  # each row's label, and whether it is decided
 
 
-def _chosen(rule: ScoreRule, answers: Any, findings: list[Finding], caveats: Any) -> FitResult:
+def _chosen(rule: Predictor, answers: Any, findings: list[Finding], caveats: Any) -> FitResult:
     """The result of a fit whose certification rows also chose its rule."""
     own = {"answers": answers, "caveats": tuple(caveats), "chose_on_bound_rows": True}
     return FitResult(predictor=rule, findings=findings, **own)
