@@ -248,7 +248,7 @@ class PosteriorClassifier(NetworkClassifier):
 
     @property
     def _posterior(self) -> SampledNetwork:
-        return self._model.posterior or self._model.predictor  # type: ignore[return-value]
+        return self._model.posterior or self._model.predictor
 
     def _by_layer(self, *, prior: bool) -> dict[str, Bunch]:
         layers = self._posterior.network.by_layer(prior=prior)
