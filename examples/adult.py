@@ -2,9 +2,9 @@
 Boosting beside the network, on a raw table
 ===========================================
 
-Adult (Kohavi and Becker) is a census table with text columns, stray spaces and "?" for gaps. Both
-models take it as it is. We mean to keep the tighter of two certificates, so each is told
-``n_candidates=2``, and the two then hold together. Run ``python examples/adult.py``.
+Adult (Kohavi and Becker) is a census table with text columns, stray spaces and "?" for missing
+values. Both models take it as it is. We mean to keep the tighter of two certificates, so each is
+told ``n_candidates=2``, and the two then hold together. Run ``python examples/adult.py``.
 """
 
 from real_data import load_raw

@@ -2,9 +2,9 @@
 LightGBM, from a raw table to a verified file
 =============================================
 
-Adult (Kohavi and Becker) is a census table with text columns, stray spaces and "?" for gaps.
-LightGBM gets the text as categories, and stops early on some of the training rows. The ONNX file
-holds the preprocessing, the trees and the certificate. It needs ``lightgbm`` and the ``onnx``
+Adult (Kohavi and Becker) is a census table with text columns, stray spaces and "?" for missing
+values. LightGBM gets the text as categories, and stops early on some of the training rows. The ONNX
+file holds the preprocessing, the trees and the certificate. It needs ``lightgbm`` and the ``onnx``
 extra. Run ``python examples/adult_lightgbm.py``.
 """
 

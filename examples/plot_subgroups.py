@@ -22,6 +22,6 @@ y = np.where(X.debt + rng.normal(0, np.where(region == "east", 1, 0.3)) > 0.7, "
 
 model = CertifiedClassifier(LogisticRegression(), random_state=0).fit(X, y)
 table = certify_metrics(model, X, y, ["recall", "error"], by="region", pos_label="defaults")
-print(table.to_frame().round(3))
+print(table.to_frame()[["metric", "subgroup", "direction", "bound", "observed"]].round(3))
 table.plot()
 plt.show()

@@ -15,6 +15,7 @@ from inspect import ismodule
 from operator import attrgetter
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 from sklearn.datasets import load_digits
@@ -99,6 +100,28 @@ def test_the_screening_notebook_tells_the_truth(real_data):
     assert "not reached" in str(names["caught"][0].message)
     assert names["triage"].certificates_["error", "case"].bound == 0.1
     assert 0.1 < names["triage"].certificates_["coverage"].bound < 1
+
+    # The journal's table counts each patient once, and its predictive values follow Bayes' rule.
+    images = pd.DataFrame({name: names[name] for name in ("patient", "clinic", "truth")})
+    images["is_right"] = names["answers"] == names["truth"]
+    patients = images.groupby(["clinic", "truth", "patient"]).is_right.mean()
+    for clinic, share in ("hospital", 0.1), ("mobile", 0.005):
+        found, cleared = (patients[clinic, truth].mean() for truth in ("case", "clear"))
+        ppv = found * share / (found * share + (1 - cleared) * (1 - share))
+        for metric, value in {"sensitivity": found, "specificity": cleared, "ppv": ppv}.items():
+            lower, upper = names["study"][metric, clinic].interval
+            assert 0 < lower < value < upper < 1
+            assert names["journal"][metric][clinic].startswith(f"{100 * value:.1f} (")
+    assert names["study"]["ppv", "mobile"].interval[1] < 0.5
+
+
+@pytest.mark.slow
+def test_a_stratified_review_is_about_all_customers(real_data):
+    names = runpy.run_path(str(ROOT / "examples" / "stratified_review.py"))
+    recall, profit = names["table"].values()
+    assert names["true_recall"] - 0.1 < recall.bound < names["true_recall"]
+    assert names["true_profit"] - 10 < profit.bound < names["true_profit"]
+    assert [n_rows for *_, n_rows in recall.record["strata"]] == [300] * 3
 
 
 @pytest.mark.slow

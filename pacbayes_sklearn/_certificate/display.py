@@ -123,7 +123,7 @@ def plot_table(certificates: Sequence[Statement], ax: Any) -> MetricsDisplay:
     panels: dict[str, list[dict[str, Any]]] = {}
     for c in certificates:
         metric, panel = c._metric, sentences.described(c).rstrip(",")
-        name = f"all {c.unit}s" if c.subgroup is None else c.subgroup
+        name = "overall" if c.subgroup is None else c.subgroup
         more: dict[str, Any] = {"interval": c.interval} if c.two_sided else {}
         if isinstance(metric, Calibration):
             panel, more["bins"] = sentences.subject(c), metric._bins(c.evidence, c.delta_spent)
