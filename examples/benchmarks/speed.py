@@ -14,7 +14,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy import stats
 from sklearn.datasets import make_classification
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
@@ -22,6 +24,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
+from examples import runs
 from examples.benchmarks.cases import load, scaler, shuffle, take
 from examples.real_data import subsets
 from pacbayes_sklearn import (
@@ -36,6 +39,8 @@ OURS = {
     "stochastic": partial(SelfCertifiedMLPClassifier, predictor="stochastic"),
     "fast": partial(ERMTestBoundClassifier, effort="fast"),
 }
+PARTS = "one row", "bulk", "search", "thorough", "growth"
+WITH_CATEGORIES = "adult", "telco_churn"
 LARGE = "spambase", "mammography", "har", "telco_churn"  # enough for "thorough" to differ
 
 
@@ -163,3 +168,11 @@ def one_case(
         results = {f"time at 10× the rows: {method}": longer}
         results[f"peak memory ÷ (3 × data + 500 MB): {method}"] = memory
     return [{"ratio": name, "measured": value} for name, value in results.items()]
+
+
+def report(results: pd.DataFrame) -> str:
+    """Every ratio, and the geometric mean of `predict`'s on the tables that hold only numbers."""
+    is_numeric = (results["part"] == "bulk") & ~results["table"].isin(WITH_CATEGORIES)
+    ratios = results["measured"][is_numeric & results["ratio"].str.startswith("predict on")]
+    mean = f"\n\npredict ÷ extra trees, on numeric tables: {stats.gmean(ratios):.2f}"
+    return runs.markdown(results[["ratio", "measured"]]) + (mean if len(ratios) else "")

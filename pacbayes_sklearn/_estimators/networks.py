@@ -17,7 +17,7 @@ from .._data.encoder import TableEncoder
 from .._data.split import Seeds
 from .._evidence.pac_bayes import RELAXATIONS
 from .._fit.protocol import Schema
-from .._nn.blend.learner import EFFORTS, BlendLearner, CostedMLPLearner
+from .._nn.blend.learner import EFFORTS, BlendLearner
 from .._nn.blend.trees import TreeBlendLearner
 from .._nn.pacbayes import defaults
 from .._nn.pacbayes.certifiers import PACBayesCertifier
@@ -27,7 +27,7 @@ from .._nn.predictors import FixedNetwork, SampledNetwork
 from .._nn.train import devices, runtime
 from .._nn.train.adapter import Scorer
 from .._nn.train.mlp import ACTIVATIONS
-from .._nn.train.mlp_learner import MLPLearner
+from .._nn.train.mlp_learner import CostedMLPLearner, MLPLearner
 from .._nn.train.schedule import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
 from . import shares

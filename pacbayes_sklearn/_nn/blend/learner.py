@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from ..._data import tables
 from ..._data.split import Indices, Seeds
 from ..._fit.protocol import TrainingRows
-from ..._fit.thresholds.scores import out_of_fold_scores
 from ...bounds._numerics import Floats
 from ..pacbayes import defaults
-from ..predictors import FixedNetwork
 from ..train import runtime
 from ..train.learner import LearnedNetwork
 from ..train.loop import train_network
-from ..train.mlp_learner import MLPLearner
+from ..train.mlp_learner import CostedMLPLearner
 from .additive import fit_additive
-from .joining import join, learn_weights
+from .joining import join
 from .network import Ramps
 from .perceptrons import FoldNetworks, training_phase
 from .radial import fit_radial
@@ -88,45 +85,6 @@ def _look_like_embeddings(rows: TrainingRows) -> bool:
     overlap = np.square(z @ z.T / n_rows).sum() / width - 1 - width / n_rows
     explained = 1 / one_hot.sum(0).clip(min=1) @ np.square(one_hot.T @ z)
     return is_symmetric and 1.5 < overlap < width / 10 and explained.max() < 18 * explained.mean()
-
-
-@dataclass(frozen=True, kw_only=True)
-class CostedMLPLearner(MLPLearner):
-    """One MLP, whose class weights act as costs, as a blend's do.
-
-    It fits its training rows so well that weights in its loss alone would do too little. So its
-    scores are calibrated out of fold, and then shifted.
-    """
-
-    def log_costs(self, rows: TrainingRows) -> Floats:
-        """Added to calibrated scores, these make the top class the one of least expected cost."""
-        if (weights := self.class_weights(rows)) is None:
-            return np.zeros(len(rows.classes))
-        is_present = np.bincount(rows.codes, minlength=len(weights)) > 0
-        return np.log(np.where(is_present, weights, weights.min()).astype(np.float64) + 1e-30)
-
-    def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
-        learned, settings = super().learn(rows, seeds), self.settings
-        is_unsuited = not learned.history or rows.resampled or len(rows) < 50
-        if settings is None or settings.class_weight is None or is_unsuited:
-            return learned
-        plain = {item.name: getattr(self, item.name) for item in fields(MLPLearner)}
-        twin = MLPLearner(**{**plain, "settings": replace(settings, callbacks=(), verbose=0)})
-        probabilities, codes = out_of_fold_scores(twin, rows, seeds, enough=1500)
-        costs = self.log_costs(rows)
-        if not len(codes) or costs.min() < costs.max() - 30:  # a weight of 0 hid its class
-            return learned
-        # Scores are relative to the classes' frequencies, which are all that a factor of 0 leaves.
-        counts = np.bincount(rows.codes, minlength=len(costs))
-        start = costs + (usual := np.log(counts + 0.5))
-        scores = np.log(probabilities + 1e-30) - start
-        (factor,), bias = learn_weights(scores[None], codes, [1.0], bias=usual)
-        if factor < 0.3 and counts[counts > 0].min() < 10:
-            return learned  # the folds that lacked a rare class's rows say nothing of this network
-        *_, weight, last_bias = (tensor.detach() for tensor in learned.network.parameters())
-        weight.mul_(factor)
-        last_bias.mul_(factor).add_(torch.from_numpy(bias + costs - factor * start).to(last_bias))
-        return replace(learned, predictor=FixedNetwork(learned.network))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,13 +89,9 @@ class Perceptrons(_Constant):
     weight: Tensor
     bias: Tensor
 
-    def units(self, features: Tensor) -> Tensor:
-        first = self.weight1
-        hidden = F.linear(features[:, : first.shape[1]], first, self.bias1).relu_()
-        return F.linear(hidden, self.weight2, self.bias2).relu_()
-
     def forward(self, features: Tensor) -> Tensor:
-        return F.linear(self.units(features), self.weight, self.bias)
+        hidden = F.linear(features[:, : self.weight1.shape[1]], self.weight1, self.bias1).relu_()
+        return F.linear(F.linear(hidden, self.weight2, self.bias2).relu_(), self.weight, self.bias)
 
 
 class RadialUnits(_Constant):
@@ -111,9 +107,8 @@ class RadialUnits(_Constant):
     bias: Tensor
 
     def forward(self, features: Tensor) -> Tensor:
-        metric = self.metric
-        x = features[:, : metric.shape[1]]
-        exponents = F.linear(x, self.pull, self.offset).sub_(F.linear(x * x, metric))
+        x = features[:, : self.metric.shape[1]]
+        exponents = F.linear(x, self.pull, self.offset).sub_(F.linear(x * x, self.metric))
         return F.linear(exponents.exp_(), self.weight, self.bias)
 
 

@@ -22,7 +22,7 @@ from .sample import CHUNK_ROWS, FoldedRows, Member
 _RAMP_GAIN = 0.7
 _NOISE = 0.3  # times a single network's input noise, as the other members also smooth
 _SMOOTHING = 0.05
-_LEAST_EFFECT = 0.005  # that a unit must have on a score, to be kept
+_LEAST_EFFECT = 0.01  # that a unit must have on a score, to be kept
 
 
 class FoldNetworks(nn.Module):
@@ -67,27 +67,28 @@ class FoldNetworks(nn.Module):
     @torch.no_grad()
     def member(self, rows: FoldedRows) -> Member:
         scores = torch.cat([self.each(part) for part in rows.x.split(CHUNK_ROWS)], dim=2)
-        module = Perceptrons(
-            weight1=self.weight1.flatten(0, 1) * self.noisy.relevance,
-            bias1=self.bias1.flatten(),
-            weight2=torch.block_diag(*self.weight2),
-            bias2=self.bias2.flatten(),
-            weight=torch.cat(list(self.weight3), dim=1) / rows.n_folds,
-            bias=self.bias3.mean(0).flatten(),
-        )
-        _drop_idle_units(module, rows.features)
+        w1, b1 = self.weight1.flatten(0, 1) * self.noisy.relevance, self.bias1.flatten()
+        w2, b2 = torch.block_diag(*self.weight2), self.bias2.flatten()
+        w3, b3 = torch.cat(list(self.weight3), dim=1) / rows.n_folds, self.bias3.mean(0).flatten()
+        # Training leaves many units with next to no effect. Each is replaced by its mean.
+        first = F.linear(rows.features, w1, b1).relu_()
+        second = F.linear(first, w2, b2).relu_()
+        in1, in2 = _is_used(first, w3.abs() @ w2.abs()), _is_used(second, w3.abs())
+        b2, b3 = b2 + w2 @ (first.mean(0) * ~in1), b3 + w3 @ (second.mean(0) * ~in2)
+        hidden = {
+            "weight1": w1[in1],
+            "bias1": b1[in1],
+            "weight2": w2[in2][:, in1],
+            "bias2": b2[in2],
+        }
+        module = Perceptrons(**hidden, weight=w3[:, in2], bias=b3)
         every = torch.arange(rows.n_rows, device=scores.device)
         return Member(module, scores[rows.folds, :, every], expected_weight=0.3)
 
 
-def _drop_idle_units(module: Perceptrons, features: Tensor) -> None:
-    """Training leaves about half of the second layer's units with next to no effect."""
-    units = torch.cat([module.units(part) for part in features.split(CHUNK_ROWS)])
-    effect = (units.amax(0) - units.amin(0)) * module.weight.abs().amax(0)
-    is_used = effect >= effect.max().clamp(max=_LEAST_EFFECT)
-    module.bias += module.weight[:, ~is_used] @ units.mean(0)[~is_used]
-    module.weight2, module.bias2 = module.weight2[is_used], module.bias2[is_used]
-    module.weight = module.weight[:, is_used]
+def _is_used(units: Tensor, gains: Tensor) -> Tensor:
+    effect = (units.amax(0) - units.amin(0)) * gains.amax(0)
+    return effect >= effect.max().clamp(max=_LEAST_EFFECT)
 
 
 class _OutsideOwnFold(CrossEntropy):

@@ -15,7 +15,7 @@ from torch.linalg import cholesky, eigh, solve_triangular
 from torch.nn import functional as F
 
 from .network import RadialUnits
-from .sample import CHUNK_ROWS, FoldedLabels, FoldedRows, Member
+from .sample import FoldedLabels, FoldedRows, Member
 
 _RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _JITTER = 0.003
@@ -88,8 +88,7 @@ def _unseen_scores(rows: FoldedLabels, basis: Tensor, inverses: Tensor, targets:
     """
     if not rows.grouped:
         fitted = basis @ (inverses[:, :, None] * (basis.T @ targets))
-        parts = [inverses @ part.square().T for part in basis.split(CHUNK_ROWS)]
-        leverage = (torch.cat(parts, dim=1) + 1 / rows.n_rows).clamp(max=0.9995)
+        leverage = (inverses @ basis.square().T + 1 / rows.n_rows).clamp(max=0.9995)
         return targets - (targets - fitted) / (1 - leverage[:, :, None])
     scores = targets.new_empty(len(inverses), *targets.shape)
     for fold in range(rows.n_folds):
@@ -175,16 +174,13 @@ def fit_kernel(
 ) -> Member:
     """Regress the classes on kernels around the `chosen` rows, and then replace those centres."""
     x = features * scale
-    centres = x[chosen]
-    basis = _kernel(x, centres)
+    basis = _kernel(x, centres := x[chosen])
     among_centres = _kernel(centres.double(), centres.double())  # rounding could outgrow the jitter
     among_centres.diagonal().add_(_JITTER)
-    root, mean = cholesky(among_centres).float(), basis.mean(0)
-    for part in basis.split(CHUNK_ROWS):
-        part.copy_(solve_triangular(root.T, part - mean, upper=True, left=False))
+    root = cholesky(among_centres).float()
+    basis = solve_triangular(root.T, basis.sub_(basis.mean(0)), upper=True, left=False)
     lengths, rotation = eigh(basis.T @ basis)
-    for part in basis.split(CHUNK_ROWS):
-        part.copy_(part @ rotation)
+    basis = basis @ rotation
     inverses = 1 / (lengths.clamp(min=0) + x.new_tensor(ridges)[:, None])
     frequencies = rows.targets.mean(0)
     targets = rows.targets - frequencies
@@ -193,6 +189,7 @@ def fit_kernel(
     weight = rotation @ (inverses[best, :, None] * (basis.T @ targets))
     weight = solve_triangular(root.T, weight, upper=True)
 
+    del basis
     centres, weight = _new_centres(x, centres, rows.labels[chosen], weight)
     scores = unseen[best] + frequencies
     gain = rows.gain(scores)

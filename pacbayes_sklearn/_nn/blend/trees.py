@@ -45,13 +45,7 @@ def _tree_scores(model: BaseEstimator, X: Any, n_classes: int) -> Floats:
 class TreeBlendClassifier(ClassifierMixin, BaseEstimator):
     """A fitted blend. Its scores are a weighted sum of its parts' log-probabilities, plus a bias.
 
-    Attributes
-    ----------
-    network_ : FixedNetwork
-        Its weight is the first of `shares_`.
-    trees_ : list of classifiers
-        scikit-learn's, fitted on indices into `classes_`. `FLOOR` softens their probabilities.
-    shares_, bias_, classes_ : ndarray
+    `shares_` weights `network_` and then `trees_`, which were fitted on indices into `classes_`.
     """
 
     network_: FixedNetwork

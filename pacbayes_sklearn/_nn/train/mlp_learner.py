@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,10 @@ from torch import Tensor, nn
 
 from ..._data.split import Seeds
 from ..._fit.protocol import TrainingRows
+from ..._fit.thresholds.scores import out_of_fold_scores
+from ...bounds._numerics import Floats
+from ..blend.joining import learn_weights
+from ..predictors import FixedNetwork
 from . import runtime
 from .learner import LearnedNetwork, NetworkLearner
 from .mlp import NoisyInput, build_mlp
@@ -84,6 +88,45 @@ class MLPLearner(NetworkLearner):
         scores = np.log((1 - smoothing) * mass / (mass.sum() or 1) + smoothing / n_classes)
         network[-1].weight.mul_(0.2)  # so that the biases decide the first predictions
         network[-1].bias.copy_(torch.from_numpy(scores - scores.mean()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostedMLPLearner(MLPLearner):
+    """One MLP, whose class weights act as costs, as a blend's do.
+
+    It fits its training rows so well that weights in its loss alone would do too little. So its
+    scores are calibrated out of fold, and then shifted.
+    """
+
+    def log_costs(self, rows: TrainingRows) -> Floats:
+        """Added to calibrated scores, these make the top class the one of least expected cost."""
+        if (weights := self.class_weights(rows)) is None:
+            return np.zeros(len(rows.classes))
+        is_present = np.bincount(rows.codes, minlength=len(weights)) > 0
+        return np.log(np.where(is_present, weights, weights.min()).astype(np.float64) + 1e-30)
+
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> LearnedNetwork:
+        learned, settings = super().learn(rows, seeds), self.settings
+        is_unsuited = not learned.history or rows.resampled or len(rows) < 50
+        if settings is None or settings.class_weight is None or is_unsuited:
+            return learned
+        plain = {item.name: getattr(self, item.name) for item in fields(MLPLearner)}
+        twin = MLPLearner(**{**plain, "settings": replace(settings, callbacks=(), verbose=0)})
+        probabilities, codes = out_of_fold_scores(twin, rows, seeds, enough=1500)
+        costs = self.log_costs(rows)
+        if not len(codes) or costs.min() < costs.max() - 30:  # a weight of 0 hid its class
+            return learned
+        # Scores are relative to the classes' frequencies, which are all that a factor of 0 leaves.
+        counts = np.bincount(rows.codes, minlength=len(costs))
+        start = costs + (usual := np.log(counts + 0.5))
+        scores = np.log(probabilities + 1e-30) - start
+        (factor,), bias = learn_weights(scores[None], codes, [1.0], bias=usual)
+        if factor < 0.3 and counts[counts > 0].min() < 10:
+            return learned  # the folds that lacked a rare class's rows say nothing of this network
+        *_, weight, last_bias = (tensor.detach() for tensor in learned.network.parameters())
+        weight.mul_(factor)
+        last_bias.mul_(factor).add_(torch.from_numpy(bias + costs - factor * start).to(last_bias))
+        return replace(learned, predictor=FixedNetwork(learned.network))
 
 
 def input_noise(explained: Tensor, n_rows: int) -> Tensor:
