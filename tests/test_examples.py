@@ -195,7 +195,12 @@ def test_quick_sizes(quick):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "line"),
-    [("peers", "| with trees |"), ("published", "| stochastic |"), ("speed", "MLPClassifier")],
+    [
+        ("peers", "| with trees |"),
+        ("price", "| every row |"),
+        ("published", "| stochastic |"),
+        ("speed", "MLPClassifier"),
+    ],
 )
 def test_quick_benchmarks(suite, line, quick):
     assert line in quick("benchmarks", suite)

@@ -1,7 +1,4 @@
-"""A sum of step functions, one for each column, found by boosting.
-
-It catches what smooth members miss, such as a few exact amounts that decide the class.
-"""
+"""A step function of each column, found by boosting. It catches exact amounts that matter."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""Members for columns that mean little one by one: word counts, and embeddings.
-
-Each is itself a small blend of models that compare the directions of whole rows.
-"""
+"""Members that compare whole rows, for columns that mean little alone: words and embeddings."""
 
 from __future__ import annotations
 
