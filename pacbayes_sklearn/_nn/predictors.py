@@ -246,7 +246,8 @@ class SampledNetwork(NetworkPredictor):
         return blend.overruled(scores, drawn(scores, slice(None)))
 
     def _logits(self, block: Any, device: torch.device, for_labels: bool) -> Iterator[Tensor]:
-        inner, chunks = self.network.network, _chunks(block, self.network.network, device)
+        inner: Any = self.network.network
+        chunks = _chunks(block, inner, device)
         is_quick = isinstance(inner, BlendNetwork) and self.network.per_row and device == CPU
         if is_quick and inner.shares.weight.dtype == torch.float64:
             return (self._of_blend(inner, x, for_labels) for x in chunks)

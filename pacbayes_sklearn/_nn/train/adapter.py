@@ -174,7 +174,7 @@ class _Sizes(TorchFunctionMode):
         sizes = [item.numel() for item in leaves(result) if isinstance(item, Tensor)]
         # These two hold a matrix of queries × keys for each head, and do not return it.
         if func is F.scaled_dot_product_attention:
-            query, key, *_ = *args, *(kwargs or {}).values()
+            query, key = [*args, *(kwargs or {}).values()][:2]
             sizes.append(query[..., 0].numel() * key.shape[-2])
         elif func is F.multi_head_attention_forward:
             query, key, _, _, n_heads, *_ = args
@@ -267,7 +267,7 @@ def _is_frozen(layer: nn.Module) -> bool:
     if _is_plain_sequence(layer):
         return all(map(_is_frozen, layer))
     norms = [part for part in layer.modules() if getattr(part, "running_mean", None) is not None]
-    if norms or list(layer.parameters()):
+    if list(layer.parameters()) or norms:
         return not trainable(layer) and all(map(keeps_its_statistics, norms))
     source = type(layer).__module__  # a weightless layer of the user's own may be an augmentation
     return source.startswith("torch.nn.modules.") and not source.endswith("dropout")

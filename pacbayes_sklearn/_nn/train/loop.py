@@ -192,7 +192,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         n_rows, steps = len(self._in_use), []
         order = torch.randperm(n_rows, generator=self._shuffler, device=self.device)
         for index in self._in_use[order].tensor_split(min(self._n_batches, n_rows // 2) or 1):
-            self._index = index
+            self._index: Tensor = index
             steps.append(self._run_step(len(index)))
             self._step += 1
         losses, *others = (torch.stack(measure) for measure in zip(*steps, strict=True))
@@ -234,7 +234,7 @@ class _Engine(ClassifierMixin, NeuralNet):
             _check_callback(name, callback)
         self._weights = [w for group in self.optimizer_.param_groups for w in group["params"]]
         limit = _DIVERGED_GROWTH * (1 + self._largest_weight())
-        data = Subset(self._phase.rows, self._phase.index.cpu().numpy())
+        data = Subset(self._phase.rows, self._phase.index.cpu().numpy())  # type: ignore[arg-type]
         self.notify("on_train_begin", X=data, y=None)
         settings = self._phase.settings
         self._bar = progress_bar(settings.name, self.max_epochs, "epoch", settings.verbose)
