@@ -20,11 +20,10 @@ hidden_layer_sizes : tuple of int or "auto", default="auto"
 activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
     The hidden layers' activation.
 effort : {"auto", "fast", "thorough"}, default="auto"
-    "auto" trains a blend of perceptrons, step functions and kernels as one network, which keeps
-    up to 1,000 training rows as the kernels' centres. "thorough" is a larger blend. "fast" is a
-    single network with two layers of 100. So is "auto" on sparse, very wide or resampled rows.
-    Setting a network's layers, solver, momentum, rate, epochs or the like also gives a single
-    network. The certificate's summary names the model that was trained.
+    "auto" trains a blend of perceptrons, step functions and kernels as one network. "thorough" is
+    a larger blend. "fast" is a single network with two layers of 100. So is "auto" on very wide or
+    resampled rows. Setting a network's layers, solver, momentum, rate, epochs or the like also
+    gives a single network. The certificate's summary names the model that was trained.
 label_smoothing : float or "auto", default="auto"
     The share of each training label that is spread over all classes, which keeps
     `predict_proba` away from 0 and 1. "auto" is 0.1 for a single network with "adam", and 0 with
