@@ -65,6 +65,7 @@ def test_refit(name):
     assert "".join(map(str, model.predict(X))) == recorded["predictions"]
     for field in "risk_bound", "empirical_risk", "kl", "beta":
         expected = recorded[field] and pytest.approx(recorded[field], rel=1e-4, abs=1e-6)
-        assert getattr(certificate, field) == expected
+        holder = certificate.evidence if field == "beta" else certificate
+        assert getattr(holder, field, None) == expected
     classes = [part.risk_bound for part in model.certify_per_class().values()]
     assert classes == pytest.approx(recorded["classes"], rel=1e-4)
