@@ -39,7 +39,7 @@ OURS = {
     "stochastic": partial(SelfCertifiedMLPClassifier, predictor="stochastic"),
     "fast": partial(ERMTestBoundClassifier, effort="fast"),
 }
-PARTS = "one row", "bulk", "search", "thorough", "growth"
+PARTS = "one row", "bulk", "wrapping", "search", "thorough", "growth"
 WITH_CATEGORIES = "adult", "telco_churn"
 LARGE = "spambase", "mammography", "har", "telco_churn"  # enough for "thorough" to differ
 

@@ -37,7 +37,7 @@ def learn_weights(
     n_members, n_rows, n_classes = scores.shape
     scores = np.ascontiguousarray(scores.transpose(0, 2, 1), dtype=np.float64)  # faster sums
     targets = smoothed(labels, n_classes, min(0.02, 1 / n_rows))  # no errors is not certainty
-    centre = np.r_[expected, np.zeros(n_classes) + bias]
+    centre = np.r_[expected, np.full(n_classes, bias)]
     pulls = np.r_[np.full(n_members, pull), np.ones(n_classes)]
 
     def loss(values: Floats) -> tuple[float, Floats]:
@@ -68,7 +68,7 @@ class Mixture(NamedTuple):
 
     def matrix(self, members: Indices | slice) -> Floats:
         """The weights of a dense layer that adds up these members' scores."""
-        return np.kron(self.weights[members], np.eye(len(self.bias)))
+        return np.kron(self.weights[members], np.eye(len(self.bias))).astype(np.float64)
 
 
 def _work(module: nn.Module) -> int:
