@@ -170,7 +170,7 @@ def test_telco_pipeline(real_data, monkeypatch):
 def test_concrete(real_data, capsys):
     runpy.run_path(str(ROOT / "examples" / "concrete.py"))
     output = " ".join(capsys.readouterr().out.split())
-    assert re.search(r"mean absolute error is at most \d\.\d+ on a row .* new group", output)
+    assert re.search(r"mean absolute error is at most \d\.\d+ on new groups, each", output)
 
 
 @pytest.fixture
