@@ -108,10 +108,11 @@ def baseline(c: Statement) -> str:
     return f"the best constant answer has a {metric.describe()} of {value}"
 
 
-def why_void(c: Statement) -> str:
-    if c.leaked_steps:
-        return f"{', '.join(map(repr, c.leaked_steps))} saw the certification rows"
-    return "an assumption is known to be broken (see the caveats)"
+def why_void(certificates: Iterable[Statement]) -> str | None:
+    """Why nothing is guaranteed, if that is so of any of them."""
+    if (void := next((c for c in certificates if c._is_void), None)) and void.leaked_steps:
+        return f"{', '.join(map(repr, void.leaked_steps))} saw the certification rows"
+    return "an assumption is known to be broken (see the caveats)" if void else None
 
 
 def confidence(delta: float) -> str:
@@ -125,7 +126,7 @@ def guarantee(c: Statement, what: str) -> str:
         proviso = "each stratum was sampled at random, and keeps its declared share"
     promise = f"ith probability at least {confidence(c.delta)}, {what}, provided that {proviso}."
     if c._is_void:
-        return f"NOT GUARANTEED, because {why_void(c)}. All that is left is this: w{promise}"
+        return f"NOT GUARANTEED, because {why_void([c])}. All that is left is this: w{promise}"
     return f"W{promise}"
 
 
@@ -228,3 +229,12 @@ def as_text(
         lines += ["", f"{title}:"] if items else []
         lines += [fill(item, "- ", "  ") for item in items]
     return "\n".join(lines)
+
+
+def full_claim(c: Statement) -> str:
+    return f"{subject(c)} is {limit(c)}"
+
+
+def is_trivial(c: Statement) -> bool:
+    """Whether the bound is the worst that the metric can be, and so true of any model."""
+    return c.risk_bound >= c._metric.loss_range[1]

@@ -169,3 +169,16 @@ def _spellings(subgroup: Any) -> list[str]:
     if isinstance(subgroup, Real) and float(subgroup).is_integer():
         return [str(value) for value in (subgroup, int(float(subgroup)), float(subgroup))]
     return [str(subgroup), f"{subgroup} 00:00:00"]
+
+
+Certified = Certificate | CertificateTable
+
+
+def read_certified(text: str | bytes) -> Certified:
+    """Read and verify whichever of the two `text` holds."""
+    is_table = serialization.format_of(text) == serialization.TABLE
+    return CertificateTable.from_json(text) if is_table else Certificate.from_json(text)
+
+
+def members_of(certified: Certified) -> list[Certificate]:
+    return list(certified.values()) if isinstance(certified, CertificateTable) else [certified]

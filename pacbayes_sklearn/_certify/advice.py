@@ -6,9 +6,9 @@ import math
 import warnings
 from typing import Any
 
-from .._certificate import one_or_many
 from .._certificate.core import Certificate
 from .._certificate.sentences import amount, baseline, claim
+from .._certificate.table import members_of
 from .._evidence.caveats import warn_of
 from ..bounds import required_sample_size
 from ..exceptions import VacuousCertificateWarning
@@ -32,7 +32,7 @@ def warn_about(certified: Any, stacklevel: int = 3) -> None:
 
     Where a cost is certified, the model is judged by that, and not by its error rate.
     """
-    members = one_or_many.members(getattr(certified, "balanced", certified))
+    members = members_of(getattr(certified, "balanced", certified))
     warn_of(members[0].limitations, stacklevel)
     c = next((c for c in members if c.target == "cost"), members[0])
     if c.baseline_error is not None and c.risk_bound >= c.baseline_error and not c._is_void:

@@ -18,7 +18,7 @@ from .._evidence.caveats import Caveat
 from .._version import __version__
 
 _FEW_COPIES = 5  # in a class
-_MANY_TWINS = 0.25  # for each bound row
+_MANY_TWINS = 0.25  # for each certification row
 
 STOCHASTIC = (
     "The error is averaged over the seed of the per-row noise too. For one seed it can differ "
@@ -80,11 +80,10 @@ def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple
         return ()
     caveat = Caveat(
         "warning",
-        "Rows repeat after preprocessing. "
-        f"{np.count_nonzero(overall):,} of the {len(codes):,} bound rows are "
-        "identical to another, and the stochastic predictor gives identical rows the same noise. "
-        "The certificate bounds the error averaged over the noise's seed, and this model's own "
-        'error may be higher. Use predictor="draw", or certify this model on new rows.',
+        f"Rows repeat after preprocessing. {np.count_nonzero(overall):,} of the {len(codes):,} "
+        "certification rows are identical to another, and the stochastic predictor gives those the "
+        "same noise. The certificate bounds the error averaged over the noise's seed, and this "
+        'model\'s may be higher. Use predictor="draw", or certify this model on new rows.',
     )
     return (caveat,)
 
@@ -98,19 +97,23 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def described(model: Any) -> dict[str, Any]:
+def described(model: Any, versions: Mapping[str, str]) -> dict[str, Any]:
+    """The part of a record that is about the model, whose libraries have these `versions`."""
     params = model.get_params(deep=False) if hasattr(model, "get_params") else {}
     kind = getattr(model, "__name__", type(model).__name__)  # a function has a name of its own
     kind = "a system that is known by its answers" if model is None else kind
-    return {"estimator": kind, "parameters": describe(params)}
+    return {
+        "versions": {**_versions(), **versions},
+        "estimator": kind,
+        "parameters": describe(params),
+    }
 
 
 def record(model: Any, classes: NDArray[Any], codes: NDArray[np.int64], **more: Any) -> Any:
     """Who made a certificate, from what. `codes` index `classes`."""
     names = [str(label) for label in classes.tolist()]
     return {
-        "versions": {**_versions(), **more.pop("versions", {})},
-        **described(model),
+        **described(model, more.pop("versions", {})),
         "classes": names,
         "largest_class": names[np.bincount(codes, minlength=1).argmax()] if names else None,
         "n_rows": len(codes),

@@ -87,6 +87,14 @@ def _documented(function: _F) -> _F:
     return function
 
 
+def _sorted_out(arguments: dict[str, Any]) -> tuple[Study, Terms, dict[str, Any]]:
+    """A function's arguments as what was declared, the terms, and the further columns."""
+    study = Study(**{name: arguments[name] for name in ("metrics", *Study.DECLARED)})
+    names = "delta", "n_candidates", "mean_bound", "two_sided", "joint"
+    terms = Terms.of(**{name: arguments[name] for name in names})
+    return study, terms, {name: arguments[name] for name in COLUMNS if name in arguments}
+
+
 @_documented
 def certify_predictions(
     y: Any,
@@ -147,20 +155,8 @@ def certify_predictions(
     >>> round(certify_predictions(y, predicted)["error"].bound, 3)
     0.076
     """
-    terms = Terms.of(delta, n_candidates, mean_bound, two_sided=two_sided, joint=joint)
-    study = Study(
-        metrics=metrics,
-        classes=classes,
-        pos_label=pos_label,
-        prevalence=prevalence,
-        y_range=y_range,
-        max_weight=max_weight,
-        population=population,
-    )
-    answers = {"y": y, "predicted": predicted, "scores": scores, "decided": decided}
-    others = {"incumbent": incumbent, "incumbent_scores": incumbent_scores, "judge": judge}
-    sampling = {"by": by, "groups": groups, "sample_weight": sample_weight, "strata": strata}
-    table = certify(read(study, gather(answers | others | sampling)), terms)
+    study, terms, given = _sorted_out(locals())
+    table = certify(read(study, gather({"y": y, "predicted": predicted, **given})), terms)
     warn_about(table)
     return table
 
@@ -230,18 +226,7 @@ def certify_metrics(
     """
     from .observe import observe
 
-    terms = Terms.of(delta, n_candidates, mean_bound, two_sided=two_sided, joint=joint)
-    study = Study(
-        metrics=metrics,
-        classes=classes,
-        pos_label=pos_label,
-        prevalence=prevalence,
-        y_range=y_range,
-        max_weight=max_weight,
-        population=population,
-    )
-    given = {"scores": scores, "incumbent": incumbent, "judge": judge}
-    given |= {"by": by, "groups": groups, "sample_weight": sample_weight, "strata": strata}
+    study, terms, given = _sorted_out(locals())
     table = certify(observe(study, model, X, y, strict=check_overlap, **given), terms)
     warn_about(table)
     return table
@@ -342,7 +327,7 @@ def certify_classifier(
     """
     from sklearn.base import is_regressor
 
-    from .as_fitted import certify_as_fitted
+    from .observe import certify_as_fitted
 
     if bound not in (None, "binomial", "chernoff"):
         raise ValueError(f'bound must be "binomial" or "chernoff"; got {bound!r}.')

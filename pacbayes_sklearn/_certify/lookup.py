@@ -54,13 +54,6 @@ class Nesting:
         """The candidates that the user declared, without those of any search."""
         return self.model.n_declared or self.model.certificate.n_candidates
 
-    def task_fields(self) -> dict[str, Any]:
-        """What the fit says about the task, as fields of `Study`."""
-        model = self.estimator
-        is_declared = not isinstance(getattr(model, "y_range", "auto"), str)
-        limits = {"y_range": getattr(model, "y_range_", None), "clips_misses": not is_declared}
-        return {"fitted_metric": self.model.metric, **limits}
-
 
 def is_search(estimator: Any) -> bool:
     signs = "best_estimator_", "param_grid", "param_distributions"

@@ -9,7 +9,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .._certificate import one_or_many, page
+from .._certificate import html, sentences
+from .._certificate.table import Certified, members_of
 from .._certify import certify as certifying
 from .._certify.requirements.verdict import Verdict, from_any_json
 from .._files import write_whole
@@ -94,7 +95,7 @@ class VerifiedFile:
             self.certified, self.verdict = None, read
         else:
             self.certified, self.verdict = read, None
-        self.certificates = [] if self.certified is None else one_or_many.members(self.certified)
+        self.certificates = [] if self.certified is None else members_of(self.certified)
         self.certificates += [] if self.verdict is None else self.verdict.certificates
 
 
@@ -104,7 +105,7 @@ def verify(args: Namespace) -> int:
         _show_claims(file.certified.summary(), file.certified)
     if file.verdict is not None:
         show(file.verdict.summary() + "\n")
-    if reason := one_or_many.why_void(file.certificates):
+    if reason := sentences.why_void(file.certificates):
         raise InputError(
             f"NOT GUARANTEED. The figures add up, but they promise nothing, because {reason}. Ask "
             "for a certificate on rows that played no part in building the model."
@@ -123,16 +124,16 @@ def verify(args: Namespace) -> int:
 def report(args: Namespace) -> int:
     file = VerifiedFile(args.file)
     certificates = file.certificates if file.verdict is None else file.verdict.certificates
-    _write(page.report(certificates, file.verdict, file), args.output)
-    if one_or_many.why_void(file.certificates):
+    _write(html.report(certificates, file.verdict, file), args.output)
+    if sentences.why_void(file.certificates):
         show("The certificate is NOT GUARANTEED, and the page says so.")
     return 0
 
 
-def _show_claims(text: str, certified: one_or_many.Certified) -> None:
+def _show_claims(text: str, certified: Certified) -> None:
     show(text + "\n")
-    for claim in filter(one_or_many.is_trivial, one_or_many.members(certified)):
-        show(f"Trivial, since it is true of any model: {one_or_many.full_claim(claim)}.\n")
+    for claim in filter(sentences.is_trivial, members_of(certified)):
+        show(f"Trivial, since it is true of any model: {sentences.full_claim(claim)}.\n")
 
 
 def _write(text: str, path: Path | None) -> None:

@@ -24,8 +24,8 @@ MOVED = {
     "_certificate.frozen": "_evidence.frozen",
     "_certificate.proofs": "_evidence",
     "_certify.lookup:CountFromSearch": "_compat.models",
-    "_certify.requirements.line": "_certify.requirements.result",
-    "_certify.requirements.line:Line": "_certify.requirements.result:RequirementResult",
+    "_certify.requirements.line": "_certify.requirements.verdict",
+    "_certify.requirements.line:Line": "_certify.requirements.verdict:RequirementResult",
     "_claims.difference": "_certify.functions",
     "_claims.metrics": "_certify.functions",
     "_core.overlap": "_guards.seen_rows",
@@ -67,7 +67,7 @@ MOVED = {
     "_metrics.costs": "metrics._costs",
     "_metrics.difference": "metrics._difference",
     "_metrics.errors": "metrics._errors",
-    "_metrics.one_class": "metrics._one_class",
+    "_metrics.one_class": "metrics._errors",
     "_metrics.regression": "metrics._regression",
     "_monitor.betting": "_certify.betting",
     "_monitor.monitor": "_certify.monitor",
@@ -79,8 +79,8 @@ MOVED = {
     "_nn.training": "_nn.train.loop",
     "_plots.bars": "_report.plots.bars",
     "_plots.curves": "_report.plots.curves",
-    "_report.plots.bars": "plotting._bars",
-    "_report.plots.curves": "plotting._curves",
+    "_report.plots.bars": "plotting._displays",
+    "_report.plots.curves": "plotting._displays",
     "_report.plots.evidence": "_certificate.display",
     "_report.plots.metrics": "_certificate.display",
     "_search.lookup": "_certify.lookup",
@@ -90,6 +90,7 @@ MOVED = {
     "_thresholds.binary": "_estimators.thresholds.binary",
     "_thresholds.scores": "_estimators.thresholds.scores",
     "metrics._abstention": "metrics._errors",
+    "metrics._one_class": "metrics._errors",
 }
 
 

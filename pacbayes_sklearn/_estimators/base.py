@@ -11,9 +11,9 @@ from sklearn.utils import Tags
 
 from .._certificate.core import Certificate, ClassCertificates
 from .._certificate.table import CertificateTable
-from .._certify.as_fitted import certify_as_fitted, certify_classes
 from .._certify.certify import Terms
 from .._certify.fitted_state import FittedModel
+from .._certify.observe import certify_as_fitted, certify_classes
 from .._data.copies import OurEstimator
 from .._data.documents import FrozenEncoder, as_documents, first_step
 from .._data.pictures import IMAGE_HINT

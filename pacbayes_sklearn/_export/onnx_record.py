@@ -10,8 +10,7 @@ import os
 from pathlib import Path
 
 from .._certificate import serialization
-from .._certificate.one_or_many import Certified, from_json
-from .._certificate.table import CertificateTable
+from .._certificate.table import CertificateTable, Certified, read_certified
 from .._certify.requirements.verdict import Verdict
 from .._extras import needs_extra
 from ..exceptions import CertificateVerificationError
@@ -55,7 +54,7 @@ def read_onnx(path: str | os.PathLike[str]) -> tuple[Certified, Verdict | None]:
             f"{os.fspath(path)} holds no certificate: it was not written by to_onnx, or another "
             f"tool dropped its metadata. {_CURE}"
         )
-    certificate = from_json(entries[kinds[0]])
+    certificate = read_certified(entries[kinds[0]])
     if len(kinds) > 1 or len(ours) != len(entries) or len(entries.keys() - {VERDICT}) != 3:
         problem = "The file was edited: a certificate or a checksum is repeated or missing."
     elif _has_external_data(model):

@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from .._evidence.caveats import Caveat
 from ..metrics._derived import innermost
-from ..metrics._one_class import Recall
+from ..metrics._errors import Recall
 from ..metrics._sample import Array, Mask, Sample
 from ..metrics._study import Study
 

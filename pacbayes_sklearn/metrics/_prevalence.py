@@ -14,8 +14,7 @@ from ._base import Composite, Facts, Metric, failures_and_rows, found_later, lis
 from ._costs import Cost
 from ._derived import Derived, innermost
 from ._designs import Rows
-from ._errors import BalancedError, Error
-from ._one_class import NPV, Precision, Recall, SelectionRate, Specificity
+from ._errors import NPV, BalancedError, Error, Precision, Recall, SelectionRate, Specificity
 from ._sample import Coded, Mask, Sample
 from ._scores import RocAuc
 from ._spellings import Names

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ._base import Composite, Metric
 from ._derived import innermost
 from ._designs import Groups, Judge, Strata, Weights
-from ._one_class import NPV, Precision
+from ._errors import NPV, Precision
 from ._prevalence import ignores_prevalence
 from ._regression import ErrorQuantile
 from ._scores import RocAuc, TopPrecision

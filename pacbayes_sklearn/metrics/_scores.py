@@ -18,7 +18,7 @@ from ..bounds import _auc
 from ..bounds import _numerics as num
 from ._base import Composite, Facts, Metric, failures_and_rows, found_later
 from ._designs import Rows
-from ._one_class import at_this_prevalence
+from ._errors import at_this_prevalence
 from ._sample import Array, Mask, Mean, Sample
 
 MAX_BINS = 100

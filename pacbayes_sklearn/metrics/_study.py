@@ -14,8 +14,8 @@ import numpy as np
 from .._evidence.frozen import freeze
 from ._base import Metric
 from ._derived import innermost
+from ._errors import NPV, Precision
 from ._names import as_metrics
-from ._one_class import NPV, Precision
 from ._prevalence import AtPrevalence, ignores_prevalence
 from ._refusals import PREVALENCE, STRATA, WEIGHTS, refuse
 from ._regression import checked_range

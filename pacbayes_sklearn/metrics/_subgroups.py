@@ -11,7 +11,7 @@ from .._evidence.several_means import DisparityOfMeans, WorstOf
 from ._base import Composite, Facts, Metric, failures_and_rows, found_later, listed
 from ._derived import Derived
 from ._designs import Rows
-from ._one_class import F1, SelectionRate
+from ._errors import F1, SelectionRate
 from ._prevalence import in_subgroup
 from ._sample import Sample
 from ._scores import Calibration

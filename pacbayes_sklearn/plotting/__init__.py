@@ -5,8 +5,12 @@ methods do both. After ``plot``, ``ax_`` and ``figure_`` hold the result.
 """
 
 from .._certificate.display import EvidenceDisplay, MetricsDisplay
-from ._bars import CertificateDisplay, PerClassDisplay
-from ._curves import CertificateCurveDisplay, CertificateLearningCurveDisplay
+from ._displays import (
+    CertificateCurveDisplay,
+    CertificateDisplay,
+    CertificateLearningCurveDisplay,
+    PerClassDisplay,
+)
 
 __all__ = [
     "CertificateCurveDisplay",

@@ -25,7 +25,7 @@ from pacbayes_sklearn._fit.thresholds.units import Groups, Rows
 from pacbayes_sklearn.metrics._costs import Cost
 from pacbayes_sklearn.metrics._designs import rows_or_groups
 from pacbayes_sklearn.metrics._difference import Difference
-from pacbayes_sklearn.metrics._one_class import F1, Precision, Recall
+from pacbayes_sklearn.metrics._errors import F1, Precision, Recall
 from pacbayes_sklearn.metrics._regression import AbsoluteError
 from pacbayes_sklearn.metrics._sample import Coded, Sample
 

@@ -19,7 +19,7 @@ from pacbayes_sklearn import (
     rows_to_label,
 )
 from pacbayes_sklearn.metrics import Cost, Difference, Gap, Loss, Metric, TopPrecision
-from pacbayes_sklearn.metrics._one_class import Precision
+from pacbayes_sklearn.metrics._errors import Precision
 
 RNG = np.random.default_rng(0)
 Y = RNG.integers(2, size=400)

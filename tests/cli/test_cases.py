@@ -11,7 +11,7 @@ from scipy.stats import beta
 from support import ROOT
 
 from pacbayes_sklearn import Requirements, Verdict, certify_predictions
-from pacbayes_sklearn._certificate import one_or_many
+from pacbayes_sklearn._certificate.table import members_of, read_certified
 from pacbayes_sklearn._cli.main import main
 from pacbayes_sklearn._export.onnx_record import attach
 from pacbayes_sklearn.metrics import (
@@ -45,7 +45,7 @@ def certify(columns, *options, **csv):
     pd.DataFrame(columns).to_csv("cases.csv", index=False, **csv)
     assert main(["certify", "cases.csv", *" ".join(options).split(), "-o", "out.json"]) == 0
     with open("out.json") as file:
-        return one_or_many.members(one_or_many.from_json(file.read()))
+        return members_of(read_certified(file.read()))
 
 
 def blank(values, kept):

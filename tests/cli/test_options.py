@@ -10,7 +10,7 @@ import pytest
 from scipy.stats import binomtest
 
 from pacbayes_sklearn import Requirements, Verdict, certify_predictions
-from pacbayes_sklearn._certificate import one_or_many
+from pacbayes_sklearn._certificate.table import members_of, read_certified
 from pacbayes_sklearn.metrics import Gain, Gap
 
 N = 400
@@ -31,7 +31,7 @@ STRATA = {"strata": CASES.site, "population": {"north": 900, "south": 100}}
 
 
 def written():
-    return one_or_many.members(one_or_many.from_json(Path("out.json").read_text()))
+    return members_of(read_certified(Path("out.json").read_text()))
 
 
 def check(cli, toml, content=TEXT, options=""):

@@ -15,11 +15,9 @@ from ...metrics._study import Study, is_number
 from ..answers import Answers
 from ..certify import Issuer, Terms
 from ..reading.read import COLUMNS, gather, read
-from .limits import read_limits, read_toml, require_coverage
-from .planning import planned_rows
-from .result import risk_limit, shares_of_delta
+from .limits import planned_rows, read_limits, read_toml, require_coverage
 from .sequential import SequentialTest, Settings
-from .verdict import Verdict
+from .verdict import Verdict, risk_limit, shares_of_delta
 
 # Methods that take a model import scikit-learn when they are called, as it is slow to load.
 

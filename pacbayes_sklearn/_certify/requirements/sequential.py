@@ -20,16 +20,15 @@ from ..._guards.labelled_rows import chance_of
 from ..._portable import Portable
 from ...metrics._base import Metric
 from ...metrics._derived import innermost
+from ...metrics._errors import Recall, Specificity
 from ...metrics._names import as_metric, metric_text
-from ...metrics._one_class import Recall, Specificity
 from ...metrics._spellings import Names
 from ...metrics._study import Study
 from ..answers import Answers
 from ..batch import is_empty, remembered, units
 from ..reading.read import gather, read
 from .limits import require_coverage, with_direction
-from .result import PASS, UNDECIDED, RequirementResult, risk_limit
-from .verdict import Verdict
+from .verdict import PASS, UNDECIDED, RequirementResult, Verdict, risk_limit
 
 FORMAT = "pacbayes_sklearn.sequential_test"
 _ONE_MODEL = "Every batch holds new rows, and the same model answered them all."

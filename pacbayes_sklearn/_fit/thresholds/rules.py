@@ -12,8 +12,14 @@ from numpy.typing import NDArray
 
 from ..._evidence.caveats import Caveat
 from ...bounds._numerics import Floats
-from ...metrics._errors import Coverage, DecidedError, WrongDecisions
-from ...metrics._one_class import Precision, Recall, Specificity
+from ...metrics._errors import (
+    Coverage,
+    DecidedError,
+    Precision,
+    Recall,
+    Specificity,
+    WrongDecisions,
+)
 from ..protocol import Finding, FitResult, Predictor, Trained
 from .scores import TARGET_SHARE, ScoreRule, on_bound_rows, scores_by_margin
 from .search import ThresholdSequence, class_threshold
