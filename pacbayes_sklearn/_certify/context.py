@@ -83,7 +83,7 @@ def shared_noise_caveat(hashes: NDArray[Any], codes: NDArray[np.int64]) -> tuple
         f"Rows repeat after preprocessing. {np.count_nonzero(overall):,} of the {len(codes):,} "
         "certification rows are identical to another, and the stochastic predictor gives those the "
         "same noise. The certificate bounds the error averaged over the noise's seed, and this "
-        'model\'s may be higher. Use predictor="draw", or certify this model on new rows.',
+        'model\'s own error may be higher. Use predictor="draw", or certify it on new rows.',
     )
     return (caveat,)
 

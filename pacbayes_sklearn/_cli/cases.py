@@ -20,7 +20,7 @@ from .._guards.repeats import repeated_ids
 from ..metrics._derived import innermost
 from ..metrics._sample import Array, Coded
 from ..metrics._spellings import meaning
-from ..metrics._study import Study, positive_class
+from ..metrics._study import Study
 from . import InputError, show
 from .formats import read_table
 from .table import Table, as_arrow, as_numpy, bare, flag
@@ -65,8 +65,6 @@ def read_cases(args: Namespace, study: Study) -> Answers:
     given = {_KEYS.get(option, option): column for option, column in columns.items()}
     names = {_KEYS.get(option, option): f"Column {name!r}" for option, name in table.names.items()}
     answers = read(study, Columns(given, by, names=names, place=table.place))
-    if study.pos_label is not None:  # a misspelt one is refused, even if no metric needs it
-        positive_class(study.pos_label, answers.study.classes)
     if table.hashes or table.dates:
         rows = answers.independent_rows()
         answers.caveats += _repeats(table, answers, rows) + _drift(table, answers, rows)

@@ -221,7 +221,9 @@ class Loss(Metric):
         return limit_read_from_rows(repr(self.name), (self.upper,), self._losses(sample))
 
     def remarks(self, risk_bound: float) -> Facts:
-        return [("Range", f"no row's {self.name} can leave {self.lower:g} to {self.upper:g}")]
+        return [
+            ("Range", f"each row's loss is declared to lie from {self.lower:g} to {self.upper:g}")
+        ]
 
     def stored(self) -> dict[str, Any]:
         lower, upper = self.loss_range

@@ -18,7 +18,7 @@ from ...metrics._derived import innermost
 from ...metrics._errors import Error, OverClasses
 from ...metrics._sample import Array, Coded, Mask
 from ...metrics._spellings import Names, meaning, spelling, tidy
-from ...metrics._study import Study
+from ...metrics._study import Study, positive_class
 from .columns import Columns, in_order, recoded
 
 MAX_CLASSES = 1000
@@ -345,4 +345,6 @@ def read_labels(study: Study, columns: Columns) -> tuple[Study, dict[str, Any], 
     if study.is_about_quantities or not (is_named or has_text):
         return replace(study, classes=[]), *read_quantities(study, columns)
     labels = Labels(study, columns)
+    if study.pos_label is not None:  # a misspelt one is refused, even if no metric needs it
+        positive_class(study.pos_label, labels.classes)
     return replace(study, classes=labels.classes), labels.fields, labels.caveats
