@@ -119,7 +119,7 @@ class MetricsDisplay(Display):
         self._as_percent(ax.xaxis, ax.yaxis)
 
 
-def plot_table(certificates: Sequence[Statement], ax: Any) -> MetricsDisplay:
+def plot_table(certificates: Sequence[Any], ax: Any) -> MetricsDisplay:
     panels: dict[str, list[dict[str, Any]]] = {}
     for c in certificates:
         metric, panel = c._metric, sentences.described(c).rstrip(",")
