@@ -31,14 +31,18 @@ if TYPE_CHECKING:
     from ._certify.requirements.requirements import Requirements
     from ._certify.requirements.sequential import SequentialTest
     from ._certify.requirements.verdict import Verdict
-    from ._estimators.abstaining import CertifiedAbstainingClassifier
-    from ._estimators.any_classifier import CertifiedClassifier
-    from ._estimators.erm import ERMTestBoundClassifier
-    from ._estimators.mlp import SelfCertifiedMLPClassifier
+    from ._estimators.any_classifier import (
+        CertifiedAbstainingClassifier,
+        CertifiedClassifier,
+        CertifiedThresholdClassifier,
+    )
     from ._estimators.module import SelfCertifiedClassifier
-    from ._estimators.recursive import RecursivePACBayesClassifier
+    from ._estimators.networks import (
+        ERMTestBoundClassifier,
+        RecursivePACBayesClassifier,
+        SelfCertifiedMLPClassifier,
+    )
     from ._estimators.regressor import CertifiedRegressor
-    from ._estimators.threshold import CertifiedThresholdClassifier
     from ._export.onnx_file import to_onnx
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
@@ -48,14 +52,12 @@ _LAZY = {
     "certify_predictions rows_to_label",
     "._certify.monitor": "CertificateMonitor",
     "._certify.requirements.requirements": "Requirements SequentialTest Verdict",
-    "._estimators.abstaining": "CertifiedAbstainingClassifier",
-    "._estimators.any_classifier": "CertifiedClassifier",
-    "._estimators.erm": "ERMTestBoundClassifier",
-    "._estimators.mlp": "SelfCertifiedMLPClassifier",
+    "._estimators.any_classifier": "CertifiedAbstainingClassifier CertifiedClassifier "
+    "CertifiedThresholdClassifier",
     "._estimators.module": "SelfCertifiedClassifier",
-    "._estimators.recursive": "RecursivePACBayesClassifier",
+    "._estimators.networks": "ERMTestBoundClassifier RecursivePACBayesClassifier "
+    "SelfCertifiedMLPClassifier",
     "._estimators.regressor": "CertifiedRegressor",
-    "._estimators.threshold": "CertifiedThresholdClassifier",
     "._export.onnx_file": "to_onnx",
     ".model_selection": "CertificateSearch certificate_scorer get_certificate",
 }

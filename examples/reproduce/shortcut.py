@@ -6,8 +6,7 @@ from typing import Any
 
 from pacbayes_sklearn._data.split import Seeds
 from pacbayes_sklearn._fit.callers import Callers
-from pacbayes_sklearn._fit.fit import Fit
-from pacbayes_sklearn._fit.inputs import read_table
+from pacbayes_sklearn._fit.fit import Fit, read_table
 
 
 def fit_on_one_prior(X: Any, y: Any, *models: Any) -> None:

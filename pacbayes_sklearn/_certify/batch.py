@@ -45,7 +45,7 @@ def units(c: Statement | None, metric: Metric, rows: Sample, design: Rows) -> tu
     """The losses and weights of a batch's independent units, as `c` counts them."""
     losses, weights = design.units(mean := metric._mean(rows))
     if c and c.unit == "group" and getattr(c.evidence, "weights", None) is not None:
-        from .._compat.batches import shares_of_groups
+        from .._compat.certificates import shares_of_groups
 
         weights = shares_of_groups(rows, mean.rows)
     return losses, weights
@@ -74,7 +74,7 @@ def rows_sent_before(memory: Sequence[str], columns: Sequence[Array]) -> int:
     sums, n_rows = _running_hashes(hashes), len(hashes)
     runs = {_read_entry(entry) for entry in memory if ":" in entry}
     if any(":" not in entry for entry in memory):
-        from .._compat.batches import format_3_digest
+        from .._compat.certificates import format_3_digest
 
         if format_3_digest(list(columns)) in memory:
             runs.add((n_rows, int(sums[-1])))

@@ -17,7 +17,7 @@ from .._certificate.core import ClassCertificates
 from .._certificate.display import EvidenceDisplay
 from .._certificate.statement import Statement
 from .._certificate.table import Certified, members_of
-from .._data.groups import group_key
+from .._data.split import group_key
 from .._evidence.caveats import warn_of
 from .._evidence.frozen import freeze
 from .._evidence.several_means import SumOfMeans

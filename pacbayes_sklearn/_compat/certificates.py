@@ -1,4 +1,4 @@
-"""Bringing a stored certificate up to today's format.
+"""Bringing a stored certificate, monitor or test in batches up to today's format.
 
 Format 1 stored the evidence's fields beside the certificate's own, and lacked subgroups, settings
 and shares of delta. Until format 4 a caveat was text without a kind. Each becomes a remark, so that
@@ -7,9 +7,13 @@ a stored certificate keeps its bound, and a stored verdict its outcome.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._certificate.statement import Statement
 from .._evidence import caveats
@@ -73,3 +77,14 @@ def upgraded_body(body: dict[str, Any], version: int, outer_record: Any) -> dict
         named = (_named(str(text)) for text in body["caveats"])
         body["caveats"] = [{"kind": caveat.kind, **vars(caveat)} for caveat in named]
     return body
+
+
+def format_3_digest(columns: list[NDArray[Any]]) -> str:
+    text = repr([column.tolist() for column in columns if column.ndim == 1])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def shares_of_groups(rows: Any, counted: Any) -> NDArray[np.float64]:
+    """Each group's weight in a bound of format 3: the share of its `rows` that are `counted`."""
+    sizes = np.bincount(counted.groups)
+    return sizes[sizes > 0] / np.bincount(rows.groups)[np.flatnonzero(sizes)]

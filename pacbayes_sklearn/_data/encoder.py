@@ -42,7 +42,7 @@ from .documents import (
     refuse_images,
 )
 from .identity import arcsinh
-from .levels import FLAG_SIZE, MAX_CATEGORIES, Levels, OneHotRows
+from .tables import FLAG_SIZE, MAX_CATEGORIES, Levels, OneHotRows
 from .validation import check_table
 
 _NUMERIC_SHARE = 0.8  # of a text column's cells that must parse for it to be read as numbers
@@ -217,7 +217,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = unpacked(state)
         if "text" not in state:
-            from .._compat.encoders import upgraded_table_encoder
+            from .._compat.models import upgraded_table_encoder
 
             state = upgraded_table_encoder(state)
         super().__setstate__(state)

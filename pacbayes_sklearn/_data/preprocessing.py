@@ -21,7 +21,7 @@ from . import tables
 from .copies import seeded_copy
 from .documents import FrozenEncoder
 from .encoder import TableEncoder
-from .levels import OneHotRows
+from .tables import OneHotRows
 from .validation import check_table
 
 # Squares of larger inputs, summed over a layer, leave float32's range.

@@ -1,9 +1,11 @@
-"""Seeds, and the split of rows that is drawn without looking at them."""
+"""The independent units, rows or groups, and their split, which is drawn without seeing them."""
 
 from __future__ import annotations
 
 import secrets
+import warnings
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..exceptions import CertificateWarning
+from ..metrics._spellings import value_of
+from .cells import as_number, is_date
+
 Indices = NDArray[np.intp]
+_FEW_GROUPS = 30  # a third of them, with no error at all, still certify only 26%
+_HUGE_GROUP = 10  # rows
 
 
 @dataclass(frozen=True)
@@ -97,3 +105,30 @@ class Split:
     def independent_bound_rows(self) -> Indices:
         """One row for each of the other units."""
         return np.sort(self.representatives[self.n_training_units :])
+
+
+def warn_of_odd_groups(names: Sequence[Any], sizes: NDArray[np.intp]) -> None:
+    """`sizes` has the number of rows in each group."""
+    n_rows, n_groups, problems = sizes.sum(), np.count_nonzero(sizes), []
+    if fraction := next((name for name in names if isinstance(name, float) and name % 1), None):
+        problems.append(
+            f"groups holds fractions such as {fraction:.4g}, which look like weights. The "
+            "argument after y is groups, not sample_weight: rows with equal values are counted "
+            "as one. To weight classes, use class_weight."
+        )
+    is_lopsided = np.sort(sizes)[-5:].sum() > 0.8 * n_rows
+    if n_groups < _FEW_GROUPS * (3 if is_lopsided else 1) and n_rows >= _HUGE_GROUP * n_groups:
+        problems.append(
+            f"groups puts the {n_rows:,} rows in only {n_groups} group(s), the largest of "
+            f"{sizes.max():,} rows. A bound counts groups, not rows, so almost nothing is left to "
+            "certify on. Pass the smallest units that are independent, such as patients rather "
+            "than hospitals. (If these are weights: the argument is not sample_weight.)"
+        )
+    if problems:
+        warnings.warn(" ".join(problems), CertificateWarning, stacklevel=5)
+
+
+def group_key(group: Any) -> Any:
+    """What the forms of an ID share, such as 7 and "007", or a date and its text."""
+    text = str(group).strip()
+    return (is_date(text) and as_number(text)) or value_of(text).casefold().lstrip("0")

@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ..exceptions import CertificateWarning
 from .cells import is_missing, read_cell
-from .groups import warn_of_odd_groups
+from .split import warn_of_odd_groups
 
 MAX_CLASSES = 1000
 _ALWAYS_ENOUGH_CLASSES = 10

@@ -15,8 +15,7 @@ from .._certify.certify import Terms
 from .._certify.fitted_state import FittedModel
 from .._certify.observe import certify_as_fitted, certify_classes
 from .._data.copies import OurEstimator
-from .._data.documents import FrozenEncoder, as_documents, first_step
-from .._data.pictures import IMAGE_HINT
+from .._data.documents import IMAGE_HINT, FrozenEncoder, as_documents, first_step
 from .._data.validation import check_table
 from .._fit.fit import fit_estimator
 from .._fit.protocol import Certifier, Learner, Schema

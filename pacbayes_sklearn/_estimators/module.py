@@ -14,9 +14,8 @@ from .._nn.train import adapter, containers, runtime
 from .._nn.train.module_learner import ModuleCertifier, ModuleLearner, is_pretrained
 from .._sklearn_private import StrOptions
 from . import networks
-from .docstrings import documented
 from .networks import PosteriorClassifier
-from .parameters import Constraints, refuses_weights, store_parameters
+from .parameters import Constraints, documented, refuses_weights, store_parameters
 
 _PREFIX = "module__"
 _STEM = "module_"  # scikit-learn sets "module_params", so such names are refused only by fit

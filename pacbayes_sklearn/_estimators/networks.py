@@ -1,11 +1,11 @@
-"""What the network estimators share: parameters, the settings made from them, and methods."""
+"""The classifiers whose network this package designs, and what a user's own module shares."""
 
 from __future__ import annotations
 
 import copy
 from itertools import islice, pairwise
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,11 +16,12 @@ from torch import nn
 from .._data.encoder import TableEncoder
 from .._data.split import Seeds
 from .._evidence.pac_bayes import RELAXATIONS
-from .._fit.protocol import Schema
+from .._fit.holdout import HoldOutCertifier
+from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.blend.learner import EFFORTS, BlendLearner
 from .._nn.blend.trees import TreeBlendLearner
 from .._nn.pacbayes import defaults
-from .._nn.pacbayes.certifiers import PACBayesCertifier
+from .._nn.pacbayes.certifiers import PACBayesCertifier, RecursiveCertifier
 from .._nn.pacbayes.sampled_answers import Sampler
 from .._nn.pacbayes.stochastic import DISTRIBUTIONS
 from .._nn.predictors import FixedNetwork, SampledNetwork
@@ -30,18 +31,22 @@ from .._nn.train.mlp import ACTIVATIONS
 from .._nn.train.mlp_learner import CostedMLPLearner, MLPLearner
 from .._nn.train.schedule import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
-from . import shares
 from .base import CertifiedEstimator, ClassifierMethods
 from .parameters import (
     AUTO,
     BELOW_ONE,
     COMMON,
     COUNT,
+    HOLD_OUT,
     NON_NEGATIVE,
     OPEN_UNIT,
     POSITIVE,
     Constraints,
     default_parameters,
+    documented,
+    preprocessor_share,
+    store_parameters,
+    training_share,
 )
 
 MAX_DRAWS = 10**7
@@ -117,10 +122,10 @@ def mlp_learner(model: Any, fields: dict[str, Any], dropout: float | str, *own: 
     return BlendLearner(effort=model.effort, **fields)
 
 
-def tree_blend_learner(model: Any, training_share: float) -> TreeBlendLearner:
+def tree_blend_learner(model: Any, share: float) -> TreeBlendLearner:
     """The learner of a wrapper's ``estimator="auto"``, whose network has every default."""
     return TreeBlendLearner(
-        training_share=training_share,
+        training_share=share,
         preprocessor=TableEncoder() if isinstance(model.preprocessor, str) else model.preprocessor,
         device=torch.device("cpu"),
         settings=TrainingSettings(name="network", verbose=model.verbose),
@@ -200,9 +205,9 @@ def self_certified(model: Any, schema: Schema) -> tuple[dict[str, Any], PACBayes
         method = "binomial" if model.predictor == "draw" else "catoni" if is_learnt else "kl"
     share = model.prior_fraction
     if not is_learnt:
-        share = shares.for_preprocessor(model.preprocessor, share, schema)
+        share = preprocessor_share(model.preprocessor, share, schema)
     elif share == "auto":
-        share = shares.training_share(schema)
+        share = training_share(schema)
     elif share == 0:
         raise ValueError('A learned prior needs rows. Raise prior_fraction, or use prior="random".')
 
@@ -317,3 +322,257 @@ class PosteriorClassifier(NetworkClassifier):
             draws = islice(posterior.network.draws(source), n_draws)
             networks = (FixedNetwork(posterior.network.fixed(w, posterior.dtype)) for w in draws)
             return self.classes_[np.stack([n.labels(inputs, self.device) for n in networks])]
+
+
+@documented
+class SelfCertifiedMLPClassifier(PosteriorClassifier):
+    """A neural classifier with a PAC-Bayes certificate on its true error rate.
+
+    A prior over weights is learnt on some rows, a posterior on all of them, and the rows that
+    the prior never saw certify the result.
+
+    Parameters
+    ----------
+    {blend}
+    prior : {"learned", "random"}, default="learned"
+        Centre the prior on a network trained on `prior_fraction` of the rows, or on the
+        random initial weights. A random prior certifies on every row, far more loosely.
+    {prior}
+    prior_dropout : float or "auto", default="auto"
+        A single network's dropout rate while it trains as the prior. "auto" is 0.1.
+    {certification}
+    {posterior}
+    {terms}
+    {declared_classes}
+    {network}
+
+    Attributes
+    ----------
+    {attributes}
+    {history}
+    {prior_attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = SelfCertifiedMLPClassifier(random_state=0).fit(X, y)
+    >>> model.risk_certificate_ < 0.1
+    True
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **SELF_CERTIFIED,
+        **MLP,
+        "prior_dropout": [AUTO, BELOW_ONE],
+    }
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "relu",
+        *,
+        effort: str = "auto",
+        label_smoothing: float | str = "auto",
+        prior: str = "learned",
+        prior_fraction: float | str = "auto",
+        prior_scale: float | str = "auto",
+        prior_max_iter: int | str = "auto",
+        prior_learning_rate_init: float | str = "auto",
+        prior_dropout: float | str = "auto",
+        objective: str = "bound",
+        bound: str = "auto",
+        weight_distribution: str = "gaussian",
+        predictor: str = "draw",
+        kl_weight: float = 1.0,
+        min_probability: float = 1e-4,
+        mc_delta: float | str = "auto",
+        n_mc_draws: int | str = "auto",
+        delta: float = 0.05,
+        n_candidates: int = 1,
+        classes: Any = None,
+        preprocessor: Any = "auto",
+        class_weight: Any = None,
+        solver: str = "adam",
+        learning_rate_init: float | str = "auto",
+        momentum: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        callbacks: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        learner, certifier = self_certified(self, schema)
+        dropout = self.prior_dropout if self.prior == "learned" else 0
+        own = "prior", "prior_dropout", "prior_learning_rate_init", "prior_max_iter"
+        return mlp_learner(self, learner, dropout, *own), certifier
+
+
+@documented
+class ERMTestBoundClassifier(NetworkClassifier):
+    """A neural classifier trained on some rows and certified on the others.
+
+    It is the network that :class:`SelfCertifiedMLPClassifier` uses as its prior, with a
+    test-set bound. It is never refitted on the held-out rows, which would void the bound.
+
+    Parameters
+    ----------
+    {blend}
+    bound : {"binomial", "chernoff"}, default="binomial"
+        The binomial bound is never the looser.
+    {holdout}
+    alpha : float or "auto", default="auto"
+        A single network's weight decay: decoupled for "adam", an L2 penalty for "sgd". "auto" is
+        0.2 and 0.
+    dropout : float or "auto", default="auto"
+        A single network's dropout rate in training. "auto" is 0.1.
+    {terms}
+    {declared_classes}
+    {network}
+
+    Attributes
+    ----------
+    {attributes}
+    {history}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> ERMTestBoundClassifier(random_state=0).fit(X, y).risk_certificate_ < 0.1
+    True
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **NETWORK,
+        **MLP,
+        **HOLD_OUT,
+        "alpha": [AUTO, NON_NEGATIVE],
+        "dropout": [AUTO, BELOW_ONE],
+    }
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "relu",
+        *,
+        effort: str = "auto",
+        label_smoothing: float | str = "auto",
+        bound: str = "binomial",
+        holdout_fraction: float | str = "auto",
+        alpha: float | str = "auto",
+        dropout: float | str = "auto",
+        delta: float = 0.05,
+        n_candidates: int = 1,
+        classes: Any = None,
+        preprocessor: Any = "auto",
+        class_weight: Any = None,
+        solver: str = "adam",
+        learning_rate_init: float | str = "auto",
+        momentum: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        callbacks: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        share = training_share(schema, self.holdout_fraction)
+        chosen = {"weight_decay": self.alpha, "smoothing": self.label_smoothing}
+        settings = training_settings(self, "network", **chosen)
+        fields = learner_settings(self, schema, share, settings)
+        own = "alpha", "dropout", "learning_rate_init", "max_iter"
+        return mlp_learner(self, fields, self.dropout, *own), HoldOutCertifier(self.bound)
+
+
+@documented
+class RecursivePACBayesClassifier(PosteriorClassifier):
+    """A stochastic neural classifier certified from a random prior, in stages.
+
+    The rows are split into blocks that double in size. Each stage's posterior trains on the
+    blocks so far and is the next stage's prior, so every row serves both to learn and to
+    bound. The certificate is looser than one from a learnt prior, and much tighter than one
+    stage from a random prior once there are thousands of rows. The method is Recursive PAC-Bayes
+    (Wu, Zhang, Chérief-Abdellatif and Seldin, 2024).
+
+    Parameters
+    ----------
+    hidden_layer_sizes : tuple of int
+        The width of each hidden layer.
+    activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
+        The hidden layers' activation.
+    n_stages : int or "auto", default="auto"
+        The number of blocks. "auto" makes the first hold about 2,000 rows, with at least two
+        stages if there are 200 rows.
+    prior_fraction : float or "auto", default="auto"
+        The share of rows set aside to fit the preprocessor. "auto" is 0, unless the table has
+        non-numeric columns or your `preprocessor` learns from rows.
+    prior_scale : float or "auto", default="auto"
+        σ0, the first prior's spread. "auto" follows the size of the initial weights.
+    {posterior}
+    {terms}
+    {declared_classes}
+    {network}
+
+    Attributes
+    ----------
+    {attributes}
+    {history}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(1000, centers=[[-2, -2], [2, 2]], random_state=0)
+    >>> model = RecursivePACBayesClassifier(random_state=0).fit(X, y)
+    >>> model.certificate_.n_samples, len(model.certificate_.stages)
+    (1000, 2)
+    """
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **POSTERIOR,
+        **LAYERS,
+        "n_stages": [AUTO, Interval(Integral, 1, 30, closed="both")],
+    }
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (100,),
+        activation: str = "relu",
+        *,
+        n_stages: int | str = "auto",
+        prior_fraction: float | str = "auto",
+        prior_scale: float | str = "auto",
+        weight_distribution: str = "gaussian",
+        kl_weight: float = 1.0,
+        mc_delta: float | str = "auto",
+        n_mc_draws: int | str = "auto",
+        delta: float = 0.05,
+        n_candidates: int = 1,
+        classes: Any = None,
+        preprocessor: Any = "auto",
+        class_weight: Any = None,
+        solver: str = "adam",
+        learning_rate_init: float | str = "auto",
+        momentum: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        callbacks: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
+        share = preprocessor_share(self.preprocessor, self.prior_fraction, schema)
+        posterior = posterior_settings(self, schema)
+        fields = learner_settings(self, schema, share, None)
+        learner = MLPLearner(**layers(self), **fields)
+        return learner, RecursiveCertifier(n_stages=self.n_stages, **posterior)

@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
 
+from .._fit.holdout import RangeLearner, RegressionCertifier
 from .._fit.protocol import Certifier, Learner, Schema
-from .._fit.regression import RangeLearner, RegressionCertifier
 from .._sklearn_private import StrOptions
 from ..metrics._regression import checked_range
-from .docstrings import documented
-from .parameters import AUTO, NON_NEGATIVE, WRAPPER, Constraints, store_parameters
+from .parameters import AUTO, NON_NEGATIVE, WRAPPER, Constraints, documented, store_parameters
 from .wrapping import PLANNING_SHARE, Wrapper, learner_for
 
 

@@ -17,12 +17,17 @@ from sklearn.utils import Tags, get_tags
 from .._data.copies import clone, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._data.preprocessing import learns_from_rows
-from .._fit import boosters
 from .._fit.protocol import Learner, Schema
-from .._fit.sklearn_learner import EstimatorLearner
-from .._fit.thresholds.scores import OutOfFoldLearner
-from . import shares
+from .._fit.sklearn_learner import (
+    CATEGORIES,
+    EstimatorLearner,
+    declared_categories,
+    library_of,
+    takes_categories,
+)
+from .._fit.thresholds import OutOfFoldLearner
 from .base import CertifiedEstimator
+from .parameters import training_share
 
 PLANNING_SHARE = 0.2  # of the rows, to plan thresholds or a range for a frozen estimator
 _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
@@ -38,7 +43,7 @@ _HANDING_ON = (
     model_selection.TunedThresholdClassifierCV,
 )
 _ABOUT_COLUMNS = re.compile(  # the names of parameters, in scikit-learn and the boosters
-    rf"{boosters.CATEGORIES.pattern}|feature_(types|weights)|ignored_features"
+    rf"{CATEGORIES.pattern}|feature_(types|weights)|ignored_features"
     r"|(monoton(e|ic)|interaction)_(constraint|cst)"
 )
 _NO_COLUMNS = "auto", "from_dtype", "pairwise", "no_interactions", "[]", "()"
@@ -59,7 +64,7 @@ def learner_for(
     model: Wrapper, schema: Schema, share_if_frozen: float = 0.0, *, chooses_threshold: bool = False
 ) -> Learner:
     """The learner of a wrapper. A frozen estimator needs no training rows of its own."""
-    share = shares.before_holdout(model.holdout_fraction, schema, chooses_threshold)
+    share = training_share(schema, model.holdout_fraction, chooses_threshold)
     if model.estimator == "auto" and len(schema.classes):
         from .networks import tree_blend_learner  # only this choice needs torch
 
@@ -127,9 +132,9 @@ def _automatic_preprocessor(estimator: Any, schema: Schema) -> Any:
     if any(map(_reads_raw_columns, inside)):
         return None
     models = [part for part in inside if not _hands_columns_on(part)]
-    if all(map(boosters.takes_categories, models)):
+    if all(map(takes_categories, models)):
         declared = set().union(
-            *(boosters.declared_categories(m, schema.columns, schema.row_size) for m in models)
+            *(declared_categories(m, schema.columns, schema.row_size) for m in models)
         )
         if not schema.is_sparse and (declared or not schema.is_numeric):
             return NativeCategories(tuple(sorted(declared)))
@@ -165,7 +170,7 @@ def _points_at_columns(part: Any, schema: Schema) -> bool:
 def _reads_raw_columns(part: Any) -> bool:
     if isinstance(part, ColumnTransformer | FunctionTransformer | FrozenEstimator):
         return True
-    if boosters.library_of(part):
+    if library_of(part):
         return any(part.get_params().get(name) for name in ("text_features", "embedding_features"))
     tags, library = get_tags(part), type(part).__module__.partition(".")[0]
     is_users_step = tags.estimator_type is None and library not in ("sklearn", "imblearn")

@@ -31,16 +31,15 @@ from .._data.copies import fitted_model, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._data.scores import SATURATED
 from .._estimators.base import CertifiedEstimator
-from .._fit.regression import WithinRange
+from .._fit.holdout import WithinRange
 from .._fit.sklearn_learner import EstimatorPredictor
-from .._fit.thresholds.rules import ConfidenceRule, EliminationRule, ThresholdRule
-from .._fit.thresholds.scores import ScoreRule
+from .._fit.thresholds import ConfidenceRule, EliminationRule, ScoreRule, ThresholdRule
 from .._nn.blend.trees import FLOOR, TreeBlendClassifier
 from .._nn.predictors import FixedNetwork
 from .._nn.train.runtime import plain_torch
 from . import trees
-from .encoder import encode, keep_categories
 from .graph import OPSETS, Features, Graph, NotExportable, Values, load, most_precise
+from .inputs import encode, keep_categories
 
 _THRESHOLDED = FixedThresholdClassifier, TunedThresholdClassifierCV
 _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "U": object, "O": object}

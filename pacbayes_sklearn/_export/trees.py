@@ -26,7 +26,7 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn import ensemble, tree
 from sklearn.base import BaseEstimator, is_classifier
 
-from .._fit.boosters import library_of
+from .._fit.sklearn_learner import library_of
 from .graph import ML, Features, Graph, NotExportable, Values, refused_on_failure
 
 _FORESTS = (

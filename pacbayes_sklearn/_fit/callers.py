@@ -13,7 +13,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn import calibration, ensemble, model_selection, multiclass, multioutput
 from sklearn.pipeline import Pipeline
@@ -22,7 +22,6 @@ from .._certify.advice import aims_at_another_metric
 from .._certify.lookup import is_search, search_terms
 from .._data.preprocessing import learns_from_rows
 from .._evidence.caveats import Caveat
-from .inputs import Step
 from .protocol import Learner
 
 _LIBRARIES = "sklearn.", "imblearn."
@@ -50,6 +49,12 @@ _UNKNOWN_CALLER = Caveat(
     "This estimator was fitted by a Pipeline or a search whose steps and candidates it could not "
     "find. Use scikit-learn's own, or certify the model on new rows with certify_classifier.",
 )
+
+
+class Step(NamedTuple):
+    name: str
+    estimator: Any
+    params: Mapping[str, Any] | None = None  # for each of its methods, if its Pipeline has run it
 
 
 @dataclass

@@ -1,33 +1,37 @@
-"""Any scikit-learn estimator as a learner."""
+"""Any scikit-learn estimator as a learner, with what CatBoost, LightGBM and XGBoost need to fit."""
 
 from __future__ import annotations
 
+import re
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context, get_config
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from .._certify import context
 from .._data import tables
-from .._data.copies import parts, seeded_copy
+from .._data.copies import clone, comes_from, has_parameters, parts, seeded_copy
+from .._data.encoder import plain_names
 from .._data.scores import class_margins, class_scores
-from .._data.split import Seeds
+from .._data.split import Indices, Seeds, Split
 from .._guards import changed_model
 from .._guards.changed_model import ForeignState, library_versions
 from .._guards.nested_fits import holds_a_frozen_part
 from .._progress import progress_bar
 from .._sklearn_private import GroupsConsumerMixin
-from . import boosters
 from .protocol import Learned, Learner, TrainingRows
 
 _GOT_ENCODING = (
@@ -38,6 +42,13 @@ _GOT_TEXT = (
     "It got the table with its text, as does any estimator that names columns or has a step of "
     "your own. Encode those columns in a Pipeline, or in preprocessor=."
 )
+_STOPPING_SHARE = 0.15  # of the rows that a booster gets
+# Each library's parameters, under all their aliases.
+CATEGORIES = re.compile(r"cat(egorical)?_(features?|column)")
+_STOPPING = re.compile(
+    r"early_stopping(_rounds?)?|n_iter_no_change|od_(type|wait|pval)|use_best_model"
+)
+_PER_CLASS = "num_class", "num_classes", "classes_count", "class_names", "class_weights"
 
 
 class EstimatorPredictor:
@@ -140,13 +151,13 @@ class EstimatorLearner(Learner):
 
 def _fitted(estimator: Any, rows: TrainingRows, seeds: Seeds) -> tuple[Any, Any]:
     """The fitted estimator, and `EstimatorPredictor.numbered`."""
-    libraries = set(map(boosters.library_of, parts(estimator))) - {None}
+    libraries = set(map(library_of, parts(estimator))) - {None}
     y, numbered = rows.y, None
     if libraries:
-        estimator = boosters.with_stand_ins(estimator, seeds("early stopping"))
+        estimator = with_stand_ins(estimator, seeds("early stopping"))
     if libraries and len(rows.classes):
         last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-        meets_all = isinstance(last, boosters.StandIn) and boosters.counts_classes(last)
+        meets_all = isinstance(last, StandIn) and counts_classes(last)
         met = np.arange(len(rows.classes)) if meets_all else np.unique(rows.codes)
         labels = rows.classes[met]
         if "xgboost" in libraries and labels.tolist() != list(range(len(met))):
@@ -157,7 +168,7 @@ def _fitted(estimator: Any, rows: TrainingRows, seeds: Seeds) -> tuple[Any, Any]
         if meets_all:
             last.classes = labels
     _fit_with_groups(estimator, rows.inputs, y, rows.groups)
-    return boosters.without_stand_ins(estimator) if libraries else estimator, numbered
+    return without_stand_ins(estimator) if libraries else estimator, numbered
 
 
 def _fit_with_groups(estimator: Any, X: Any, y: NDArray[Any], groups: Any) -> None:
@@ -188,3 +199,175 @@ def _routes_groups(estimator: Any) -> bool:
             return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
         except NotImplementedError:  # as for AdaBoost
             return False
+
+
+def library_of(model: Any) -> str | None:
+    """The library of a booster; None for any other model."""
+    libraries = ("catboost", "lightgbm", "xgboost") if has_parameters(model) else ()
+    return next((name for name in libraries if comes_from(model, name)), None)
+
+
+def takes_categories(model: Any) -> bool:
+    if library_of(model) == "xgboost":
+        return model.tree_method != "exact" and model.booster != "gblinear"
+    return library_of(model) is not None
+
+
+def declared_categories(booster: Any, labels: list[Any] | None, width: int) -> set[int]:
+    """The positions of the columns that the booster's parameters call categorical."""
+    params = booster.get_params()
+    types = params.get("feature_types")
+    positions = {j for j, kind in enumerate(() if types is None else types) if kind == "c"}
+    for name in filter(CATEGORIES.fullmatch, params):
+        if isinstance(given := params.get(name), str):  # LightGBM's "0,2" or "name:site,plan"
+            words = [word for word in given.removeprefix("name:").split(",") if word != "auto"]
+            given = [int(w) if w.isdigit() and "name:" not in given else w for w in words if w]
+        for column in () if given is None else given:
+            if isinstance(column, str) and column in (labels or ()):
+                positions.add((labels or []).index(column))
+            elif not isinstance(column, str) and 0 <= column < width:
+                positions.add(int(column))
+            else:
+                raise ValueError(
+                    f"{name} has {column!r}, but X has no such column. Give names or positions "
+                    f"among {labels or range(width)!r:.200}."
+                )
+    return positions
+
+
+def counts_classes(booster: Any) -> bool:
+    """Whether a parameter is about particular classes, so that `fit` must see them all."""
+    params = booster.get_params()
+    return (
+        any(params.get(name) is not None for name in _PER_CLASS)
+        or isinstance(params.get("class_weight"), dict)
+        or str(params.get("objective")).startswith("multi")
+    )
+
+
+def _stops_early(booster: Any) -> bool:
+    params = booster.get_params()
+    callbacks = (type(callback).__name__ for callback in params.get("callbacks") or ())
+    if params.get("eval_fraction"):  # CatBoost then splits the rows itself
+        return False
+    return "EarlyStopping" in callbacks or any(params[n] for n in params if _STOPPING.fullmatch(n))
+
+
+class StandIn(BaseEstimator):
+    """Takes a booster's place during a fit, so that it is fitted alike in any Pipeline or search.
+
+    For each of `classes` that y lacks, the booster is given one extra row with a weight of zero.
+    """
+
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
+
+    def __init__(self, booster: Any, seed: int, classes: Any = ()) -> None:
+        self.booster, self.seed, self.classes = booster, seed, classes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        y, library = np.asarray(y), library_of(self.booster)
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+        names = [str(label) for label in tables.column_labels(X) or ()]
+        is_renamed = library != "catboost" and plain_names(names) != names
+        if is_renamed:
+            X = tables.with_labels(X, plain_names(names))
+        rows, held = self._split(y, groups)
+        absent = np.setdiff1d(self.classes, y) if len(self.classes) else ()
+        labels = np.concatenate([y[rows], absent]) if len(absent) else y[rows]
+        extra: dict[str, Any] = {"verbose": False} if library == "xgboost" else {}
+        if len(absent) or sample_weight is not None:
+            extra["sample_weight"] = np.r_[weights[rows], np.zeros(len(absent))]
+        if len(held):
+            extra["eval_set"] = [(tables.take(X, held), y[held])]
+            if library == "lightgbm" and self.booster.class_weight is not None:
+                extra["eval_class_weight"] = [self.booster.class_weight]
+        if len(held) or len(absent):
+            X = tables.take(X, np.r_[rows, rows[:1].repeat(len(absent))])
+        self._announce_categories(X)
+        with warnings.catch_warnings():
+            # LightGBM 4.7 prefers eval_y to eval_set, but does not encode its labels. It also
+            # says that it ignores categorical_feature, though the columns' types have the effect.
+            warnings.filterwarnings("ignore", r"The argument 'eval_set'|cat\w+ (keyword|in param)")
+            self.booster.fit(X, labels, **extra)
+        if is_renamed and library == "xgboost":  # so that it reads by position, as LightGBM does
+            self.booster.get_booster().feature_names = None
+        self.is_fitted_ = True
+        return self
+
+    def _split(self, y: NDArray[Any], groups: Any) -> tuple[Indices, Indices]:
+        """The rows to learn from, which have every class in y, and those to stop early on."""
+        is_held = np.zeros(len(y), dtype=bool)
+        if _stops_early(self.booster):
+            groups = groups if groups is not None and len(groups) == len(y) else None  # resampled
+            split = Split.draw(len(y), groups, _STOPPING_SHARE, Seeds(self.seed))
+            is_held[split.training_rows] = True
+            for label in np.unique(y) if is_classifier(self.booster) else ():
+                if is_held[y == label].all():
+                    is_held[split.position == split.position[y == label][0]] = False
+            if not is_held.any():
+                return np.arange(len(y)), np.arange(len(y))  # too few rows to spare any
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+    def _announce_categories(self, X: Any) -> None:
+        """LightGBM finds the columns of categorical type by itself. The others must be told."""
+        typed = {j for j, dtype in enumerate(getattr(X, "dtypes", ())) if str(dtype) == "category"}
+        if typed and library_of(self.booster) == "xgboost":
+            self.booster.set_params(enable_categorical=True)
+        elif typed and library_of(self.booster) == "catboost":
+            labels, given = tables.column_labels(X) or [], self.booster.get_params()
+            named = [] if given.get("cat_features") is None else given["cat_features"]
+            known = [c for c in named if not isinstance(c, str) or c in labels]
+            declared = {labels.index(c) if isinstance(c, str) else int(c) for c in known}
+            if not typed <= declared:
+                self.booster.set_params(cat_features=tuple(sorted(typed | declared)))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return self.booster.get_params(deep=deep)
+
+    def set_params(self, **params: Any) -> Self:
+        self.booster.set_params(**params)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "booster":
+            raise AttributeError(name)
+        return getattr(self.booster, name)
+
+    def __sklearn_clone__(self) -> StandIn:
+        return StandIn(clone(self.booster), self.seed, self.classes)
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.booster)
+
+    def __repr__(self, *_: Any) -> str:
+        return repr(self.booster)
+
+
+def with_stand_ins(estimator: Any, seed: int) -> Any:
+    return _swapped(estimator, lambda part: StandIn(part, seed) if library_of(part) else part)
+
+
+def without_stand_ins(estimator: Any) -> Any:
+    return _swapped(estimator, lambda part: part.booster if isinstance(part, StandIn) else part)
+
+
+def _swapped(value: Any, swap: Callable[[Any], Any]) -> Any:
+    """`value`, changed in place so that `swap(part)` is wherever a part was."""
+    if (other := swap(value)) is not value:
+        return other
+    if type(value) is tuple:
+        return tuple(_swapped(item, swap) for item in value)
+    if isinstance(value, list):
+        value[:] = [_swapped(item, swap) for item in value]
+    elif isinstance(value, dict):
+        value.update({name: _swapped(item, swap) for name, item in value.items()})
+    elif _may_hold_boosters(value):
+        _swapped(vars(value), swap)
+    return value
+
+
+def _may_hold_boosters(value: Any) -> bool:
+    """A frozen model is never fitted, and a user's own class may call its booster in any way."""
+    is_known = type(value).__module__.partition(".")[0] in ("sklearn", "imblearn")
+    is_model = any(hasattr(type(value), name) for name in ("fit", "predict_proba"))
+    return is_known and is_model and not isinstance(value, FrozenEstimator)

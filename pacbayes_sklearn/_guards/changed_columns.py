@@ -14,7 +14,7 @@ from scipy import sparse
 from .._data import cells, tables
 from .._data.documents import is_free_text
 from .._data.encoder import TableEncoder, read_numbers
-from .._data.levels import Levels
+from .._data.tables import Levels
 from ..bounds._numerics import Floats
 from ..exceptions import CertificateWarning
 from ..metrics._sample import Mask

@@ -12,11 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._data import tables
-from .._data.documents import as_documents
-from .._data.groups import group_key
+from .._data.documents import as_documents, as_pictures
 from .._data.identity import Hashes, Identity, identify
-from .._data.pictures import as_pictures
-from .._data.split import Indices
+from .._data.split import Indices, group_key
 from .._data.validation import check_table
 from .._evidence.caveats import Caveat
 from .nested_fits import every_fit_inside

@@ -26,8 +26,18 @@ from sklearn.utils import Tags
 from torch import Tensor, nn
 
 from .._data import tables
-from .._data.documents import FrozenEncoder, as_documents, as_texts, refuse_images
-from .._data.pictures import Picture, Scaling, array_key, as_pictures, is_image, scaled_by_type
+from .._data.documents import (
+    FrozenEncoder,
+    Picture,
+    Scaling,
+    array_key,
+    as_documents,
+    as_pictures,
+    as_texts,
+    is_image,
+    refuse_images,
+    scaled_by_type,
+)
 from .._data.validation import check_table
 from .._extras import needs_extra
 from .._guards.batches import check_row_by_row
@@ -203,7 +213,7 @@ class PretrainedEncoder(Portable, FrozenEncoder):
                 raise ValueError(f"prompt= is for text models, which {network.name} is not.")
             network.prompt = self.prompt
             if format_3:
-                from .._compat.encoders import eight_bits
+                from .._compat.models import eight_bits
 
                 network.format_3_scaling = eight_bits
             self._shared[key] = _Loaded(network)

@@ -19,9 +19,8 @@ from pacbayes_sklearn._evidence.bounded_mean import BoundedMean
 from pacbayes_sklearn._evidence.chosen import OrderStatistic
 from pacbayes_sklearn._evidence.holdout import HoldOut
 from pacbayes_sklearn._evidence.pac_bayes import Recursive, Stage, Stochastic
-from pacbayes_sklearn._fit.thresholds import rules, search
-from pacbayes_sklearn._fit.thresholds.search import ThresholdSequence
-from pacbayes_sklearn._fit.thresholds.units import Groups, Rows
+from pacbayes_sklearn._fit import thresholds as rules
+from pacbayes_sklearn._fit.thresholds import Groups, Rows, ThresholdSequence
 from pacbayes_sklearn.metrics._costs import Cost
 from pacbayes_sklearn.metrics._designs import rows_or_groups
 from pacbayes_sklearn.metrics._difference import Difference
@@ -203,7 +202,7 @@ def test_the_cost_of_a_network_drawn_for_its_luck():
 @pytest.fixture
 def certify(monkeypatch):
     """Runs a certifier on given scores, as if a model had made them."""
-    monkeypatch.setattr(search.ClassThreshold, "caveats", lambda *_: ())  # slow, and not on trial
+    monkeypatch.setattr(rules.ClassThreshold, "caveats", lambda *_: ())  # slow, and not on trial
     monkeypatch.setattr(ThresholdSequence, "shortfall", lambda *_: "")
     monkeypatch.setattr(bounds, "binomial_bound", functools.cache(bounds.binomial_bound))
 

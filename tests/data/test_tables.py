@@ -22,7 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from support import assert_same_fit, blobs, small
 
 from pacbayes_sklearn import CertificateWarning
-from pacbayes_sklearn._data.levels import OneHotRows
+from pacbayes_sklearn._data.tables import OneHotRows
 
 X, y = blobs(240)
 N = len(y)

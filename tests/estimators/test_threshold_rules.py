@@ -12,7 +12,7 @@ from pacbayes_sklearn import (
     CertifiedAbstainingClassifier,
     CertifiedThresholdClassifier,
 )
-from pacbayes_sklearn._fit.thresholds.rules import EliminationRule
+from pacbayes_sklearn._fit.thresholds import EliminationRule
 from pacbayes_sklearn.bounds import gaffke_bound
 
 LARGEST = np.finfo(np.float64).max

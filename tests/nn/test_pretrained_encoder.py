@@ -23,7 +23,7 @@ from support import ROOT, SHARED, needs_shared, small
 from torch import nn
 
 import pacbayes_sklearn as pb
-from pacbayes_sklearn._data.pictures import as_pictures
+from pacbayes_sklearn._data.documents import as_pictures
 from pacbayes_sklearn.preprocessing import PretrainedEncoder, TableEncoder
 
 MINILM, DINO = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"

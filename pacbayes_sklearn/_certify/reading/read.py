@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.groups import warn_of_odd_groups
+from ..._data.split import warn_of_odd_groups
 from ..._evidence.caveats import Caveat
 from ..._guards.labelled_rows import flagged_rows_only
 from ...metrics import _refusals

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._certificate import serialization
 from ..._certificate.core import issue
-from ..._data.groups import group_key
+from ..._data.split import group_key
 from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import Caveat, warn_of
 from ..._evidence.frozen import freeze

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..._data.split import Seeds
 from ..._fit.protocol import TrainingRows
-from ..._fit.thresholds.scores import out_of_fold_scores
+from ..._fit.thresholds import out_of_fold_scores
 from ...bounds._numerics import Floats
 from ..blend.joining import learn_weights
 from ..predictors import FixedNetwork
