@@ -131,8 +131,12 @@ class Statement(Portable):
     def _floor(self, delta: float) -> float:
         """The mean loss is at least this, but for a chance `delta`."""
         is_void = any(caveat.kind == VOID for caveat in self.limitations)
-        has_none = self.is_overstated or is_void or not self.n_samples
-        return -math.inf if has_none else self.evidence.floor(delta)
+        if self.is_overstated or is_void or not self.n_samples:
+            return -math.inf
+        evidence = self.evidence
+        return (
+            self._metric._least_risk(evidence, delta) if self.two_sided else evidence.floor(delta)
+        )
 
     def _reissued(self, **changes: Any) -> Self:
         """The same evidence on other terms, such as another `delta`. Every bound is made here."""

@@ -266,6 +266,10 @@ class Metric(Portable):
     def _evidence(self, sample: Sample, design: Rows) -> Evidence:
         return design.bound_mean(self._mean(sample))
 
+    def _least_risk(self, evidence: Evidence, delta: float) -> float:
+        """The other end of a two-sided interval."""
+        return evidence.floor(delta)
+
     def _check(self, evidence: Evidence) -> None:
         """Raise `ValueError` if `evidence` cannot be about this metric."""
         if not evidence.bounds_a_mean:

@@ -117,16 +117,23 @@ class AtPrevalence(Composite, Derived):
         shares = np.array(self._shares())
         return tuple((float(s @ right), *(s * (wrong - right)).tolist()) for s in shares)
 
-    def _agrees_with(self, evidence: Any) -> bool:
-        expected: Any
+    def _weighting(self, evidence: Evidence) -> dict[str, Any]:
+        """The one field of `evidence` that follows from the prevalence."""
         if isinstance(self.of, Precision | NPV):
-            stated, expected = getattr(evidence, "odds", ()), self._odds()
-        elif isinstance(evidence, WeightedRates) and self._follows_two_rates():
-            stated, expected = evidence.sums, self._sums()
-        else:
-            stated, expected = getattr(evidence, "averages", ()), self._shares()
-            for member in getattr(evidence, "members", ()):
-                member.check(self)
+            return {"odds": self._odds()}
+        is_shortcut = isinstance(evidence, WeightedRates) and self._follows_two_rates()
+        return {"sums": self._sums()} if is_shortcut else {"averages": self._shares()}
+
+    def _least_risk(self, evidence: Evidence, delta: float) -> float:
+        """An interval covers the whole range. Its best end is fixed, so delta is not split."""
+        ends = (replace(self, low=end, high=end) for end in {self.low, self.high})
+        return min(replace(evidence, **end._weighting(evidence)).floor(delta) for end in ends)
+
+    def _agrees_with(self, evidence: Any) -> bool:
+        for member in getattr(evidence, "members", ()):
+            member.check(self)
+        ((name, expected),) = self._weighting(evidence).items()
+        stated = getattr(evidence, name, ())
         return np.shape(stated) == np.shape(expected) and np.allclose(stated, expected, 1e-12, 0)
 
     def stored(self) -> dict[str, Any]:

@@ -217,6 +217,13 @@ class Worst(OverSubgroups):
         members = [design.evidence(in_subgroup(self.of, name), parts[name]) for name in parts]
         return WorstOf.of(members, names=[*parts], worst_possible=self.loss_range[1])
 
+    def _least_risk(self, evidence: Any, delta: float) -> float:
+        parts, each = (
+            zip(evidence.names, evidence.members, strict=True),
+            delta / len(evidence.names),
+        )
+        return max(in_subgroup(self.of, name)._least_risk(own, each) for name, own in parts)
+
     def _details(self, evidence: Any, spent: Spent) -> Facts:
         seen = (member.observed() if member.n_samples else None for member in evidence.members)
         form = ".2%" if self.is_rate else ",.5g"
