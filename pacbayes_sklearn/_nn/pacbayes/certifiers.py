@@ -82,8 +82,12 @@ class _Fit:
         parts = np.array_split(index, 1 + len(index) // 8192)
         return predictor.labels((self.trained.inputs[part] for part in parts), self.rows.device)
 
-    def mistakes(self, predictor: FixedNetwork) -> NDArray[np.bool_]:
-        rows = self.certifying
+    def for_classes(self, split: Split) -> Indices:
+        """One certification row of each class in each group, so that the group counts once."""
+        rows = split.one_of_each(split.bound_rows, self.seeds, self.table.codes)
+        return rows if len(rows) > split.n_bound_units else split.independent_bound_rows
+
+    def mistakes(self, predictor: FixedNetwork, rows: Indices) -> NDArray[np.bool_]:
         return Error().losses(self.table.codes[rows], self.labels(predictor, rows))
 
     def by_class(self, wrong: NDArray[np.bool_], index: Indices) -> list[dict[str, Any]]:
@@ -94,15 +98,13 @@ class _Fit:
         return [{"method": "kl", "n_samples": n, "n_errors": k} for n, k in classes]
 
     def flips(
-        self, posterior: StochasticNetwork, mean_is_wrong: NDArray[np.bool_]
+        self, posterior: StochasticNetwork, picked: Indices, mean_is_wrong: NDArray[np.bool_]
     ) -> tuple[Callable[..., evaluation.Tally], int]:
         """A function that samples where draws differ from the mean, and the passes it can afford.
 
         First layers that are not random run only once.
         """
-        posterior, rows, index = last_layer_only(
-            posterior, self.rows, self.rows.index(self.certifying)
-        )
+        posterior, rows, index = last_layer_only(posterior, self.rows, self.rows.index(picked))
         if getattr(network := posterior.network, "n_frozen_layers", 0):
             with runtime.full_precision_for(dtype := precision(network)):  # as in `predict`
                 found = after_frozen_layers(copy.deepcopy(network).to(dtype), rows, index)  # type: ignore[arg-type]
@@ -179,10 +181,14 @@ class PACBayesCertifier(PosteriorCertifier):
                 draw["level_spacing"] = terms["level_spacing"]
                 evidence = error_evidence(fit.trained, answers, draw=draw)
             else:
-                counts = _counts(fit, terms, fit.mistakes(predictor))
+                rows = fit.for_classes(fit.trained.split)
+                overall = {**terms, "n_errors": int(fit.mistakes(predictor, fit.certifying).sum())}
+                counts = [overall, *fit.by_class(fit.mistakes(predictor, rows), rows)]
                 evidence = [Draw(**own, **draw) for own in counts]
         else:
-            evidence = self._monte_carlo(fit, terms, posterior)
+            evidence = self._monte_carlo(fit, terms, posterior, fit.certifying)
+            if len(rows := fit.for_classes(fit.trained.split)) > len(fit.certifying):
+                evidence[1:] = self._monte_carlo(fit, terms, posterior, rows)[1:]
         own = {"prior_scale_": scale, "prior_history_": fit.learned.history}
         return FitResult(
             predictor=predictor,
@@ -270,21 +276,21 @@ class PACBayesCertifier(PosteriorCertifier):
 
     def _expected_errors(self, fit: _Fit, posterior: StochasticNetwork) -> int:
         """The expected number of errors that a drawn network makes on the certification rows."""
-        wrong = fit.mistakes(FixedNetwork.mean_of(posterior))
+        wrong = fit.mistakes(FixedNetwork.mean_of(posterior), fit.certifying)
         if self.prior_scale == "auto" and self.prior == "learned":  # its noise hardly matters
             return int(wrong.sum())
-        sample, passes = fit.flips(posterior, wrong)[0], defaults.pilot_passes(len(wrong))
-        n_draws = passes if posterior.per_row else defaults.PILOT_DRAWS
+        sample = fit.flips(posterior, fit.certifying, wrong)[0]
+        n_draws = defaults.pilot_passes(len(wrong)) if posterior.per_row else defaults.PILOT_DRAWS
         to_wrong, to_right = sample(n_draws=n_draws, seed=fit.seeds("forecast")).rates
         return round(np.clip(wrong.mean() + to_wrong - to_right, 0, 1) * len(wrong))
 
     def _monte_carlo(
-        self, fit: _Fit, terms: dict[str, Any], posterior: StochasticNetwork
+        self, fit: _Fit, terms: dict[str, Any], posterior: StochasticNetwork, rows: Indices
     ) -> list[Evidence]:
         """The evidence on the stochastic predictor's overall error, and then on each class's."""
-        wrong = fit.mistakes(FixedNetwork.mean_of(posterior))
+        wrong = fit.mistakes(FixedNetwork.mean_of(posterior), rows)
         kl, n, n_draws = posterior.certified_kl(), len(wrong), self.n_mc_draws
-        sample, affordable = fit.flips(posterior, wrong)
+        sample, affordable = fit.flips(posterior, rows, wrong)
         if n_draws == "auto" and posterior.per_row:
             # A pilot run sets the number of passes. Its trials do not enter the evidence.
             rates = sample(n_draws=defaults.pilot_passes(n), seed=fit.seeds("pilot")).rates
@@ -293,12 +299,9 @@ class PACBayesCertifier(PosteriorCertifier):
         n_draws = defaults.n_whole_draws(n) if n_draws == "auto" else int(n_draws)
         tally = sample(n_draws=n_draws, seed=fit.seeds("monte carlo"), verbose=fit.settings.verbose)
         trials, flips = [tally.n_trials, *tally.class_trials], [tally.rates, *tally.class_rates]
-        parts = zip(_counts(fit, terms, wrong), trials, flips, strict=True)
-        return [self._sampled(counts, kl, n_trials, *own) for counts, n_trials, own in parts]
-
-
-def _counts(fit: _Fit, terms: dict[str, Any], wrong: NDArray[np.bool_]) -> list[dict[str, Any]]:
-    return [{**terms, "n_errors": int(wrong.sum())}, *fit.by_class(wrong, fit.certifying)]
+        counts = [{**terms, "n_errors": int(wrong.sum())}, *fit.by_class(wrong, rows)]
+        parts = zip(counts, trials, flips, strict=True)
+        return [self._sampled(own, kl, n_trials, *rates) for own, n_trials, rates in parts]
 
 
 @torch.no_grad()
@@ -332,22 +335,25 @@ class RecursiveCertifier(PosteriorCertifier):
             certifying = split.after(edges[t - 1]).independent_bound_rows
             objective = Objective("kl", n := len(certifying), self.delta, self.kl_weight)
             posterior, history = train_posterior(prior, phase, objective, per_row=True)
-            tally = fit.estimate(
+            sample = partial(
+                fit.estimate,
                 [posterior, prior] if stages else [posterior],
                 evaluation.excess if stages else evaluation.errors,
                 fit.rows,
-                fit.rows.index(certifying),
                 n_draws=self._n_draws(posterior, n, fit.rows.width),
                 seed=fit.seeds(f"monte carlo {t}"),
                 verbose=self.settings.verbose,
             )
+            tally = sample(fit.rows.index(certifying))
             kl, prior = posterior.certified_kl(), posterior.as_prior()
             stages.append(Stage(n_samples=n, kl=kl, n_trials=tally.n_trials, rates=tally.rates))
 
         # A class's certificate is the kl bound of the last stage alone, on the last block. It is
         # not measured against the mean network, so every sampled error counts as a flip to wrong.
+        rows = fit.for_classes(split.after(edges[-2]))
+        tally = sample(fit.rows.index(rows)) if len(rows) > n else tally
         errors = tally.class_rates[:, 1 if len(stages) > 1 else 0]
-        counts = fit.by_class(np.zeros(n, dtype=bool), certifying)
+        counts = fit.by_class(np.zeros(len(rows), dtype=bool), rows)
         classes = zip(counts, tally.class_trials, errors, strict=True)
         n_rows = stages[0].n_samples
         evidence = Recursive(n_samples=n_rows, stages=tuple(stages), mc_share=self.mc_share)
