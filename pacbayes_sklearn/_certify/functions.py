@@ -364,7 +364,8 @@ def rows_to_label(
     given = {"predicted": predicted, "incumbent": incumbent, **columns}
     overall = [m.of if isinstance(m, OverSubgroups) else m for m in as_metrics(metrics)]
     study = Study(metrics=overall, pos_label=pos_label, **declared)
-    if study.is_about_classes and study.classes is None:  # no true label can vouch for them yet
+    if study.is_about_classes and study.classes is None and "loss" not in study.columns:
+        # No true label can vouch for the classes yet.
         answers = (coded(own, "predicted") for own in (predicted, incumbent) if own is not None)
         labels = (label for own in answers for label in own.values if not is_missing_word(label))
         study = replace(study, classes_so_far=(*study.named_labels, *labels))

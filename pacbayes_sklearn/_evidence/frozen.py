@@ -33,8 +33,8 @@ class FrozenMap(Portable, Mapping[Any, Any]):
 
 
 def freeze(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
+    if isinstance(value, float | int | str | np.generic):  # first, as a tally holds thousands
+        return value.item() if isinstance(value, np.generic) else value
     if isinstance(value, Mapping):
         return value if isinstance(value, FrozenMap) else FrozenMap(value)
     if isinstance(value, list | tuple):

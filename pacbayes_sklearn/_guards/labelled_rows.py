@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from .._evidence.caveats import Caveat
 from ..metrics._derived import innermost
-from ..metrics._errors import Recall
+from ..metrics._errors import F1, Recall
 from ..metrics._sample import Array, Mask, Sample
 from ..metrics._study import Study
 
@@ -17,14 +17,14 @@ _MANY_FLAGGED = 30  # rows
 FLAGGED_ROWS_ONLY = Caveat(
     "labels_not_random",
     "The model flagged every one of these rows. If rows were labelled because they were flagged, "
-    "none of its misses can be among them, and the recall is too high. Label a random sample of "
-    "all rows.",
+    "none of its misses can be among them, and a recall or F1 score is too high. Label a random "
+    "sample of all rows.",
 )
 
 
 def flagged_rows_only(study: Study, sample: Sample) -> list[Caveat]:
     for metric in map(innermost, study.metrics):
-        if isinstance(metric, Recall) and len(sample) >= _MANY_FLAGGED:
+        if isinstance(metric, Recall | F1) and len(sample) >= _MANY_FLAGGED:
             label = study.spelt(metric.label)
             if (sample.predicted == label).all() and (sample.y != label).any():
                 return [FLAGGED_ROWS_ONLY]

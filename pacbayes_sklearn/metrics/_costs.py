@@ -218,7 +218,7 @@ class Loss(Metric):
             ) from error
 
     def _caveats(self, sample: Sample) -> list[Caveat]:
-        return limit_read_from_rows(repr(self.name), (self.upper,), self._losses(sample))
+        return limit_read_from_rows(repr(self.name), self.loss_range, self._losses(sample))
 
     def remarks(self, risk_bound: float) -> Facts:
         return [

@@ -82,13 +82,13 @@ class Difference(Derived):
 
     def _needs_labels(self, sample: Sample) -> Mask:
         needed = self.of._needs_labels(sample) | self.of._needs_labels(_swapped(sample))
-        if not self.counts_every_row or "predicted" not in self.columns:
+        if not self.counts_every_row or _INCUMBENTS.keys() & self.columns != {"predicted"}:
             return needed
         differ = sample.predicted != sample.incumbent
         if self._runs_users_code and getattr(sample.predicted, "as_given", None):
             differ = sample.predicted.as_given.decoded() != sample.incumbent.as_given.decoded()
         worst = self.of._given_the_worst(sample)
-        return needed & differ if worst is None else needed & differ | worst
+        return needed & (differ if worst is None else differ | worst)
 
     def _counted(self, sample: Sample) -> Mask:
         return self.of._counted(sample)

@@ -52,7 +52,7 @@ def _is_one_mean(metric: Metric) -> bool:
     return not any(isinstance(own, Composite | TopPrecision) for own in (metric, innermost(metric)))
 
 
-_NOT_ONE_MEAN = "an AUC, a calibration, a top precision, a quantile, a macro F1, a metric across "
+_NOT_ONE_MEAN = "an AUC, a calibration, a top precision, a quantile, a macro F1, a gap, a ratio, "
 REFUSALS = (
     Refusal(
         "an AUC",
@@ -65,6 +65,12 @@ REFUSALS = (
         lambda metric: isinstance(innermost(metric), TopPrecision | ErrorQuantile),
         (GROUPS, WEIGHTS, STRATA),
         'Fix the threshold beforehand, and certify "precision" or "within_tolerance" at it.',
+    ),
+    Refusal(
+        "a regressor's metric",
+        lambda metric: metric._about == "quantities",
+        (JUDGE,),
+        "Leave judge= out, and pass only the labelled rows.",
     ),
     Refusal(
         "an F1 score, a top precision, a calibration, an error among decided rows, a regressor's "
@@ -80,13 +86,13 @@ REFUSALS = (
         "Their worst loss could hide a difference. Say what happens to those cases in use.",
     ),
     Refusal(
-        _NOT_ONE_MEAN + "subgroups or at another prevalence, or a balanced error",
+        _NOT_ONE_MEAN + "a worst case or a balanced error",
         lambda metric: not _is_one_mean(metric),
         (BATCHES,),
         "Fix the number of rows beforehand, and use check or check_predictions once.",
     ),
     Refusal(
-        _NOT_ONE_MEAN + "subgroups or at another prevalence",
+        _NOT_ONE_MEAN + "a worst case, or a metric at another prevalence",
         lambda metric: not (_is_one_mean(metric) or metric.is_error_by_label),
         (MONITOR,),
         "Monitor the rates behind it, and certify it again on fresh rows from time to time.",
@@ -106,7 +112,7 @@ CLASHES = (
     ),
     Clash(GROUPS, (WEIGHTS, STRATA), "Pass one row, picked at random, from each group."),
     Clash(JUDGE, (GROUPS, WEIGHTS, STRATA), "Leave judge= out, and pass only the labelled rows."),
-    Clash(BATCHES, (STRATA,), "Label the whole sample, and use check or check_predictions once."),
+    Clash(BATCHES, (STRATA, JUDGE), "Use check or check_predictions once, on the whole sample."),
     Clash(BATCHES, (PREVALENCE,), 'Require "recall" and "specificity", or use check once.'),
     Clash(
         STOCHASTIC,

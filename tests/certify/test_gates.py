@@ -1,0 +1,214 @@
+"""What is known or suspected to be broken gives no pass, and does not quiet a monitor."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.datasets import make_blobs
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
+
+from pacbayes_sklearn import (
+    CertificateMonitor,
+    CertificateWarning,
+    CertifiedClassifier,
+    DataLeakageWarning,
+    Requirements,
+    Verdict,
+    certify_metrics,
+    certify_predictions,
+)
+from pacbayes_sklearn._cli.main import main
+
+LOW_ERROR = Requirements(at_most={"error": 0.2})
+X, CLASSES = make_blobs(1200, centers=2, cluster_std=1.5, random_state=0)
+
+
+def answers(error, n=1000, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n)
+    return y, y ^ (rng.random(n) < error)
+
+
+def text(result):
+    return " ".join(result.summary().split())
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    """The exit status of the command."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(needs, cases, *options):
+        (tmp_path / "needs.toml").write_text(needs)
+        pd.DataFrame(cases).to_csv("cases.csv", index=False)
+        return main(["check", "needs.toml", "cases.csv", *options])
+
+    return run
+
+
+def _repeated_cases(**terms):
+    model, rows = LogisticRegression().fit(X[:600], CLASSES[:600]), np.arange(600, 900).repeat(4)
+    return Requirements(at_most={"error": 0.3}, **terms).check(model, X[rows], CLASSES[rows])
+
+
+def _labels_not_random(**terms):
+    y, predicted = answers(0.1, 4000)
+    some = np.where(np.arange(4000) % np.where(y == predicted, 4, 40) == 0, y, np.nan)
+    return Requirements(at_most={"error": 0.3}, **terms).check_predictions(some, predicted, judge=y)
+
+
+def _drift(**terms):
+    y = answers(0)[0]
+    days = pd.date_range("2024-01-01", periods=1000)
+    rows = pd.DataFrame({"day": days, "answer": y ^ (np.arange(1000) > 900)})
+    return Requirements(at_most={"error": 0.3}, **terms).check(lambda X: X.answer, rows, y)
+
+
+def _training_overlap(**terms):
+    model = CertifiedClassifier(LogisticRegression(), random_state=0).fit(X, CLASSES)
+    needs = Requirements(at_most={"error": 0.3}, **terms)
+    return needs.check(model, X[:700], CLASSES[:700], check_overlap=False)
+
+
+def _unknown_challenger(**terms):
+    old = CertifiedClassifier(LogisticRegression(), random_state=0).fit(X, CLASSES)
+    needs = Requirements(at_most={"difference(error)": 0}, **terms)
+    return needs.check(DecisionTreeClassifier().fit(X, CLASSES), X, CLASSES, incumbent=old)
+
+
+def _limit_from_rows(**terms):
+    weights = np.random.default_rng(0).uniform(1, 3, 1000)
+    needs = Requirements(at_most={"error": 0.3}, max_weight=weights.max(), **terms)
+    return needs.check_predictions(*answers(0.1), sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    "verdict_with",
+    [
+        _repeated_cases,
+        _labels_not_random,
+        _drift,
+        _training_overlap,
+        _unknown_challenger,
+        _limit_from_rows,
+    ],
+)
+def test_a_doubt_blocks_a_pass_unless_it_was_accepted_beforehand(verdict_with):
+    name = verdict_with.__name__[1:]
+    with pytest.warns((CertificateWarning, DataLeakageWarning)):
+        doubted, accepted = verdict_with(accept=["depends_on_batch"]), verdict_with(accept=[name])
+    assert (doubted.outcome, accepted.outcome) == ("undecided", "pass")
+    assert f"accept=['{name}']" in text(doubted) and f"Accepted {name}" in text(accepted)
+    for verdict in doubted, accepted:
+        assert f'"{name}"' in verdict.to_json()
+        assert Verdict.from_json(verdict.to_json()).outcome == verdict.outcome
+
+
+def test_questions_asked_ten_times_pass_only_as_groups(check):
+    rng = np.random.default_rng(0)
+    is_right = rng.random(800) < np.repeat(rng.beta(0.4, 0.15, 80), 10)
+    label = np.repeat(rng.integers(4, size=80), 10)
+    cases = {"id": np.arange(800) // 10, "label": label, "prediction": (label + ~is_right) % 4}
+    needs = "[at_most]\nerror = 0.5\n"
+    assert check(needs, cases) == 4
+    assert check(needs, cases, "--groups", "id") == 0
+    assert check(f'accept = ["repeated_cases"]\n{needs}', cases) == 0
+
+
+def test_an_error_among_decided_rows_needs_a_coverage(check):
+    y, predicted = answers(0.5, 3000)
+    decided = np.arange(3000) < 60
+    cases = {"label": y, "prediction": np.where(decided, y, predicted), "d": decided}
+    assert check("[at_most]\nerror = 0.1\n", cases, "--decided", "d") == 1
+    assert check("[at_most]\nerror = 0.1\n[at_least]\ncoverage = 0.5", cases, "--decided", "d") == 3
+    with pytest.raises(ValueError, match="Also require a share of them"):
+        LOW_ERROR.start().update(y, cases["prediction"], decided=decided)
+
+
+def test_check_takes_a_column_of_failures(check):
+    cases, options = (
+        {"failed": np.arange(400) % 20 == 0},
+        ("--loss", "failed", "--loss-range", "0", "1"),
+    )
+    cases["failed"] = cases["failed"] * 1
+    assert check("[at_most]\nloss = 0.08\n", cases, *options) == 0  # the exact limit is 0.0718
+    assert check("[at_most]\nloss = 0.07\n", cases, *options) == 4
+
+
+def test_a_failed_line_shows_what_proves_it_and_an_undecided_one_how_to_look_again():
+    y, predicted = answers(0.3)
+    k = np.sum(y != predicted)
+    least = np.floor(1e4 * stats.beta.ppf(0.05, k, 1000 - k + 1)) / 100
+    assert f"Proved: at least {least:.2f}%" in text(LOW_ERROR.check_predictions(y, predicted))
+    undecided = text(LOW_ERROR.check_predictions(*answers(0.2)))
+    assert "Requirements.start, or fix the number of looks as n_candidates before" in undecided
+
+
+def test_a_prevalence_is_not_dropped():
+    needs = Requirements(at_most={"error": 0.1}, prevalence=0.02)
+    with pytest.raises(ValueError, match="a test in batches with another prevalence"):
+        needs.start()
+    with pytest.raises(ValueError, match="not for another prevalence"):
+        needs.plan({"error": 0.05})
+
+
+def test_the_head_of_a_growing_file_is_not_counted_twice():
+    y, predicted = answers(0.2)
+    monitor = CertificateMonitor(certify_predictions(*answers(0.2, seed=1)))
+    for door in LOW_ERROR.start(), monitor:
+        door.update(y[:200], predicted[:200])
+        with pytest.raises(ValueError, match="200 rows of this batch equal earlier ones"):
+            door.update(y[:400], predicted[:400])
+        assert door.update(y[200:400], predicted[200:400]).n_rows_ == 400
+
+
+def test_a_file_sorted_by_label_does_not_pass_on_its_easy_class():
+    test = LOW_ERROR.start().update([0] * 700, [0] * 700)
+    assert test.outcome_ == "undecided"
+    with pytest.warns(DataLeakageWarning, match="sorted by label"):
+        assert test.update([1] * 300, [1] * 300).outcome_ == "undecided"
+
+
+@pytest.mark.parametrize("labelled", [0, 4])
+def test_training_rows_are_noticed_without_all_their_labels(labelled):
+    model = CertifiedClassifier(DecisionTreeClassifier(), random_state=0).fit(X, CLASSES)
+    y = np.where(np.arange(1200) % labelled == 0, CLASSES, np.nan) if labelled else None
+    terms = {"metrics": "error", "judge": CLASSES} if labelled else {"metrics": "selection_rate"}
+    with pytest.raises(ValueError, match="fit saw"):
+        certify_metrics(model, X, y, **terms)
+
+
+def test_a_new_class_is_an_error_that_raises_the_alarm():
+    y = ["cards", "post"] * 200
+    monitor = CertificateMonitor(certify_predictions(y, y))
+    with pytest.warns(CertificateWarning, match="loans"):
+        monitor.update(["cards", "post", "loans"] * 100, ["cards", "post", "post"] * 100)
+    assert monitor.alarm_ and "Seen since: 33.33% on 300 rows" in monitor.summary()
+
+
+def test_a_selection_rate_is_watched_without_labels():
+    flagged = np.arange(500) % 4 == 0
+    monitor = CertificateMonitor(certify_predictions(None, flagged, "selection_rate"))
+    assert not monitor.update(None, flagged[:400]).alarm_
+    assert monitor.update(None, ~flagged).alarm_
+
+
+@pytest.mark.parametrize("metric", ["recall", "f1"])
+def test_labels_for_flagged_rows_alone_hide_no_misses(metric):
+    y, predicted = answers(0.1)
+    flagged = y[predicted == 1], predicted[predicted == 1]
+    with pytest.raises(ValueError, match="The model flagged every one of these rows"):
+        CertificateMonitor(certify_predictions(y, predicted, metric)).update(*flagged)
+    with pytest.warns(DataLeakageWarning, match="The model flagged every one of these rows"):
+        assert not Requirements(at_least={metric: 0.9}).check_predictions(*flagged)
+
+
+def test_a_monitor_of_a_verdict_watches_its_limits():
+    verdict = LOW_ERROR.check_predictions(*answers(0.05))
+    of_verdict, of_bound = map(CertificateMonitor, (verdict, verdict.certificates[0]))
+    assert of_bound.update(*answers(0.15, seed=1)).alarm_
+    assert not of_verdict.update(*answers(0.15, seed=1)).alarm_
+    assert CertificateMonitor.from_json(of_verdict.to_json()).update(*answers(0.3, seed=2)).alarm_
+    with pytest.raises(ValueError, match="proves no limits to watch"):
+        CertificateMonitor(LOW_ERROR.check_predictions(*answers(0.3)))
