@@ -34,7 +34,7 @@ def warn_about(certified: Any, stacklevel: int = 3) -> None:
     """
     members = members_of(getattr(certified, "balanced", certified))
     warn_of(members[0].limitations, stacklevel)
-    c = next((c for c in members if c.target == "cost"), members[0])
+    c = next((c for c in members if c.target in ("cost", "gain")), members[0])
     if c.baseline_error is not None and c.risk_bound >= c.baseline_error and not c._is_void:
         warnings.warn(
             f"The certified {claim(c)}, which is valid, but does not beat a constant answer: "
@@ -77,8 +77,8 @@ def _cause(c: Certificate, guess: float) -> str:
 
 
 def _about_the_model(c: Certificate, guess: float) -> str:
-    if c.target == "cost":
-        return "To lower the cost, train with class weights in the ratio of the costs."
+    if c.target in ("cost", "gain"):
+        return "To do better, train with class weights in the ratio of what each mistake costs."
     parameters = c.record.get("parameters", {})
     is_from_scratch = parameters.get("prior") == "random" or c.method == "recursive"
     if is_from_scratch and not parameters.get("class_weight"):

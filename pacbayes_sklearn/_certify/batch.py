@@ -30,7 +30,8 @@ def remembered(
 ) -> tuple[str, ...]:
     """`memory` with one more batch. One that holds rows which were sent before is refused."""
     sample = batch.sample
-    given = sample.y, sample.predicted, sample.scores, sample.incumbent, sample.loss
+    answers = sample.decided if sample.predicted is None else sample.predicted
+    given = sample.y, answers, sample.scores, sample.incumbent, sample.loss
     columns = [own.decoded() if isinstance(own, Coded) else own for own in given if own is not None]
     columns = [column for column in columns if column.ndim == 1]
     if n_rows := rows_sent_before(memory, columns):

@@ -148,7 +148,8 @@ class Calibration(Composite):
             counts = [*map(failures_and_rows, events)]
             return Bins.of(counts, mean_scores=mean_scores, **design.draw)
         members = [*map(design.bound_mean, events)]
-        return BinsOfMeans.of(members, mean_scores=mean_scores, n_samples=design.n_units(sample))
+        n_units = design.n_units(sample) if any(own.n_samples for own in members) else 0
+        return BinsOfMeans.of(members, mean_scores=mean_scores, n_samples=n_units)
 
     def _agrees_with(self, evidence: Bins | BinsOfMeans) -> bool:
         return len(evidence.sizes) == len(self.edges) - 1

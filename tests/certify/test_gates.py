@@ -163,6 +163,13 @@ def test_the_head_of_a_growing_file_is_not_counted_twice():
         assert door.update(y[200:400], predicted[200:400]).n_rows_ == 400
 
 
+def test_decisions_alone_are_not_counted_twice_either():
+    decided = answers(0)[0] == 1
+    test = Requirements(at_least={"coverage": 0.5}).start().update(None, None, decided=decided)
+    with pytest.raises(ValueError, match="1,000 rows of this batch equal earlier ones"):
+        test.update(None, None, decided=decided)
+
+
 def test_a_file_sorted_by_label_does_not_pass_on_its_easy_class():
     test = LOW_ERROR.start().update([0] * 700, [0] * 700)
     assert test.outcome_ == "undecided"
