@@ -185,9 +185,9 @@ class BinsOfMeans(FunctionOfMeans):
         scores = num.rate("mean_scores", self.mean_scores)
         return float(np.maximum(high - scores, scores - low)[np.array(self.sizes) > 0].max())
 
-    def observed(self) -> float:
-        rates = np.array([mean or 0.0 for mean in self.means()])
-        return self._furthest(rates, rates)
+    def observed(self) -> float | None:
+        rates = np.array(self.means(), dtype=float)  # a stratum without rows leaves no estimate
+        return None if np.isnan(furthest := self._furthest(rates, rates)) else furthest
 
     def bound(self, spent: Spent) -> float:
         return self._furthest(*self.intervals(spent["bound"]))

@@ -254,6 +254,13 @@ def test_two_strata_get_the_exact_bound_and_one_without_rows_is_wholly_wrong():
     assert more["error"].bound == pytest.approx(0.5 + error.bound / 2, abs=0.002)
 
 
+def test_a_stratum_without_rows_leaves_a_calibration_without_an_estimate():
+    terms = {"scores": SCORES, "strata": BAND, "population": {"high": 1, "low": 9, "mid": 1}}
+    with pytest.warns(CertificateWarning, match="No row is from 'mid'"):
+        found = certify_predictions(Y, None, "calibration(2)", **terms)["calibration"]
+    assert found.observed is None and found.verify()
+
+
 def weights_with(value):
     return {"sample_weight": np.r_[WEIGHTS[:-1], value], "max_weight": 3}
 
