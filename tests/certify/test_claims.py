@@ -163,8 +163,8 @@ def test_a_declared_subgroup_or_class_without_rows_is_named_and_cannot_pass():
 def test_a_remark_about_one_subgroup_names_it():
     old = np.where(SEX == "f", 1 - Y, PREDICTED)
     table = certify_predictions(Y, PREDICTED, "difference(error)", incumbent=old, by=SEX)
-    assert "Verdict in 'f' this model is better" in text(table)
-    assert "Verdict in 'm' this model is not shown to be better" in text(table)
+    assert "Compared in 'f' this model is better" in text(table)
+    assert "Compared in 'm' this model is not shown to be better" in text(table)
 
 
 @pytest.mark.parametrize("edges, kind", [(np.linspace(0, 1, 11), float), (10, np.float32)])

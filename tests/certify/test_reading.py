@@ -203,6 +203,12 @@ def test_a_timeout_is_no_free_class_where_its_rows_are_unlabelled():
     assert table["cost"].observed == 100 / 20
 
 
+def test_decisions_that_no_metric_reads_are_not_dropped_in_silence():
+    with pytest.warns(CertificateWarning, match="None of these metrics uses decided="):
+        table = certify_predictions(Y, PREDICTED, "recall", decided=~IS_ODD)
+    assert table["recall"].n_samples == Y.sum()
+
+
 def test_one_long_answer_takes_little_memory():
     y = ["yes", "no"] * 10_000
     tracemalloc.start()

@@ -36,7 +36,7 @@ class Columns:
         self.given = {name: values for name, values in given.items() if values is not None}
         self.by, self._names, self._place = dict(by or {}), names or {}, place
         self.rows: Array | None = None
-        self._answered: set[str] = set()  # the columns that cover only `rows`
+        self.answered: set[str] = set()  # the columns that cover only `rows`
         every = [(self.name(key), values) for key, values in {"X": X, **self.given}.items()]
         every = [pair for pair in every if pair[1] is not None]
         every += [("by", values) for values in self.by.values()]
@@ -66,12 +66,12 @@ class Columns:
         if is_labelled and _has_index(X):
             _require_same_index("the model's answer", answers, "X", X)
         self.given[key] = answers
-        self._answered.add(key)
+        self.answered.add(key)
 
     def rename(self, key: str, new_key: str) -> None:
         self.given[new_key] = self.given.pop(key)
         self._names = {**self._names, new_key: self.name(key)}
-        self._answered |= {new_key} if key in self._answered else set()
+        self.answered |= {new_key} if key in self.answered else set()
 
     def name(self, key: str) -> str:
         return self._names.get(key, key)
@@ -92,7 +92,7 @@ class Columns:
         return f"{self.name(key)} holds {what} in {self.first(rows)}"
 
     def kept(self, column: Any, key: str = "") -> Any:
-        return column if self.rows is None or key in self._answered else column[self.rows]
+        return column if self.rows is None or key in self.answered else column[self.rows]
 
     def coded(self, key: str) -> Coded:
         if key not in self:

@@ -15,6 +15,7 @@ from ..._guards.labelled_rows import flagged_rows_only
 from ...metrics import _refusals
 from ...metrics._base import listed
 from ...metrics._derived import innermost
+from ...metrics._errors import Error
 from ...metrics._regression import AbsoluteError, limit_read_from_rows
 from ...metrics._sample import Array, Coded, Mask, Sample, Subgroups
 from ...metrics._scores import RocAuc
@@ -133,7 +134,9 @@ def _match_columns_to_metrics(study: Study, columns: Columns) -> list[Caveat]:
             raise ValueError(f"{setting}= was declared, so every row needs its entry in {key}=.")
     if isinstance(study.prevalence, Mapping) and not columns.by:
         raise ValueError("A prevalence for each subgroup needs by=, each row's subgroup.")
-    unused = sorted(given.keys() & {"scores", "incumbent_scores", "loss"} - needed)
+    has_error = any(isinstance(innermost(metric), Error) for metric in study.metrics)
+    optional = {"scores", "incumbent_scores", "loss", *["decided"] * (not has_error)}
+    unused = sorted(given.keys() & optional - needed - columns.answered)
     has_range = any(isinstance(innermost(metric), AbsoluteError) for metric in study.metrics)
     unused += ["y_range"] * (
         study.y_range is not None and not (has_range or study.is_range_from_fit)
