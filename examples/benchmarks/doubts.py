@@ -102,7 +102,7 @@ def one_sample(name: str, seed: int) -> dict[str, bool]:
 
 def main() -> None:
     parser = runs.options(__doc__)
-    parser.add_argument("--samples", type=int, default=50, help="of each table")
+    parser.add_argument("--samples", type=int, default=40, help="of each table")
     args = runs.begin(parser)
     warnings.simplefilter("ignore")  # the doubts are read from the certificates
     names = ["breast_cancer"] if args.quick else [*TABLES, *RANGES]
