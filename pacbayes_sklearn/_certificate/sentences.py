@@ -133,11 +133,9 @@ def guarantee(c: Statement, what: str) -> str:
 def cases(c: Statement) -> str:
     if c.unit == "group":  # stored evidence may weight a group by its share of rows that count
         is_weighted = getattr(c.evidence, "weights", None) is not None
-        return (
-            "a row picked at random from a new group"
-            if is_weighted
-            else "new groups, each counted once"
-        )
+        if is_weighted:
+            return "a row picked at random from a new group"
+        return "new groups, each counted once"
     return "new rows of the whole population" if c.sampling == "stratified" else "new rows"
 
 
@@ -198,9 +196,7 @@ def facts(c: Statement) -> Facts:
     spent = ", ".join(f"{use.replace('_', ' ')} {v:.3g}" for use, v in c.delta_spent.items())
     rows += [("Candidates", f"{c.n_candidates:,}"), ("Delta", f"{c.delta:g} ({spent})")]
     if c.n_repeated:
-        rows.append(
-            ("Repeated rows", f"{c.n_repeated:,} certification rows are exact copies of other rows")
-        )
+        rows.append(("Repeated rows", f"{c.n_repeated:,} are exact copies of other rows"))
     return rows
 
 
@@ -211,14 +207,9 @@ def as_text(
     width = max((len(name) for name, _ in rows if len(name) <= _WIDEST_NAME), default=2) + 2
 
     def fill(text: str, first: str = "", rest: str = "") -> str:
-        return textwrap.fill(
-            text,
-            WIDTH,
-            initial_indent=first,
-            subsequent_indent=rest,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        wrapper = textwrap.TextWrapper(WIDTH, first, rest, break_long_words=False)
+        wrapper.break_on_hyphens = False
+        return wrapper.fill(text)
 
     lines, indent = [fill(headline), ""], " " * width
     for name, value in rows:

@@ -117,9 +117,8 @@ class Statement(Portable):
     def interval(self) -> tuple[float, float]:
         """The metric's lower and upper limit. Unless it is two-sided, one of them is trivial."""
         metric = self._metric
-        best = metric.from_risk(
-            metric.loss_range[0] if self.risk_floor is None else self.risk_floor
-        )
+        floor = metric.loss_range[0] if self.risk_floor is None else self.risk_floor
+        best = metric.from_risk(floor)
         return (self.bound, best) if metric.higher_is_better else (best, self.bound)
 
     @property

@@ -124,9 +124,8 @@ class Answers:
         """The positions of all rows, or of one row picked at random from each group."""
         if self.sample.groups is None:
             return np.arange(len(self.sample))
-        return np.sort(
-            Split.draw(len(self.sample), self.sample.groups, 0, Seeds(0)).representatives
-        )
+        split = Split.draw(len(self.sample), self.sample.groups, 0, Seeds(0))
+        return np.sort(split.representatives)
 
     def outcomes(self, rows: Array) -> dict[str, tuple[Array, Array]]:
         """The labels and errors of some independent rows, as the check for drift takes them."""
@@ -176,9 +175,8 @@ class Answers:
             "n_bound_units": self.n_units,
             **origin.record,
         }
-        return context.record(
-            origin.model, classes, codes[(codes >= 0) & (codes < len(classes))], **more
-        )
+        known = codes[(codes >= 0) & (codes < len(classes))]
+        return context.record(origin.model, classes, known, **more)
 
     def _record_of_rows(self) -> dict[str, Any]:
         sample, study, record = self.sample, self.study, dict[str, Any]()

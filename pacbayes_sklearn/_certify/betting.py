@@ -28,9 +28,7 @@ class Bettor:
     total_loss: float = 0.0  # these two are only shown
     total_weight: float = 0.0
     log_wealth: tuple[float, ...] = ()  # of each bet, summed over its starts so far
-    waiting: tuple[
-        tuple[int, ...], ...
-    ] = ()  # each class's errors and rows that are not bet on yet
+    waiting: tuple[tuple[int, ...], ...] = ()  # each class's errors and rows, not yet bet on
 
     def __post_init__(self) -> None:
         if self.n_units < 0 or len(self.log_wealth) != (N_BETS if self.n_units else 0):

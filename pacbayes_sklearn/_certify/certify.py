@@ -175,18 +175,11 @@ def class_certificates(
         draw = {name: first[name] for name in FixedModel.draw_fields}
         counts = [(vars(own)["n_errors"], own.n_samples) for own in evidence]
         pooled = pooled_classes(counts, Rows(draw=draw))
+    shared = {**fields, "n_repeated": None, "n_classes_sharing": len(classes)}
+    largest = fields["record"]["largest_class"]
     parts = tuple(
-        issue(
-            own,
-            n_classes_sharing=len(classes),
-            baseline_error=float(str(label) != fields["record"]["largest_class"]),
-            **{
-                **fields,
-                **ClassError(label).stored(),
-                "n_repeated": None,
-            },
-        )
-        for label, own in zip(classes, evidence, strict=True)
+        issue(own, baseline_error=float(str(c) != largest), **ClassError(c).stored(), **shared)
+        for c, own in zip(classes, evidence, strict=True)
     )
     average = ClassAverage(predictor=parts[0].predictor, n_samples=0, parts=parts, pooled=pooled)
     metric = balanced or BalancedError(classes=tuple(map(str, classes)))

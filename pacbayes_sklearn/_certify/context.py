@@ -102,11 +102,8 @@ def described(model: Any, versions: Mapping[str, str]) -> dict[str, Any]:
     params = model.get_params(deep=False) if hasattr(model, "get_params") else {}
     kind = getattr(model, "__name__", type(model).__name__)  # a function has a name of its own
     kind = "a system that is known by its answers" if model is None else kind
-    return {
-        "versions": {**_versions(), **versions},
-        "estimator": kind,
-        "parameters": describe(params),
-    }
+    versions = {**_versions(), **versions}
+    return {"versions": versions, "estimator": kind, "parameters": describe(params)}
 
 
 def record(model: Any, classes: NDArray[Any], codes: NDArray[np.int64], **more: Any) -> Any:

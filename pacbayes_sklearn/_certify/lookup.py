@@ -182,12 +182,10 @@ def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certif
     put together from fitted parts, or was stored by a release whose fits did not look.
     """
     certificate, state = own or nesting.model.certificate, nesting.model
+    n = nesting.n_outside_frozen
     outside, inside = (
         [search for search in some if not is_certified(search, or_search=True)]
-        for some in (
-            nesting.searches[: nesting.n_outside_frozen],
-            nesting.searches[nesting.n_outside_frozen :],
-        )
+        for some in (nesting.searches[:n], nesting.searches[n:])
     )
     n_candidates, caveats = certificate.n_candidates, list[Caveat]()
     for search in outside + inside[::-1][state.n_searches :]:

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -179,16 +180,10 @@ class CertificateMonitor(Portable):
         claims, state = self._statements, self._state
         batch = read_batch(claims, given | {"incumbent": incumbent, "loss": loss})
         memory = remembered(state.recent_batches, batch, _REMEMBERED_BATCHES)
-        bettors = [
-            _after(bettor, claim, metric, batch)
-            for bettor, claim, metric in zip(
-                state.bettors, claims, batch.study.metrics, strict=True
-            )
-        ]
+        bettors = [*map(partial(_after, batch), state.bettors, claims, batch.study.metrics)]
         each = [bettor.log_evidence for bettor in bettors]
-        now = Point(
-            state.n_rows + len(batch.sample), float(np.logaddexp.reduce(each) - np.log(len(each)))
-        )
+        log_evidence = float(np.logaddexp.reduce(each) - np.log(len(each)))
+        now = Point(state.n_rows + len(batch.sample), log_evidence)
         alarm = state.alarm
         if alarm is None and now.log_evidence >= -math.log(state.alpha):
             alarm = Alarm(now.n_rows, int(np.argmax(each)))
@@ -245,9 +240,7 @@ class CertificateMonitor(Portable):
             caution = f"A monitor cannot watch {skipped}. Check those again from time to time."
             cautions.append((caution, CertificateWarning))
         if reason := sentences.why_void(claims):
-            caution = (
-                f"The certificate is NOT GUARANTEED, because {reason}. It may never have held."
-            )
+            caution = f"The certificate is NOT GUARANTEED, because {reason}."
             cautions.append((caution, DataLeakageWarning))
         if trivial := [sentences.full_claim(c) for c in claims if sentences.is_trivial(c)]:
             caution = (
@@ -284,9 +277,8 @@ class CertificateMonitor(Portable):
     def plot(self, ax: Any = None) -> EvidenceDisplay:
         """Draw the evidence against the rows seen, on `ax` or a new figure."""
         statements, points = self._statements, (Point(0, 0.0), *self._state.history)
-        claim = (
-            f"{len(statements)} claims" if statements[1:] else sentences.full_claim(statements[0])
-        )
+        first, *others = statements
+        claim = f"{len(statements)} claims" if others else sentences.full_claim(first)
         status = "NOT GUARANTEED" if sentences.why_void(statements) else "Certified"
         trivial = " (trivial)" if all(map(sentences.is_trivial, statements)) else ""
         return EvidenceDisplay(
@@ -316,12 +308,9 @@ class CertificateMonitor(Portable):
         return monitor
 
 
-def _after(bettor: Bettor, c: Statement, metric: Metric, batch: Answers) -> Bettor:
-    limit, rows, design = (
-        _scaled(c, c.risk_bound),
-        batch.sample.within(c.subgroup),
-        batch.design(metric),
-    )
+def _after(batch: Answers, bettor: Bettor, c: Statement, metric: Metric) -> Bettor:
+    limit, rows = _scaled(c, c.risk_bound), batch.sample.within(c.subgroup)
+    design = batch.design(metric)
     if isinstance(metric, BalancedError):
         return bettor.after_classes(metric._by_class(rows), limit)
     losses, weights = units(c, metric, rows, design)
@@ -458,12 +447,8 @@ def _as_recorded(sample: Sample, recorded: Sequence[str] | None, watched: list[s
     names = Names(dict.fromkeys(recorded or watched))
     dates = {group_key(own): i for i, own in enumerate(names.names) if "-" in own[4:5]}
     found = [names.find(own) for own in sample.subgroups]
-    codes = np.array(
-        [
-            dates.get(group_key(own), -1) if position is None else position
-            for own, position in zip(sample.subgroups, found, strict=True)
-        ]
-    )
+    pairs = zip(sample.subgroups, found, strict=True)
+    codes = np.array([dates.get(group_key(own), -1) if i is None else i for own, i in pairs])
     present = np.unique(sample.by)
     strays = [sample.subgroups[i] for i in present if codes[i] < 0]
     if strays and (recorded or len(strays) == len(present)):

@@ -47,9 +47,7 @@ _MAY_HAVE_TRAINED = Caveat(
     "If it was trained on this table too, the bound is too small: fit it inside a certified "
     "estimator with the incumbent's random_state, or pass new rows.",
 )
-_EVERY_ROW = Caveat(
-    "note", "A difference compares predict on every row, whether or not it is decided."
-)
+_EVERY_ROW = Caveat("note", "A difference compares predict on every row, decided or not.")
 
 
 @dataclass(frozen=True)

@@ -95,11 +95,7 @@ def for_fixed_models(*methods: str) -> tuple[tuple[str, str], ...]:
 class HoldOut(FixedModel):
     """`n_errors` of the `n_samples` rows that count were failures."""
 
-    proves = (
-        ("deterministic", "binomial"),
-        ("deterministic", "chernoff"),
-        ("draw", "binomial"),
-    )
+    proves = (*for_fixed_models("binomial"), ("deterministic", "chernoff"))
 
     method: str = "binomial"
     n_errors: int

@@ -326,9 +326,8 @@ class Described(Metric):
     def __init__(self, target: str, label: str | None, settings: Mapping[str, Any]) -> None:
         stored = {"target": target, "label": label, "settings": settings}
         vars(self).update(target=target, _stored=stored, _definition=settings["definition"])
-        vars(self).update(
-            {name: self._definition[name] for name in ("is_rate", "higher_is_better")}
-        )
+        for name in "is_rate", "higher_is_better":
+            vars(self)[name] = self._definition[name]
 
     _stored: dict[str, Any]
     _definition: Mapping[str, Any]

@@ -185,9 +185,7 @@ class Loss(Metric):
 
     target = "loss"
     wording = "mean {name}"
-    meaning = (
-        "The mean {name} is the average of a penalty that the issuer defined. Lower is better."
-    )
+    meaning = "The mean {name} averages a penalty that the issuer defined. Lower is better."
     columns = property(lambda self: ("y", "scores" if self.scores else "predicted"))
     _about = property(lambda self: "classes" if self.scores else None)
     is_rate = False
@@ -221,9 +219,7 @@ class Loss(Metric):
         return limit_read_from_rows(repr(self.name), self.loss_range, self._losses(sample))
 
     def remarks(self, risk_bound: float) -> Facts:
-        return [
-            ("Range", f"each row's loss is declared to lie from {self.lower:g} to {self.upper:g}")
-        ]
+        return [("Range", f"each loss is declared to lie from {self.lower:g} to {self.upper:g}")]
 
     def stored(self) -> dict[str, Any]:
         lower, upper = self.loss_range

@@ -53,9 +53,7 @@ class Specificity(OneClassMetric):
 
 def at_this_prevalence(label: Any) -> Facts:
     """The remark for a metric that is worth nothing where the positive class is much rarer."""
-    return [
-        ("Prevalence", f"that of these rows; it need not hold where {label!r} is rarer or commoner")
-    ]
+    return [("Prevalence", f"as in these rows; it need not hold for another share of {label!r}")]
 
 
 class _PickedByPrediction(OneClassMetric):
@@ -157,9 +155,7 @@ class ClassError(Metric):
     label: Any
     target = "class_error"
     wording = "error rate on class {label!r}"
-    meaning = (
-        "The error rate on class {label!r} is how often the model is wrong when that is the truth."
-    )
+    meaning = "The error rate on class {label!r} is how often the model is wrong about such a row."
     is_error_by_label = _picks_rows_by_label = True
 
     def counted(self, y: Array, predicted: Array) -> Array:

@@ -77,12 +77,7 @@ class Study:
         if self.population is not None:
             vars(self)["population"] = _checked_population(self.population)
         if hasattr(self.prevalence, "items"):
-            each = {
-                ", ".join(map(str, name))
-                if isinstance(name, tuple)
-                else str(name): _checked_prevalence(own)
-                for name, own in self.prevalence.items()
-            }
+            each = {_as_text(key): _checked_prevalence(p) for key, p in self.prevalence.items()}
             vars(self)["prevalence"] = each or _checked_prevalence(each)
         elif self.prevalence is not None:
             vars(self)["prevalence"] = _checked_prevalence(self.prevalence)
@@ -176,12 +171,14 @@ class Study:
         return AtPrevalence(metric, None, None, classes, by_subgroup=each)
 
 
+def _as_text(subgroup: Any) -> str:
+    return ", ".join(map(str, subgroup)) if isinstance(subgroup, tuple) else str(subgroup)
+
+
 def _checked_classes(classes: Any) -> list[Any]:
     if isinstance(classes, str) or not hasattr(classes, "__len__"):
         raise ValueError(f"classes must list the labels; got {classes!r:.80}.")
-    listed = [
-        freeze(label) for label in (classes.tolist() if hasattr(classes, "ndim") else classes)
-    ]
+    listed = [*map(freeze, classes.tolist() if hasattr(classes, "ndim") else classes)]
     if len(set(listed)) < len(listed) or any(own is None or own != own for own in listed):
         raise ValueError(f"classes must list each label once, and no None; got {listed!r:.200}.")
     return listed

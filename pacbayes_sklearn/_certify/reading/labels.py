@@ -41,13 +41,13 @@ def rows_with(column: Coded, values: Sequence[bool]) -> Mask:
 
 
 def require_one_spelling(
-    columns: Columns, key: str, column: Coded, study: Study, declared: Sequence[Any] = ()
+    columns: Columns, key: str, column: Coded, study: Study, declared: Any = (), among: Any = None
 ) -> None:
     """Refuse Yes beside yes in one column, which may be one value or two, unless that was said."""
     if study.spellings is not None:
         return
     spelt, first = {*map(spelling, declared)}, dict[str, Any]()
-    for value in column.values:
+    for value in column.values if among is None else among:
         other = first.setdefault(meaning(value), value) if isinstance(value, str) else value
         if other is not value and len(both := {spelling(other), spelling(value)}) > 1:
             if both <= spelt or is_missing_word(value):
@@ -83,7 +83,10 @@ class Labels:
             for key in self._coded.keys() - {"y"}:
                 self._check_answers(key)
             self._note_absent_classes()
-        self.fields: dict[str, Any] = {**self._coded, "labelled": _unless_all(labelled)}
+        self.fields: dict[str, Any] = {
+            **self._coded,
+            "labelled": None if labelled.all() else labelled,
+        }
         if predicted is not None:
             unanswered, no_class = predicted.codes < 0, self._is_no_class(predicted)
             if study.admits_new_classes:
@@ -142,22 +145,16 @@ class Labels:
         return in_order(names.names)
 
     def _check_spellings(self) -> None:
-        for key, column in self._coded.items():
-            given, names = self._given[key], self._names(self.classes)
-            found = {value: names.find(value) for value in given.values}
-            matter = [value for value, position in found.items() if position is not None]
-            if len(matter) > len({found[value] for value in matter}) or self._study.classes is None:
-                own = Coded(matter, recoded(given.codes, _positions(given.values, matter)))
-                require_one_spelling(
-                    self._columns, key, own, self._study, self._study.classes or ()
-                )
-            read_as = ((value, column.values[found[value] or 0]) for value in matter)
-            self.caveats += [
-                Caveat("note", f"{value!r:.60} was read as the class {label!r:.60}.")
-                for value, label in read_as
-                if spelling(value).casefold() == spelling(label).casefold()
-                and spelling(value) != spelling(label)
-            ][:1]
+        """Only those of a class matter, since any other answer is wrong however it is spelt."""
+        names, declared = self._names(self.classes), self._study.classes or ()
+        for key, given in self._given.items():
+            found = {v: self.classes[i] for v in given.values if (i := names.find(v)) is not None}
+            require_one_spelling(self._columns, key, given, self._study, declared, among=found)
+            for value, label in found.items():
+                if spelling(value) != spelling(label) and str(value).lower() == str(label).lower():
+                    text = f"{value!r:.60} was read as the class {label!r:.60}."
+                    self.caveats.append(Caveat("note", text))
+                    break
 
     def _check_true_labels(self) -> None:
         study, y, given = self._study, self._coded["y"], self._given["y"]
@@ -199,9 +196,8 @@ class Labels:
     def _refuse_quantities(self, key: str, rows: Mask) -> None:
         given = self._given[key]
         if rows.any():
-            rows = rows & rows_with(
-                given, [bool(_FRACTION.fullmatch(str(v))) for v in given.values]
-            )
+            are_fractions = [bool(_FRACTION.fullmatch(str(value))) for value in given.values]
+            rows = rows & rows_with(given, are_fractions)
         if 2 * np.count_nonzero(rows) > np.count_nonzero(given.codes >= 0):
             raise ValueError(
                 f"{self._holds(key, rows)}, which looks like a score or a quantity. Encode each "
@@ -300,15 +296,6 @@ def _spelt_like(number: int, example: Any) -> Any:
     return str(bool(number)) if spelling(example) in ("true", "false") else str(number)
 
 
-def _positions(values: Sequence[Any], among: Sequence[Any]) -> list[int]:
-    index = {value: i for i, value in enumerate(among)}
-    return [index.get(value, -1) for value in values]
-
-
-def _unless_all(rows: Mask) -> Mask | None:
-    return None if rows.all() else rows
-
-
 def read_quantities(study: Study, columns: Columns) -> tuple[dict[str, Any], list[Caveat]]:
     """The fields of `Sample` for a regressor's true values and answers, and caveats on them."""
     if "judge" in columns:
@@ -322,13 +309,11 @@ def read_quantities(study: Study, columns: Columns) -> tuple[dict[str, Any], lis
         lacking[key] = rows = ~np.isfinite(numbers)
         fields[key] = np.where(rows, 0.0, numbers) if rows.any() else numbers
         if key == "incumbent" and rows.any():
-            raise ValueError(
-                f"{columns.holds(key, numbers, rows)}, where it needs a finite number."
-            )
+            raise ValueError(f"{columns.holds(key, numbers, rows)}. It needs a finite number.")
         if key == "predicted" and rows.any():
             caveats.append(unusable_caveat(rows, columns.holds(key, numbers, rows)))
             fields["unanswered"] = fields["no_class"] = rows
-    return {**fields, "labelled": _unless_all(~lacking["y"])}, caveats
+    return {**fields, "labelled": ~lacking["y"] if lacking["y"].any() else None}, caveats
 
 
 def read_labels(study: Study, columns: Columns) -> tuple[Study, dict[str, Any], list[Caveat]]:

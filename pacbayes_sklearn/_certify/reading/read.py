@@ -138,9 +138,8 @@ def _match_columns_to_metrics(study: Study, columns: Columns) -> list[Caveat]:
     optional = {"scores", "incumbent_scores", "loss", *["decided"] * (not has_error)}
     unused = sorted(given.keys() & optional - needed - columns.answered)
     has_range = any(isinstance(innermost(metric), AbsoluteError) for metric in study.metrics)
-    unused += ["y_range"] * (
-        study.y_range is not None and not (has_range or study.is_range_from_fit)
-    )
+    if study.y_range is not None and not (has_range or study.is_range_from_fit):
+        unused.append("y_range")
     return [Caveat("warning", f"None of these metrics uses {key}=.") for key in unused]
 
 

@@ -111,9 +111,9 @@ class Requirements(Portable):
         """The metric of each requirement, as :func:`rows_to_label` takes them."""
         return tuple(metric for metric, _ in self._limits)
 
-    def _study(self, **more: Any) -> Study:
+    def _study(self) -> Study:
         declared = {name: getattr(self, name) for name in Study.DECLARED}
-        return Study(metrics=self.metrics, **declared, **more)
+        return Study(metrics=self.metrics, **declared)
 
     def check(
         self, model: Any, X: Any, y: Any, *, check_overlap: bool = True, **columns: Any
@@ -155,9 +155,8 @@ class Requirements(Portable):
         Verdict
         """
         _refuse_others(columns, *COLUMNS)
-        verdict = self._decide(
-            read(self._study(), gather({"y": y, "predicted": predicted, **columns}))
-        )
+        answers = read(self._study(), gather({"y": y, "predicted": predicted, **columns}))
+        verdict = self._decide(answers)
         warn_of(verdict._limitations, 2)
         return verdict
 
@@ -170,7 +169,7 @@ class Requirements(Portable):
         for metric, (_, limit), share in zip(issuer.metrics, self._limits, shares, strict=True):
             risk_limit(metric, limit)  # a regressor's range is known only now
             findings.append((issuer.one(metric, share=share), limit, len(answers.sample)))
-        return Verdict._of(findings, self.purpose, self.data, self.accept)
+        return Verdict._of(findings, self)
 
     def plan(
         self, assumed: Mapping[Any, float], power: float = 0.8, *, prevalence: float | None = None
@@ -237,16 +236,9 @@ class Requirements(Portable):
             from ..observe import before_any_rows
 
             study, n_candidates, record = before_any_rows(model, study)
-        settings = Settings(
-            **{name: getattr(study, name) for name in ("pos_label", "classes", "max_weight")},
-            **{
-                name: getattr(self, name)
-                for name in ("delta", "y_range", "purpose", "data", "accept")
-            },
-            n_candidates=self.n_candidates or n_candidates,
-            model_record=record,
-        )
-        return SequentialTest(self._limits, settings)
+        kept = {item.name: getattr(self, item.name, None) for item in fields(Settings)}
+        kept |= {"classes": study.classes, "n_candidates": self.n_candidates or n_candidates}
+        return SequentialTest(self._limits, Settings(**kept | {"model_record": record}))
 
 
 def _refuse_others(columns: Mapping[str, Any], *known: str) -> None:

@@ -139,14 +139,8 @@ class SequentialTest(Portable):
         if is_empty(given):
             return self
         settings, state = self._settings, self._state
-        study = Study(
-            metrics=[metric for metric, _ in self._limits],
-            classes_so_far=state.labels,
-            **{
-                name: getattr(settings, name)
-                for name in ("pos_label", "classes", "y_range", "max_weight")
-            },
-        )
+        declared = {name: getattr(settings, name, None) for name in Study.DECLARED}
+        study = Study(metrics=[m for m, _ in self._limits], classes_so_far=state.labels, **declared)
         batch = read(study, gather(given | {"groups": groups, "sample_weight": sample_weight}))
         digests, names = remembered(state.digests, batch), _digests_of_groups(batch.group_names)
         batch.caveats += [] if names.isdisjoint(state.groups) else [_SPLIT_GROUP]
@@ -180,7 +174,7 @@ class SequentialTest(Portable):
                 is_overstated = is_overstated or batch.is_overstated(metric)
             certificate = issue(evidence, is_overstated=is_overstated, **metric.stored(), **terms)
             findings.append((certificate, limit, n_rows))
-        return Verdict._of(findings, settings.purpose, settings.data, settings.accept)
+        return Verdict._of(findings, settings)
 
     def summary(self) -> str:
         """Say in plain text where the test stands."""
@@ -219,9 +213,8 @@ class SequentialTest(Portable):
                     "JSON cannot hold your own loss. Pass metrics=requirements.metrics."
                 )
             metric = metrics[i] if own.metric is None else as_metric(own.metric)
-            limits.append(
-                (with_direction(metric, "at_least" if own.at_least else "at_most"), own.limit)
-            )
+            side = "at_least" if own.at_least else "at_most"
+            limits.append((with_direction(metric, side), own.limit))
         test = cls(limits, stored.settings)
         test._state = stored.state
         if stored.verdict is not None:

@@ -28,6 +28,8 @@ from ...metrics._names import as_metric
 from ...metrics._scores import Calibration, TopPrecision
 
 PASS, FAIL, UNDECIDED = "pass", "fail", "undecided"
+FORMAT = "pacbayes_sklearn.verdict"
+Finding = tuple[Certificate, float, int]
 
 
 def risk_limit(metric: Metric, limit: float) -> float:
@@ -56,9 +58,8 @@ def shares_of_delta(metrics: Sequence[Metric], is_stochastic: bool) -> list[floa
     A line that is unmet whatever the rows passes by its own bound's failure alone, so it needs no
     split. Lines whose truth depends on the rows, through a posterior or the scores, share one.
     """
-    depends = [
-        is_stochastic or isinstance(innermost(m), Calibration | TopPrecision) for m in metrics
-    ]
+    on_rows = Calibration | TopPrecision
+    depends = [is_stochastic or isinstance(innermost(m), on_rows) for m in metrics]
     return [1 / sum(depends) if own else 1.0 for own in depends]
 
 
@@ -223,9 +224,6 @@ class RequirementResult:
         return f"{self.outcome}: {self.requirement}. {self._findings()}"
 
 
-FORMAT = "pacbayes_sklearn.verdict"
-
-
 @dataclass(frozen=True, repr=False)
 class Verdict(Portable):
     """Whether a model meets its :class:`Requirements`. Only a pass is true in an ``if``.
@@ -261,16 +259,10 @@ class Verdict(Portable):
     data: str = ""
 
     @classmethod
-    def _of(
-        cls,
-        findings: Sequence[tuple[Certificate, float, int]],
-        purpose: str,
-        data: str,
-        accepted: Sequence[str],
-    ) -> Verdict:
-        """From each line's certificate, limit and number of rows."""
-        lines = (RequirementResult(*own, len(findings), tuple(accepted)) for own in findings)
-        return cls(tuple(lines), purpose, data)
+    def _of(cls, findings: Sequence[Finding], terms: Any) -> Verdict:
+        """From each line's certificate, limit and number of rows, and the requirements' words."""
+        lines = (RequirementResult(*own, len(findings), tuple(terms.accept)) for own in findings)
+        return cls(tuple(lines), terms.purpose, terms.data)
 
     @property
     def outcome(self) -> str:
@@ -427,7 +419,8 @@ class Verdict(Portable):
             raise CertificateVerificationError(f"The verdict is unusable: {error}") from error
         return True
 
-    def _body(self) -> dict[str, Any]:
+    def to_json(self) -> str:
+        """Write the verdict and its evidence as JSON, with a format version and a checksum."""
         first = self.certificates[0]
         lines = [
             {"outcome": line.outcome, "direction": line.direction, "limit": line.limit}
@@ -435,12 +428,8 @@ class Verdict(Portable):
             | {"certificate": serialization.write(line.certificate, first if i else None)}
             for i, line in enumerate(self.lines)
         ]
-        stated = {name: getattr(self, name) for name in ("outcome", "purpose", "data", "accepted")}
-        return {**stated, "lines": lines}
-
-    def to_json(self) -> str:
-        """Write the verdict and its evidence as JSON, with a format version and a checksum."""
-        return serialization.dumps(FORMAT, self._body())
+        stated = {name: getattr(self, name) for name in ("outcome", "purpose", "data")}
+        return serialization.dumps(FORMAT, {**stated, "accept": self.accepted, "lines": lines})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Verdict:
@@ -454,14 +443,14 @@ class Verdict(Portable):
         """
         with serialization.loads(text, FORMAT) as (body, version):
             stored = serialization.from_plain(_Stored, body, "verdict")
-            findings: list[tuple[Certificate, float, int]] = []
+            findings: list[Finding] = []
             for i, line in enumerate(stored.lines):
                 outer = findings[0][0] if findings else None
                 read = serialization.read(
                     Certificate, line.certificate, version, outer, f"line {i}"
                 )
                 findings.append((read, line.limit, line.n_rows))
-        verdict = cls._of(findings, stored.purpose, stored.data, stored.accepted)
+        verdict = cls._of(findings, stored)
         verdict.verify()
         stated, found = (
             [own.outcome, *((line.direction, line.outcome) for line in own.lines)]
@@ -495,4 +484,4 @@ class _Stored:
     purpose: str
     data: str
     lines: tuple[_StoredLine, ...]
-    accepted: tuple[str, ...] = ()
+    accept: tuple[str, ...] = ()
