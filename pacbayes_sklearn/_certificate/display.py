@@ -12,7 +12,7 @@ import numpy as np
 
 from .._evidence.caveats import DOUBT
 from .._extras import needs_extra
-from ..metrics._prevalence import AtPrevalence, prevalence_text
+from ..metrics._derived import AtPrevalence, prevalence_text
 from ..metrics._scores import Calibration
 from . import sentences
 from .statement import Statement

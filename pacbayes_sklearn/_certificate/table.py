@@ -8,8 +8,8 @@ from itertools import product
 from numbers import Real
 from typing import Any
 
+from .._evidence.base import HoldOut
 from .._evidence.frozen import FrozenMap
-from .._evidence.holdout import HoldOut
 from .._extras import needs_extra
 from ..exceptions import CertificateVerificationError
 from ..metrics._names import as_metric

@@ -8,19 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from .._certificate.core import Certificate, ClassCertificates, issue
 from .._certificate.table import CertificateTable
-from .._evidence.base import Evidence
+from .._evidence.base import Evidence, FixedModel, HoldOut
 from .._evidence.frozen import freeze
-from .._evidence.holdout import FixedModel, HoldOut
 from .._evidence.several_means import ClassAverage
 from ..bounds import _numerics as num
 from ..metrics._base import Metric
-from ..metrics._derived import innermost
+from ..metrics._derived import (
+    AtPrevalence,
+    OverSubgroups,
+    has_own_prevalences,
+    in_subgroup,
+    innermost,
+)
 from ..metrics._designs import Rows
 from ..metrics._errors import BalancedError, ClassError, Error, OverClasses, pooled_classes
-from ..metrics._prevalence import AtPrevalence, has_own_prevalences, in_subgroup
 from ..metrics._refusals import STOCHASTIC, TWO_SIDED, refuse
 from ..metrics._sample import Sample
-from ..metrics._subgroups import OverSubgroups
 from .answers import Answers, Origin
 
 if TYPE_CHECKING:  # it imports scikit-learn, which the command line does without

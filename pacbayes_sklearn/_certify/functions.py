@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from .._certificate.core import Certificate
 from .._certificate.table import CertificateTable
-from ..metrics._difference import Difference
+from ..metrics._derived import Difference, OverSubgroups
 from ..metrics._errors import Error
 from ..metrics._names import as_metrics
 from ..metrics._study import Study
-from ..metrics._subgroups import OverSubgroups
 from .advice import warn_about
 from .certify import Terms, certify
 from .reading.columns import coded

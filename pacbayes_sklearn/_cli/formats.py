@@ -1,4 +1,7 @@
-"""A file of any format as batches of rows, in which no case is dropped and no cell is shifted."""
+"""A file of any format as batches of rows, in which no case is dropped and no cell is shifted.
+
+In CSV and its kin, pyarrow splits the cells. Here the header is found, and each line checked.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +19,37 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv as arrow_csv
 
+from .._data.cells import NUMERAL
 from .._extras import needs_extra
 from . import InputError
-from .delimited import BATCH_SIZE, csv_batches, find_header
-from .table import AMBIGUOUS_NUMBER, Batch, Table, Wanted, text_array
+from .table import (
+    AMBIGUOUS_NUMBER,
+    Batch,
+    Table,
+    Wanted,
+    as_arrow,
+    as_numpy,
+    as_text,
+    bare,
+    matches,
+    matching,
+    positions,
+    text_array,
+)
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -185,3 +205,164 @@ def _workbook(file: IO[bytes], wanted: Wanted, decimal: str) -> Iterator[Batch]:
     if len(best) > 1 and n_found[best[0]]:
         raise InputError(f"The sheets {best} all have these columns. Put the cases on one sheet.")
     return csv_batches(sheets[best[0]], wanted, ",", "row")
+
+
+BATCH_SIZE = 2**21  # characters
+_SEPARATORS = {".": ",;\t|", ",": ";\t|,"}  # for each decimal mark; the first wins a tie
+_MAX_TITLE_LINES = 100
+_MAX_ROW_SIZE = 2**26  # characters in a row of several lines
+_MOST_CLASSES = 20  # a column of numbers with more values holds quantities
+_ANSWERS = "label", "prediction", "scores", "loss", "decided"
+
+
+def _row_at(lines: Sequence[str], start: int, separator: str) -> tuple[list[str], int]:
+    """The cells of the row that starts at this index, and the index after it."""
+    csv.field_size_limit(_MAX_ROW_SIZE)
+    reader = csv.reader(lines[start : start + 20], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, [])], start + reader.line_num
+
+
+def find_header(lines: Sequence[str], wanted: Wanted, separators: str) -> tuple[int, str, int]:
+    """How many wanted columns the best header names, its separator, and its line's index."""
+    ranks = {}
+    for separator in separators:
+        for start in range(min(len(lines), _MAX_TITLE_LINES)):
+            cells, end = _row_at(lines, start, separator)
+            n_named = sum(bool(matches(cells, *pair)) for pair in wanted.items())
+            ranks[n_named, separator, start] = n_named, min(sum(map(bool, cells)), 2), -end, start
+    return max(ranks, key=ranks.__getitem__, default=(0, ",", 0))
+
+
+def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line") -> Iterator[Batch]:
+    """The rows below the header, less the empty ones."""
+
+    def refuse(numbers: Sequence[int] | NDArray[np.intp], problem: str) -> None:
+        if len(numbers):
+            raise InputError(f"{unit.capitalize()} {min(numbers):,} {problem}")
+
+    top = [line.lstrip("\ufeff") for line in islice(text, 2 * _MAX_TITLE_LINES)]
+    _, separator, start = find_header(top, wanted, _SEPARATORS[decimal])
+    header, end = _row_at(top, start, separator)
+    while header and not header[-1]:
+        header.pop()
+    if not header:
+        raise InputError("The file is empty.")
+    found = positions(header, wanted)
+    answers = [i for option, i in found.items() if option in _ANSWERS]
+    # The rows may end in separators that the header lacks, or the other way round.
+    first_row = next(filter(any, (_row_at(top, i, separator)[0] for i in range(end, len(top)))), [])
+    width = max(len(header), len(first_row))
+
+    # A block ends with a whole line. If that is inside quotes, its row starts the next block.
+    block, first, title, is_last = "".join(top[end:]), end + 1, top[:start], False
+    while not is_last:
+        more = text.read(max(BATCH_SIZE, len(block)))
+        block, is_last = block + more + text.readline(), len(more) < BATCH_SIZE
+        if not (block := block.rstrip() if is_last and len(header) == 1 else block):
+            return
+        rows, numbers, heights, misfits, last = _split(block, first, separator, width)
+        refuse(
+            [number for number, text in misfits.items() if text.strip(f" \t{separator}")]
+            + [*numbers[~_all_match(rows, range(len(header), width), [""])]],
+            f"has too few or too many cells for the header's {len(header)}. Name every column, "
+            f"give each row a cell for each, and quote the cells that hold {separator!r}.",
+        )
+        is_empty = _all_match(rows, range(width), [""])
+        refuse(
+            [*numbers[is_empty], *misfits] if len(header) == 1 else [],
+            "is empty, and in a file of one column that may be a case with no value. Fill it in, "
+            "or delete it if it is no case.",
+        )
+        for row in np.flatnonzero(_all_match(rows, range(len(header)), header) & ~is_empty):
+            if {bare(cells[row].as_py()) for cells in rows.columns} >= {*map(bare, header)}:
+                cure = "Delete it, and see that the columns below it keep the first one's order."
+                refuse([numbers[row]], f"repeats the header. {cure}")
+        lines = block.split("\n") if '"' in block else []
+        block = "\n".join(lines[last - first :])
+        is_unclosed = bool(block) and (is_last or len(block) > _MAX_ROW_SIZE)
+        refuse([last] * is_unclosed, "is not valid CSV: a quotation mark in it is never closed.")
+        if title or (heights > 1).any():
+            is_row = _row_test(rows, answers, separator, len(header))
+            refuse(
+                [i for i, line in enumerate(title, 1) if is_row(line)],
+                "looks like a row, but is above the header. Move the header up.",
+            )
+            spans = zip(numbers[heights > 1] - first, heights[heights > 1], strict=True)
+            refuse(
+                [first + i for i, n in spans if sum(map(is_row, lines[i : i + n])) > 1],
+                "has a quotation mark that opens a cell of what look like other rows. Remove the "
+                "stray marks. If it is one cell, save the file as Parquet or JSON Lines.",
+            )
+        if not is_empty.all():
+            rows = rows.take(as_arrow(np.flatnonzero(~is_empty))) if is_empty.any() else rows
+            has_commas = separator == "," and len(header) > 1
+            yield Batch(header, rows.column, numbers[~is_empty], unit + " {:,}", has_commas)
+        first, title = last, []
+
+
+def _split(
+    block: str, first: int, separator: str, width: int
+) -> tuple[pa.RecordBatch, NDArray[np.intp], NDArray[np.intp], dict[int, str], int]:
+    """Split text that starts with line `first`, and give the rows that have `width` cells.
+
+    Also give the number of each row's line, how many lines each takes, the text of the other rows
+    by their lines, and the line after the last row that is complete.
+    """
+    misfits: dict[int, str] = {}
+
+    def note(row: arrow_csv.InvalidRow) -> str:
+        misfits[row.number - 1] = row.text
+        return "skip"
+
+    if ' "' in block:  # pyarrow would take a quotation mark after a space for text
+        block = re.sub(f'[{separator}] +(?="(?!"[^{separator}\n]))', separator, block)
+    # An empty line comes first, so that there is a row; and last, where an open quote takes it in.
+    content, names = f"\n{block.removesuffix(chr(10))}\n\n".encode(), list(map(str, range(width)))
+    table = arrow_csv.read_csv(
+        pa.BufferReader(content),
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    heights = np.ones(len(table) + len(misfits), dtype=np.intp)
+    fits, last = np.delete(np.arange(len(heights)), list(misfits)), len(heights) - 1
+    if len(heights) < content.count(b"\n"):
+        heights[fits] += sum(as_numpy(pc.count_substring(cells, "\n")) for cells in table.columns)
+    numbers, fits = first - 1 + np.cumsum(heights) - heights, fits[(fits > 0) & (fits < last)]
+    rows = table.combine_chunks().to_batches()[0].slice(1, len(fits))
+    others = {numbers[row]: text for row, text in misfits.items() if row < last}
+    return rows, numbers[fits], heights[fits], others, numbers[last]
+
+
+def _all_match(rows: pa.RecordBatch, columns: range, words: Sequence[str]) -> NDArray[np.bool_]:
+    """Which rows hold one of the words in each of these columns."""
+    pattern = f'^[\\s\ufeff\xa0"]*({"|".join(map(re.escape, words))})[\\s"]*$'
+    found = np.ones(len(rows), dtype=bool)
+    for i in columns:
+        if found.any():
+            found &= matching(rows.column(i), pattern)
+    return found
+
+
+def _row_test(
+    rows: pa.RecordBatch, answers: Sequence[int], separator: str, width: int
+) -> Callable[[str], bool]:
+    """A test of whether a line has cells like those of `rows` in the columns of answers."""
+    values = {i: as_text(rows.column(i)).unique().to_pylist() for i in answers}
+    known, most_classes = set(chain(*values.values())), np.clip(len(rows) / 2, 2, _MOST_CLASSES)
+
+    def is_like(cell: str, i: int) -> bool:
+        is_number = bool(re.fullmatch(NUMERAL, cell.replace(",", ".")))
+        return cell in known or (is_number and len(values[i]) > most_classes)
+
+    def is_row(line: str) -> bool:
+        cells = [cell.strip().strip('"') for cell in line.split(separator)]
+        is_filled = len(cells) >= width and any(cells[i] for i in answers)
+        return is_filled and all(is_like(cells[i], i) for i in answers)
+
+    return is_row

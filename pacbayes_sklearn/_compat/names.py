@@ -58,6 +58,7 @@ MOVED = {
     "_estimators.thresholds.scores": "_fit.thresholds",
     "_evidence.chosen_by_group": "_evidence.chosen",
     "_evidence.class_average": "_evidence.several_means",
+    "_evidence.holdout": "_evidence.base",
     "_evidence.quantile": "_evidence.ranking",
     "_evidence.recursive": "_evidence.pac_bayes",
     "_evidence.sequential": "_evidence.bounded_mean",
@@ -72,7 +73,7 @@ MOVED = {
     "_metrics.abstention": "metrics._errors",
     "_metrics.base": "metrics._base",
     "_metrics.costs": "metrics._costs",
-    "_metrics.difference": "metrics._difference",
+    "_metrics.difference": "metrics._derived",
     "_metrics.errors": "metrics._errors",
     "_metrics.one_class": "metrics._errors",
     "_metrics.regression": "metrics._regression",
@@ -97,7 +98,10 @@ MOVED = {
     "_thresholds.binary": "_estimators.thresholds.binary",
     "_thresholds.scores": "_estimators.thresholds.scores",
     "metrics._abstention": "metrics._errors",
+    "metrics._difference": "metrics._derived",
     "metrics._one_class": "metrics._errors",
+    "metrics._prevalence": "metrics._derived",
+    "metrics._subgroups": "metrics._derived",
 }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..bounds import _means, _sequential
 from ..bounds import _numerics as num
 from ..bounds._numerics import Floats
-from .holdout import FixedModel, finite, for_fixed_models
+from .base import FixedModel, finite, for_fixed_models
 
 
 def tallied(losses: num.Floats, weights: num.Floats) -> dict[str, Any]:

@@ -15,9 +15,8 @@ import numpy as np
 from .. import bounds
 from ..bounds import _means
 from ..bounds import _numerics as num
-from .base import Claimed, Evidence, Spent
+from .base import Claimed, Evidence, Spent, error_rate
 from .bounded_mean import BoundedMean
-from .holdout import error_rate
 
 
 class _AtThreshold:

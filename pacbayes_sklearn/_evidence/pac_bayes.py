@@ -10,8 +10,7 @@ import numpy as np
 
 from .. import bounds
 from ..bounds import _numerics as num
-from .base import Claimed, Evidence, Spent
-from .holdout import error_rate, finite
+from .base import Claimed, Evidence, Spent, error_rate, finite
 
 # Closed forms that are never tighter than the kl bound. Papers report them.
 RELAXATIONS = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..bounds import _judge, _rates
 from ..bounds import _numerics as num
-from .holdout import FixedModel, for_fixed_models
+from .base import FixedModel, for_fixed_models
 
 
 @dataclass(frozen=True, kw_only=True)

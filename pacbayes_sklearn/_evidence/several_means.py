@@ -14,8 +14,7 @@ import numpy as np
 
 from ..bounds import _numerics as num
 from ..bounds._numerics import Floats
-from .base import Claimed, Evidence, Spent
-from .holdout import for_fixed_models
+from .base import Claimed, Evidence, Spent, for_fixed_models
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from ..bounds import _numerics as num
 from ..bounds import _rates, _strata
+from .base import for_fixed_models
 from .bounded_mean import BoundedMean, tallied
-from .holdout import for_fixed_models
 from .rates import WeightedRates
 
 

@@ -15,10 +15,9 @@ from scipy import special
 from .._certificate.sentences import percent
 from .._data import tables
 from .._data.split import Seeds, Split
-from .._evidence.base import Evidence, Ledger
+from .._evidence.base import Evidence, HoldOut, Ledger
 from .._evidence.caveats import Caveat
 from .._evidence.chosen import AnyChoice, FixedSequence, GroupSequence, GroupUnion, OrderStatistic
-from .._evidence.holdout import HoldOut
 from .._guards import changed_model
 from ..bounds import _means, binomial_bound, required_sample_size
 from ..bounds._numerics import Floats

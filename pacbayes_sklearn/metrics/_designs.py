@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from .._evidence.base import Evidence
+from .._evidence.base import Evidence, HoldOut
 from .._evidence.bounded_mean import BoundedMean
-from .._evidence.holdout import HoldOut
 from .._evidence.rates import Judged
 from .._evidence.strata import Stratified
 from ._sample import Array, Mean, Sample

@@ -6,13 +6,11 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ._base import Composite, Metric
-from ._derived import innermost
+from ._derived import Disparate, OverSubgroups, ignores_prevalence, innermost
 from ._designs import Groups, Judge, Strata, Weights
 from ._errors import NPV, Precision
-from ._prevalence import ignores_prevalence
 from ._regression import ErrorQuantile
 from ._scores import RocAuc, TopPrecision
-from ._subgroups import Disparate, OverSubgroups
 
 # The circumstances in which a metric may be asked for.
 GROUPS, WEIGHTS, STRATA, JUDGE = Groups.name, Weights.name, Strata.name, Judge.name

@@ -13,14 +13,12 @@ import numpy as np
 
 from .._evidence.frozen import freeze
 from ._base import Metric
-from ._derived import innermost
+from ._derived import AtPrevalence, OverSubgroups, ignores_prevalence, innermost
 from ._errors import NPV, Precision
 from ._names import as_metrics
-from ._prevalence import AtPrevalence, ignores_prevalence
 from ._refusals import PREVALENCE, STRATA, WEIGHTS, refuse
 from ._regression import checked_range
 from ._spellings import Names, meaning
-from ._subgroups import OverSubgroups
 
 
 def is_conventional(classes: Sequence[Any]) -> bool:

@@ -9,8 +9,7 @@ from scipy import optimize, special, stats
 
 from pacbayes_sklearn import Certificate
 from pacbayes_sklearn._certificate import core
-from pacbayes_sklearn._evidence.base import Evidence
-from pacbayes_sklearn._evidence.holdout import occam_penalty
+from pacbayes_sklearn._evidence.base import Evidence, occam_penalty
 from pacbayes_sklearn._evidence.pac_bayes import Stage
 
 

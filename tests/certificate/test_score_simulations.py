@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacbayes_sklearn._evidence.holdout import HoldOut
+from pacbayes_sklearn._evidence.base import HoldOut
 from pacbayes_sklearn._evidence.ranking import Quantile
 from pacbayes_sklearn.metrics import Calibration, TopPrecision
 from pacbayes_sklearn.metrics._designs import Rows

@@ -15,15 +15,15 @@ from scipy import special, stats
 
 from pacbayes_sklearn import bounds, certify_predictions
 from pacbayes_sklearn._certificate.core import issue
+from pacbayes_sklearn._evidence.base import HoldOut
 from pacbayes_sklearn._evidence.bounded_mean import BoundedMean
 from pacbayes_sklearn._evidence.chosen import OrderStatistic
-from pacbayes_sklearn._evidence.holdout import HoldOut
 from pacbayes_sklearn._evidence.pac_bayes import Recursive, Stage, Stochastic
 from pacbayes_sklearn._fit import thresholds as rules
 from pacbayes_sklearn._fit.thresholds import Groups, Rows, ThresholdSequence
 from pacbayes_sklearn.metrics._costs import Cost
+from pacbayes_sklearn.metrics._derived import Difference
 from pacbayes_sklearn.metrics._designs import rows_or_groups
-from pacbayes_sklearn.metrics._difference import Difference
 from pacbayes_sklearn.metrics._errors import F1, Precision, Recall
 from pacbayes_sklearn.metrics._regression import AbsoluteError
 from pacbayes_sklearn.metrics._sample import Coded, Sample

@@ -36,11 +36,10 @@ from pacbayes_sklearn import (
 )
 from pacbayes_sklearn._certificate import sentences
 from pacbayes_sklearn._cli.main import main
-from pacbayes_sklearn._evidence.holdout import FixedModel
+from pacbayes_sklearn._evidence.base import FixedModel
 from pacbayes_sklearn.metrics import Metric, _designs, _refusals
-from pacbayes_sklearn.metrics._derived import innermost
+from pacbayes_sklearn.metrics._derived import AtPrevalence, innermost
 from pacbayes_sklearn.metrics._names import NAMES, WITH_ARGUMENTS, as_metric
-from pacbayes_sklearn.metrics._prevalence import AtPrevalence
 from pacbayes_sklearn.metrics._refusals import GROUPS, JUDGE, STRATA, WEIGHTS
 
 pytestmark = pytest.mark.slow

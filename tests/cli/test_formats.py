@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from pacbayes_sklearn._cli import delimited
+from pacbayes_sklearn._cli import formats
 from pacbayes_sklearn._cli.main import main
 from pacbayes_sklearn._cli.table import Table
 
@@ -139,7 +139,7 @@ def test_numerals(content, options, expected, cli):
 @pytest.mark.parametrize("seed", range(12))
 def test_what_csv_writer_wrote_is_read_back_with_its_lines(seed, monkeypatch):
     """Small blocks often end inside a quoted cell."""
-    monkeypatch.setattr(delimited, "BATCH_SIZE", 300)
+    monkeypatch.setattr(formats, "BATCH_SIZE", 300)
     draw, text, labels, lines = random.Random(seed), io.StringIO(), [], []
     writer = csv.writer(text, delimiter=",;\t|"[seed % 4], quoting=seed % 2, lineterminator="\n")
     writer.writerow(["before", "label", "prediction", "after"])
@@ -151,7 +151,7 @@ def test_what_csv_writer_wrote_is_read_back_with_its_lines(seed, monkeypatch):
         lines.append(f"line {text.getvalue().count(chr(10)) + 1}")
         writer.writerow([before, labels[-1], "a", after])
     wanted = {"label": None, "prediction": None}
-    table = Table(delimited.csv_batches(io.StringIO(text.getvalue()), wanted, "."), wanted)
+    table = Table(formats.csv_batches(io.StringIO(text.getvalue()), wanted, "."), wanted)
     values, codes = table.codes("label", None)
     assert np.array(values)[codes].tolist() == labels
     assert [table.place(row) for row in range(table.n_rows)] == lines
@@ -175,7 +175,7 @@ def test_no_traceback(error, status, cli, monkeypatch):
     def stop(*arguments):
         raise error
 
-    monkeypatch.setattr(delimited, "_split", stop)
+    monkeypatch.setattr(formats, "_split", stop)
     assert cli("certify", TEXT)[0] == status
 
 

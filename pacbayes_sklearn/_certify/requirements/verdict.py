@@ -15,9 +15,9 @@ from scipy import special
 from ..._certificate import html, sentences, serialization
 from ..._certificate.core import Certificate
 from ..._certificate.table import CertificateTable, read_certified
+from ..._evidence.base import HoldOut
 from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import DOUBT
-from ..._evidence.holdout import HoldOut
 from ..._portable import Portable
 from ...bounds import _planning, _sequential
 from ...bounds._numerics import first

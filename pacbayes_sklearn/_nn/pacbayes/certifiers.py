@@ -21,8 +21,7 @@ from ..._certificate.core import issue
 from ..._certify import context
 from ..._data.split import Indices, Split
 from ..._data.validation import class_weights
-from ..._evidence.base import Evidence
-from ..._evidence.holdout import HoldOut
+from ..._evidence.base import Evidence, HoldOut
 from ..._evidence.pac_bayes import Draw, Recursive, Stage, Stochastic
 from ..._fit.holdout import error_evidence
 from ..._fit.protocol import Finding, FitResult, Trained
