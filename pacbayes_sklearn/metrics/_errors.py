@@ -53,7 +53,7 @@ class Specificity(OneClassMetric):
 
 def at_this_prevalence(label: Any) -> Facts:
     """The remark for a metric that is worth nothing where the positive class is much rarer."""
-    return [("Prevalence", f"as in these rows; it need not hold for another share of {label!r}")]
+    return [("Prevalence", f"as in these rows; it may fail where {label!r} is rarer or commoner")]
 
 
 class _PickedByPrediction(OneClassMetric):
