@@ -237,7 +237,6 @@ def _features(points: Floats) -> NDArray[np.float32]:
 
 
 _MAX_ROWS, _MAX_CELLS = 2**16, 2**23  # of a larger table, a random sample is remembered
-_SMALL_TABLE = 2**19  # coordinates; beyond them, a sixth of the rows is enough
 _BYTES_PER_ROW, _MIN_BYTES, _PROBES = 10, 4096, 5
 _FINEST, _COARSEST = 13, 15  # from 2**13 cells in a spread, their number is halved up to 15 times
 # Hash several subsets of the columns, so that a row still matches after two columns change. Each
@@ -317,11 +316,9 @@ class NearCopies:
 
 
 def _row_limit(X: Any) -> int:
-    """Narrow rows often match by chance, so it takes more of them to show a few near copies."""
     n_rows, width = X.shape[0], math.prod(X.shape[1:])
-    most = min(_MAX_ROWS, max(n_rows // 6, _SMALL_TABLE // min(width, _MAX_COORDINATES)))
     cells = X.nnz if sparse.issparse(X) else n_rows * width
-    return min(most, max(1024, n_rows * _MAX_CELLS // max(cells, 1)))
+    return min(_MAX_ROWS, max(1024, n_rows * _MAX_CELLS // max(cells, 1)))
 
 
 def _views(points: Floats) -> Iterator[NDArray[np.uint32]]:

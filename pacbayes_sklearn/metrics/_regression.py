@@ -197,6 +197,7 @@ class ErrorQuantile(Composite):
 
 _MANY_TIES = 5  # so many rows at a limit show that it is a real one
 _FEW_VALUES = 12  # as on a rating scale, whose ends are real too
+_CALENDAR_LIMITS = 24, 31, 36, 48, 52, 365, 366  # such as the days of exposure in a year
 
 
 def limit_read_from_rows(name: str, limits: tuple[float, ...], values: Array) -> list[Caveat]:
@@ -204,7 +205,7 @@ def limit_read_from_rows(name: str, limits: tuple[float, ...], values: Array) ->
     if len(np.unique(values)) <= _FEW_VALUES:
         return []
     for limit in limits:
-        is_round = limit == float(f"{limit:.1g}")
+        is_round = limit == float(f"{limit:.1g}") or limit in _CALENDAR_LIMITS
         is_extreme = any(math.isclose(limit, v, rel_tol=1e-6) for v in (values.min(), values.max()))
         if is_extreme and not is_round and np.isclose(values, limit, 1e-6, 0).sum() < _MANY_TIES:
             caveat = (
