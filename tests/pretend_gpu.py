@@ -87,7 +87,7 @@ class PretendGpu(TorchFunctionMode):
 def pretend_gpu():
     fork_rng = torch.random.fork_rng
     with (
-        mock.patch("pacbayes_sklearn._nn.train.devices._n_gpus", lambda: 1),
+        mock.patch("pacbayes_sklearn._nn.train.runtime._n_gpus", lambda: 1),
         mock.patch.object(replay, "graphs_on", lambda device: None),
         mock.patch.object(torch, "Generator", Generator),
         mock.patch.object(torch.random, "fork_rng", lambda devices: fork_rng([])),

@@ -16,8 +16,8 @@ import numpy as np
 from ppi_py import ppi_mean_ci
 from scipy import optimize, stats
 
-from pacbayes_sklearn.bounds import _sequential
-from pacbayes_sklearn.bounds._judge import judged_bound
+from pacbayes_sklearn.bounds import _planning
+from pacbayes_sklearn.bounds._rates import judged_bound
 
 DELTA, LIMIT = 0.05, 0.1
 
@@ -57,8 +57,8 @@ def chances_of_passing(error: float, batch: int) -> Iterator[float]:
     running, errors, n = np.ones(1), 0, 0  # running[0] is the chance of `errors` so far
     while n < 20_000 and running.sum() > 1e-9:
         running, n, passed = np.convolve(running, step), n + batch, 0.0
-        while _sequential.is_proved(
-            _sequential.log_growth(LIMIT - np.array([1, 0]), [errors, n - errors], LIMIT),
+        while _planning.is_proved(
+            _planning.log_growth(LIMIT - np.array([1, 0]), [errors, n - errors], LIMIT),
             math.log(DELTA),
         ):
             running, errors, passed = running[1:], errors + 1, passed + running[0]

@@ -10,8 +10,8 @@ from torch import nn
 
 from .._data.encoder import TableEncoder
 from .._fit.protocol import Certifier, Learner, Schema
-from .._nn.train import adapter, containers, runtime
-from .._nn.train.module_learner import ModuleCertifier, ModuleLearner, is_pretrained
+from .._nn.train import adapter, runtime
+from .._nn.train.learner import ModuleCertifier, ModuleLearner, is_pretrained
 from .._sklearn_private import StrOptions
 from . import networks
 from .networks import PosteriorClassifier
@@ -150,15 +150,15 @@ class SelfCertifiedClassifier(PosteriorClassifier):
         """
         return super().fit(X, y, groups)
 
-    def _as_arrays(self, X: Any, y: Any) -> tuple[Any, Any, containers.Layout | None]:
+    def _as_arrays(self, X: Any, y: Any) -> tuple[Any, Any, adapter.Layout | None]:
         """X as one array, the labels, and where in that array each of the module's arguments is."""
-        if not containers.is_container(X):
+        if not adapter.is_container(X):
             return X, y, None
-        arrays, y = containers.read(X, y)
+        arrays, y = adapter.read(X, y)
         if list(arrays) == [0]:
             return arrays[0], y, None
         scorer: Any = self._posterior.network.network if self.__sklearn_is_fitted__() else None
-        layout = containers.Layout.of(arrays) if scorer is None else scorer.layout
+        layout = adapter.Layout.of(arrays) if scorer is None else scorer.layout
         if layout is None:
             raise ValueError(f"X holds {list(arrays)}, but fit saw one array. Pass X as for fit.")
         return layout.packed(arrays), y, layout

@@ -25,11 +25,11 @@ from .._nn.pacbayes.certifiers import PACBayesCertifier, RecursiveCertifier
 from .._nn.pacbayes.sampled_answers import Sampler
 from .._nn.pacbayes.stochastic import DISTRIBUTIONS
 from .._nn.predictors import FixedNetwork, SampledNetwork
-from .._nn.train import devices, runtime
+from .._nn.train import runtime
 from .._nn.train.adapter import Scorer
+from .._nn.train.learner import CostedMLPLearner, MLPLearner
 from .._nn.train.mlp import ACTIVATIONS
-from .._nn.train.mlp_learner import CostedMLPLearner, MLPLearner
-from .._nn.train.schedule import TrainingSettings
+from .._nn.train.objectives import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
 from .base import CertifiedEstimator, ClassifierMethods
 from .parameters import (
@@ -158,7 +158,7 @@ def learner_settings(
 
     def work() -> int:
         if has_module:
-            return schema.n_rows * devices.work_per_row(model._instance(), schema.row_size)
+            return schema.n_rows * runtime.work_per_row(model._instance(), schema.row_size)
         sizes = schema.row_size, *layers(model)["hidden"], 1
         return schema.n_rows * sum(a * b for a, b in pairwise(sizes))
 
@@ -166,7 +166,7 @@ def learner_settings(
     return {
         "training_share": share,
         "preprocessor": TableEncoder(learn=share > 0) if is_auto else model.preprocessor,
-        "device": devices.for_fit(model.device, work, replayed=replayed),
+        "device": runtime.device_for_fit(model.device, work, replayed=replayed),
         "settings": settings,
     }
 

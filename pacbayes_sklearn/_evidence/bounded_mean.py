@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..bounds import _means, _sequential
+from ..bounds import _means, _planning
 from ..bounds import _numerics as num
 from ..bounds._numerics import Floats
 from .base import FixedModel, finite, for_fixed_models
@@ -138,12 +138,12 @@ class Sequential(BoundedMean):
             raise ValueError(f"risk_limit must lie between {self.lower} and {self.upper}.")
         width, best = self.upper - self.lower, self.lower if is_met else self.upper
         gains = weights * (self.risk_limit - values) / (width if is_met else -width)
-        return _sequential.log_growth(gains, counts, abs(self.risk_limit - best) / width)
+        return _planning.log_growth(gains, counts, abs(self.risk_limit - best) / width)
 
     def bound_at(self, log_delta: float) -> float:
-        is_proved = _sequential.is_proved(self.growth(is_met=True), log_delta)
+        is_proved = _planning.is_proved(self.growth(is_met=True), log_delta)
         return self.risk_limit if is_proved else self.upper
 
     def floor_at(self, log_delta: float) -> float:
-        is_proved = _sequential.is_proved(self.growth(is_met=False), log_delta)
+        is_proved = _planning.is_proved(self.growth(is_met=False), log_delta)
         return math.nextafter(self.risk_limit, math.inf) if is_proved else -math.inf

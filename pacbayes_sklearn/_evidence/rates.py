@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..bounds import _judge, _rates
 from ..bounds import _numerics as num
+from ..bounds import _rates
 from .base import FixedModel, for_fixed_models
 
 
@@ -187,7 +187,7 @@ class Judged(Rates):
         return float(np.average(k / n, weights=shares) if n.all() else k.sum() / n.sum())
 
     def _at_most(self, failures: Any, log_delta: float) -> float:
-        return _judge.judged_bound(self.n_accused, self.n_judged, failures, self.sizes, log_delta)
+        return _rates.judged_bound(self.n_accused, self.n_judged, failures, self.sizes, log_delta)
 
     def bound_at(self, log_delta: float) -> float:
         self.observed()

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..bounds import _means, _rates
 from ..bounds import _numerics as num
-from ..bounds import _rates, _strata
 from .base import for_fixed_models
 from .bounded_mean import BoundedMean, tallied
 from .rates import WeightedRates
@@ -62,14 +62,14 @@ class Stratified(BoundedMean):
         if losses.size and seen.size == np.count_nonzero(all_shares):
             terms["estimate"] = float(np.average(losses, weights=weights))
 
-        n_blocks = _strata.best_n_blocks(n, w) if method == "gaffke" and seen.size else 0
+        n_blocks = _means.best_n_blocks(n, w) if method == "gaffke" and seen.size else 0
         rates_are_tighter = seen.size <= 2 or not n_blocks or _rates.can_pool(n, w)
         if not seen.size or (is_binary and counts_every_row and rates_are_tighter):
             failures = np.bincount(codes[losses > lower], minlength=all_sizes.size)
             terms |= {"method": "stratified_rates", "failures": failures.tolist()}
         elif n_blocks:
             by_stratum = np.split(losses[np.argsort(codes)], np.cumsum(n_counted[seen])[:-1])
-            means, masses = _strata.blocks(by_stratum, n, w, n_blocks)
+            means, masses = _means.blocks(by_stratum, n, w, n_blocks)
             terms |= tallied(np.clip(means, lower, upper), masses)
             terms |= {"method": "gaffke_strata", "n_blocks": n_blocks}
         else:
@@ -101,7 +101,7 @@ class Stratified(BoundedMean):
         values, counts, weights = cells
         unseen, per_row = shares[sizes == 0].sum(), shares / np.where(sizes > 0, sizes, np.inf)
         if self.method == "betting_strata":
-            return _strata.betting(
+            return _means.betting(
                 cells,
                 (self.lower, self.upper),
                 log_delta,

@@ -45,7 +45,7 @@ from .._portable import Portable, unpacked
 from .._progress import progress_bar
 from .._sklearn_private import Interval, StrOptions
 from ..exceptions import CertificateWarning
-from .train import devices, runtime
+from .train import runtime
 
 _LEAST_REMEMBERED = 2**15  # rows
 _REMEMBERED_PER_TRAINING_ROW = 10
@@ -143,7 +143,9 @@ class PretrainedEncoder(Portable, FrozenEncoder):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Load the network and note its weights. Nothing is learnt from X."""
         self._validate_params()
-        devices.for_fit(self.device, lambda: 0, replayed=False)  # refuses a GPU that is absent
+        runtime.device_for_fit(
+            self.device, lambda: 0, replayed=False
+        )  # refuses a GPU that is absent
         self._in_use = loaded = self._load(self.revision)
         network, X = loaded.network, loaded.network.read(X)
         loaded.capacity = max(loaded.capacity, _REMEMBERED_PER_TRAINING_ROW * X.shape[0])
@@ -284,9 +286,9 @@ class PretrainedEncoder(Portable, FrozenEncoder):
 
     def _run(self, network: FrozenNetwork, rows: Sequence[Any], n_rows: int, example: Any) -> Any:
         """The vectors of one batch, in a job of `n_rows`."""
-        device = devices.for_prediction(self.device, lambda: network.work(n_rows))
+        device = runtime.device_for_prediction(self.device, lambda: network.work(n_rows))
         try:
-            return devices.run(partial(network.vectors, rows), device, self.device == "auto")
+            return runtime.run_on(partial(network.vectors, rows), device, self.device == "auto")
         except RuntimeError as error:
             error.add_note(
                 f"The encoder was given a batch of rows like {_name(example)}. If their shape is "

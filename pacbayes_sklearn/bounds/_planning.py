@@ -1,4 +1,4 @@
-"""How many rows it takes to prove that failure rates are below their limits, with a given power."""
+"""Proving that a mean loss is below a limit: the rows that it takes, and when a test may stop."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy  # its slow submodules load on first use
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ._numerics import Floats, first
+from ._numerics import MARGIN, Floats, first
 
 MOST_ROWS = 10_000_000
 _TAIL = 1e-10  # a chance that is too small to change a plan
@@ -73,3 +73,34 @@ def rows_needed(tests: Sequence[RateTest], power: float) -> int | None:
     sizes = enough + np.arange(max((test.longest_relapse for test in in_doubt), default=1))
     chances = sum((test.chance_unproved(sizes) for test in in_doubt), np.zeros(len(sizes)))
     return int(sizes[chances > 1 - power].max(initial=enough - 1)) + 1
+
+
+# Evidence that may be read after every batch is the wealth of someone who starts with 1 and bets on
+# a low mean. If the mean is at the limit or above it, the wealth ever reaches 1/δ with probability
+# at most δ ("Stopping when proved" in docs/maths.md). Stored files depend on these constants.
+N_BETS = 24
+# Each bet is the best one for a rate whose log odds lie this far below the limit's.
+_DROPS = np.geomspace(0.01, 4, N_BETS)
+# Small drops take so many rows to prove that few users wait, so their bets get less of the wealth.
+_SHARES = np.minimum(_DROPS / 0.25, 1) ** 2
+_LOG_SHARES = np.log(_SHARES / _SHARES.sum())
+
+
+def log_growth(gains: Floats, counts: ArrayLike, limit: float) -> Floats:
+    """Each bet's log wealth, after `counts` rows with each of these `gains`, in any order.
+
+    A gain is weight·(limit - loss). Losses and weights lie in [0, 1], and the limit strictly
+    inside. The mean that is tested is E[weight·loss] / E[weight].
+    """
+    stakes = -np.expm1(-_DROPS) / (1 - limit + limit * np.exp(-_DROPS))  # below 1 / (1 - limit)
+    return np.asarray(counts) @ np.log1p(np.outer(gains, stakes))
+
+
+def log_evidence(growth: ArrayLike) -> float:
+    """The log of the whole wealth, from `log_growth`."""
+    return float(np.logaddexp.reduce(_LOG_SHARES + np.asarray(growth)))
+
+
+def is_proved(growth: ArrayLike, log_delta: float) -> bool:
+    """Whether the wealth has reached 1/δ, by more than rounding could explain."""
+    return log_evidence(growth) >= -log_delta * (1 + 1000 * MARGIN)

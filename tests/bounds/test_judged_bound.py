@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacbayes_sklearn.bounds import _judge
-from pacbayes_sklearn.bounds._judge import judged_bound
+from pacbayes_sklearn.bounds import _rates
+from pacbayes_sklearn.bounds._rates import judged_bound
 
 LOG_DELTA = math.log(0.05)
 
@@ -52,7 +52,7 @@ def test_it_fails_at_most_delta_of_the_time_whatever_the_judge():
 def test_two_grid_points_stand_in_for_every_rate_between_them(size):
     counts = np.arange(size + 1)[:, None]
     for count in {0, size // 3, size}:
-        rate = _judge._Rate(count, size, log_tail=-8)
+        rate = _rates._Rate(count, size, log_tail=-8)
         low, high = rate._range
         truths = np.r_[np.linspace(low, high, 15)[1:-1], np.geomspace(0.1, 9, 15) * rate.slack]
         truths = truths[(low <= truths) & (truths <= high)]
@@ -62,7 +62,7 @@ def test_two_grid_points_stand_in_for_every_rate_between_them(size):
         a, b, t = rate.grid[before], rate.grid[before + 1], place - before
         assert np.abs((1 - t) * a + t * b - truths).max() <= rate.slack
         logs = [counts * np.log(p) + (size - counts) * np.log1p(-p) for p in (truths, a, b)]
-        assert (logs[0] - (1 - t) * logs[1] - t * logs[2]).max() <= _judge._GRID_COST
+        assert (logs[0] - (1 - t) * logs[1] - t * logs[2]).max() <= _rates._GRID_COST
 
 
 def test_a_good_judge_multiplies_the_labels_and_a_useless_one_costs_little():

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacbayes_sklearn.bounds import _sequential
+from pacbayes_sklearn.bounds import _planning
 from pacbayes_sklearn.bounds._planning import RateTest, rows_needed
 
 
 def proved_by_bets(failures, n, limit):
     gains = np.array([limit - 1, limit])
-    growth = _sequential.log_growth(gains, [failures, n - failures], limit)
-    return _sequential.is_proved(growth, math.log(0.05))
+    growth = _planning.log_growth(gains, [failures, n - failures], limit)
+    return _planning.is_proved(growth, math.log(0.05))
 
 
 def proved_by_peeking(failures, n, limit):
@@ -50,9 +50,9 @@ def test_every_bet_is_fair_at_the_limit_for_weighted_losses():
     chances = np.array([0.5, 0.3, 0.2])
     limit = (chances * weights) @ losses / (chances @ weights)
     gains = weights * (limit - losses)
-    factors = [np.exp(_sequential.log_growth(gains, row, limit)) for row in np.eye(3)]
-    assert chances @ factors == pytest.approx(np.ones(_sequential.N_BETS))
-    assert _sequential.log_evidence(np.zeros(_sequential.N_BETS)) == pytest.approx(0, abs=1e-12)
+    factors = [np.exp(_planning.log_growth(gains, row, limit)) for row in np.eye(3)]
+    assert chances @ factors == pytest.approx(np.ones(_planning.N_BETS))
+    assert _planning.log_evidence(np.zeros(_planning.N_BETS)) == pytest.approx(0, abs=1e-12)
 
 
 def chances_by_brute_force(test, n_rows):

@@ -11,7 +11,7 @@ from scipy import stats
 from pacbayes_sklearn._evidence.base import Evidence
 from pacbayes_sklearn._evidence.rates import WeightedRates
 from pacbayes_sklearn._evidence.strata import Stratified
-from pacbayes_sklearn.bounds import _means, _strata, two_rate_bound
+from pacbayes_sklearn.bounds import _means, two_rate_bound
 
 LOG_DELTA = math.log(0.05)
 SHARES = [0.1, 0.2, 0.7]
@@ -146,7 +146,7 @@ def test_the_simulation_catches_a_bound_without_the_extra_block(monkeypatch):
 
 @pytest.mark.slow
 def test_the_simulation_catches_bets_that_each_get_the_whole_wealth(monkeypatch):
-    monkeypatch.setattr(_strata, "_LOG_WEALTH", 0 * _strata._LOG_WEALTH)
+    monkeypatch.setattr(_means, "_LOG_WEALTH", 0 * _means._LOG_WEALTH)
     assert failure_rate("chernoff_mean", 0.2, 100) > 0.25
 
 

@@ -32,7 +32,7 @@ from pacbayes_sklearn._nn.blend.joining import learn_weights
 from pacbayes_sklearn._nn.blend.learner import BlendLearner, Effort
 from pacbayes_sklearn._nn.blend.network import BlendNetwork
 from pacbayes_sklearn._nn.blend.sample import FoldedLabels, FoldedRows, assign_folds
-from pacbayes_sklearn._nn.rough_pass import RoughPass
+from pacbayes_sklearn._nn.predictors import RoughPass
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 

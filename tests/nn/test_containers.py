@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from pacbayes_sklearn import CertificateSearch, SelfCertifiedClassifier, certify_metrics
-from pacbayes_sklearn._nn.train import module_learner
+from pacbayes_sklearn._nn.train import learner
 
 QUICK = {"prior_max_iter": 12, "prior_learning_rate_init": 0.1, "max_iter": 1, "random_state": 0}
 
@@ -142,9 +142,7 @@ def test_other_tensors_than_at_fit(reader):
 
 def test_new_weights_are_not_taken_for_pretrained_ones():
     torch.manual_seed(0)
-    assert not module_learner.is_pretrained(
-        nn.Sequential(nn.Embedding(9000, 99), nn.Linear(99, 2000))
-    )
+    assert not learner.is_pretrained(nn.Sequential(nn.Embedding(9000, 99), nn.Linear(99, 2000)))
 
 
 @pytest.mark.slow

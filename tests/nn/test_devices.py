@@ -26,7 +26,7 @@ from pacbayes_sklearn import (
 )
 from pacbayes_sklearn._fit.protocol import Schema
 from pacbayes_sklearn._nn import replay
-from pacbayes_sklearn._nn.train import adapter, devices, runtime
+from pacbayes_sklearn._nn.train import adapter, runtime
 from pacbayes_sklearn.preprocessing import PretrainedEncoder
 
 X, y = blobs(120)
@@ -191,8 +191,8 @@ def test_auto_fits_on_a_gpu_only_if_the_work_repays_it(model, n_rows, width, exp
 def test_auto_predicts_on_a_gpu_only_if_the_work_repays_it(started, work, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: started)
     with pretend_gpu():
-        assert devices.for_prediction("auto", lambda: work).type == expected
-        assert devices.for_prediction("cuda:1", lambda: work) == torch.device("cuda")
+        assert runtime.device_for_prediction("auto", lambda: work).type == expected
+        assert runtime.device_for_prediction("cuda:1", lambda: work) == torch.device("cuda")
 
 
 class WithAPlainTensor(nn.Linear):
@@ -212,7 +212,7 @@ def test_auto_falls_back_to_the_cpu(gpu, predictor, monkeypatch):
     module = WithAPlainTensor()
     vectors = PretrainedEncoder(module, device="cpu").transform(X)
     for name in "_FIT_STEP_BY_STEP", "_PREDICT_COLD", "_PREDICT_WARM":
-        monkeypatch.setattr(devices, name, 0)
+        monkeypatch.setattr(runtime, name, 0)
     with gpu():
         assert_same_fit(model.fit(X, y), on_cpu, X)
         assert np.array_equal(PretrainedEncoder(module).transform(X), vectors)

@@ -19,7 +19,7 @@ from ..._evidence.base import HoldOut
 from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import DOUBT
 from ..._portable import Portable
-from ...bounds import _planning, _sequential
+from ...bounds import _planning
 from ...bounds._numerics import first
 from ...exceptions import CertificateVerificationError
 from ...metrics._base import Metric
@@ -163,7 +163,7 @@ class RequirementResult:
         delta = self._delta_to_fail if looks_unmet else c.delta / c.n_candidates * c.statement_share
         if isinstance(evidence, Sequential):
             growth = evidence.growth(is_met=not looks_unmet)
-            return _sequential.is_proved(scale * growth, math.log(delta))
+            return _planning.is_proved(scale * growth, math.log(delta))
         if isinstance(evidence, HoldOut) and evidence.method == "binomial":
             rate, limit = (1 - seen, 1 - limit) if looks_unmet else (seen, limit)
             n = scale * c.n_samples

@@ -14,9 +14,8 @@ from ..._fit.protocol import TrainingRows
 from ...bounds._numerics import Floats
 from ..pacbayes import defaults
 from ..train import runtime
-from ..train.learner import LearnedNetwork
+from ..train.learner import CostedMLPLearner, LearnedNetwork
 from ..train.loop import train_network
-from ..train.mlp_learner import CostedMLPLearner
 from .additive import fit_additive
 from .joining import join
 from .network import Ramps

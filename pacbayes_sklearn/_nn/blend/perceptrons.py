@@ -11,11 +11,10 @@ from torch.nn import functional as F
 
 from ..._data.split import Seeds
 from ..train import runtime
+from ..train.learner import FirstLayerRule, input_noise
 from ..train.loop import Phase
 from ..train.mlp import NoisyInput
-from ..train.mlp_learner import FirstLayerRule, input_noise
-from ..train.objectives import CrossEntropy
-from ..train.schedule import Schedule, TrainingSettings
+from ..train.objectives import CrossEntropy, Schedule, TrainingSettings
 from .network import Perceptrons
 from .sample import CHUNK_ROWS, FoldedRows, Member
 

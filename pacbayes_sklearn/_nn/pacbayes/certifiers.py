@@ -30,10 +30,18 @@ from ..blend.network import last_layer_only
 from ..predictors import FixedNetwork, SampledNetwork, precision
 from ..train import runtime
 from ..train.adapter import after_frozen_layers
-from ..train.learner import history_attributes
-from ..train.loop import History, Phase, train_posterior
-from ..train.objectives import CrossEntropy, Objective, ObjectiveFunction, SmoothError, best_beta
-from ..train.schedule import Auto, Groups, Schedule, TrainingSettings
+from ..train.loop import History, Phase, history_attributes, train_posterior
+from ..train.objectives import (
+    Auto,
+    CrossEntropy,
+    Groups,
+    Objective,
+    ObjectiveFunction,
+    Schedule,
+    SmoothError,
+    TrainingSettings,
+    best_beta,
+)
 from . import defaults, evaluation
 from .stochastic import StochasticNetwork, row_hashes
 

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from ...bounds import kl_inverse_upper
+from ..train.objectives import Schedule
 from ..train.runtime import rows_per_batch, trainable
-from ..train.schedule import Schedule
 
 LOGIT_NOISE = 0.02  # the noise that a learnt prior's spread should add to its logits
 WIDE = 0.3  # more noise than this causes errors, which training the posterior can correct

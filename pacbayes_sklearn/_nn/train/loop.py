@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import reprlib
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -22,9 +23,8 @@ from ..._progress import progress_bar
 from .. import replay
 from ..pacbayes.stochastic import StochasticNetwork
 from .adapter import Scorer, keeps_its_statistics
-from .objectives import CrossEntropy, Objective
+from .objectives import CrossEntropy, Objective, Schedule, TrainingSettings, UpdateRule, one_group
 from .runtime import DeviceRows, cudnn, generator, tensors_in
-from .schedule import Schedule, TrainingSettings, UpdateRule, one_group
 
 _RISING_SHARE = 0.05  # share of the steps over which Adam's rate rises
 _DIVERGED_GROWTH = 1e6  # growth of the largest weight that counts as divergence
@@ -320,3 +320,8 @@ def train_posterior(
     kl = trainee.certified_kl()  # the epoch's own figure is from before its last step
     history[-1].update(kl=kl, trained_kl=kl, share_kept=1.0)
     return start.moved(trainee), history
+
+
+def history_attributes(history: Sequence[Any]) -> dict[str, Any]:
+    curve = [epoch["train_loss"] for epoch in history]
+    return {"history_": history, "loss_curve_": curve, "n_iter_": len(history)}

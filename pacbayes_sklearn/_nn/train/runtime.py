@@ -1,8 +1,13 @@
-"""Threads, generators and precision: a fit neither reads nor changes torch's global state."""
+"""Where and how torch runs: devices, threads, generators and precision.
+
+A fit neither reads nor changes torch's global state.
+"""
 
 from __future__ import annotations
 
 import copy
+import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -254,3 +259,63 @@ def on_cpu(value: _T) -> _T:
             if isinstance(tensor, nn.Parameter):
                 copies[id(tensor)] = nn.Parameter(moved, tensor.requires_grad)
     return copy.deepcopy(value, copies) if copies else value
+
+
+DeviceName = str | torch.device  # as the user gave it
+
+# The least work, in multiplications for one pass over the rows, for which "auto" uses a GPU. CUDA
+# takes about three seconds to start, so "auto" keeps to the CPU for any job that ends sooner.
+_FIT_REPLAYED = 5e8  # when the training step can be a CUDA graph
+_FIT_STEP_BY_STEP = 2e10  # launching each kernel from Python outlasts a small step on the CPU
+_PREDICT_COLD, _PREDICT_WARM = 3e10, 1e8  # before and after CUDA has started
+
+
+def _n_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _device(name: DeviceName, work: Callable[[], float], least: float) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda") if _n_gpus() and work() >= least else CPU
+    if not re.fullmatch(r"(cpu|cuda)(:(0|[1-9]\d*))?", str(name)):
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {name!r}.')
+    return torch.device(name)
+
+
+def device_for_fit(name: DeviceName, work: Callable[[], float], *, replayed: bool) -> torch.device:
+    """The choice ignores whether CUDA has started, so a seed always gives the same model here."""
+    device = _device(name, work, _FIT_REPLAYED if replayed else _FIT_STEP_BY_STEP)
+    if device.type == "cuda" and (device.index or 0) >= _n_gpus():
+        raise ValueError(
+            f"device={name!r} was asked for, but torch {torch.__version__} finds {_n_gpus()} CUDA "
+            'devices. Use device="auto" or "cpu", or install a CUDA build of torch.'
+        )
+    return device
+
+
+def device_for_prediction(name: DeviceName, work: Callable[[], float]) -> torch.device:
+    """A model that was fitted on a GPU predicts on another one, or without one, too."""
+    device = _device(name, work, _PREDICT_WARM if torch.cuda.is_initialized() else _PREDICT_COLD)
+    if device.type == "cpu" or not _n_gpus():
+        return CPU
+    return device if (device.index or 0) < _n_gpus() else torch.device("cuda")
+
+
+def run_on(job: Callable[[torch.device], _T], device: torch.device, is_auto: bool) -> _T:
+    """`job(device)`. If "auto" chose a GPU and the job fails there, it runs on the CPU.
+
+    A module fails on a GPU if it has, or makes, a tensor that ``Module.to`` does not move.
+    """
+    try:
+        return job(device)
+    except Exception as error:  # a fault that has another cause shows again on the CPU
+        if device == CPU or not is_auto:
+            raise
+        logging.getLogger("pacbayes_sklearn").info("Using the CPU. On the GPU: %s", error)
+    return job(CPU)
+
+
+def work_per_row(network: nn.Module, width: int) -> int:
+    """A rough count, which takes a convolution to be applied once for every 16 inputs."""
+    tensors = (*network.parameters(), *network.buffers())
+    return sum(t.numel() * (max(1, width // 16) if t.ndim > 2 else 1) for t in tensors)
