@@ -610,7 +610,10 @@ def _from_name(
         revision = folder.name  # the commit, so that every file comes from one
     network: FrozenNetwork
     has_processor = (folder / "preprocessor_config.json").exists()
-    if has_processor or (not format_3 and _nests_a_processor(folder)):
+    # transformers 5 saves the image processor of a model such as CLIP inside a larger file.
+    larger, is_for_text = folder / "processor_config.json", (folder / "modules.json").exists()
+    may_nest_one = not format_3 and not is_for_text and larger.exists()
+    if has_processor or (may_nest_one and "image_processor" in json.loads(larger.read_bytes())):
         from transformers import AutoModel
 
         module = AutoModel.from_pretrained(name, revision=revision)
@@ -625,13 +628,6 @@ def _from_name(
     for weight in module.parameters():
         weight.data = weight.data.clone()  # it may be mapped from a file, which may be rewritten
     return network
-
-
-def _nests_a_processor(folder: Path) -> bool:
-    """transformers 5 saves the image processor of a model such as CLIP inside a larger file."""
-    file = folder / "processor_config.json"
-    is_for_text = (folder / "modules.json").exists()  # sentence-transformers saved it
-    return file.exists() and not is_for_text and "image_processor" in json.loads(file.read_bytes())
 
 
 def _image_processor(name: str, revision: str | None) -> Any:

@@ -27,14 +27,7 @@ from .pacbayes.stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork, St
 from .train import runtime
 from .train.adapter import Scorer
 from .train.mlp import is_plain_mlp, sparse_logits
-from .train.runtime import (
-    CPU,
-    FULL_PRECISION,
-    full_precision_for,
-    in_halves,
-    plain_torch,
-    rows_per_chunk,
-)
+from .train.runtime import CPU
 
 _SPARSE_ROWS = 1024
 _MOSTLY_ZEROS = 0.02  # the density below which a sparse product is the quicker
@@ -64,7 +57,11 @@ def _runs(block: Any, most_rows: int) -> Iterator[Any]:
 def _chunks(
     block: Any, network: nn.Module, device: torch.device, times: int = 1
 ) -> Iterator[Tensor]:
-    size = rows_per_chunk(network, math.prod(block.shape[1:]), device) if block.shape[0] > 1 else 1
+    size = (
+        runtime.rows_per_chunk(network, math.prod(block.shape[1:]), device)
+        if block.shape[0] > 1
+        else 1
+    )
     for part in _runs(block, times * size):
         yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
 
@@ -81,12 +78,6 @@ def has_custom_layers(network: nn.Module) -> bool:
     """Whether it has a layer of the user's own, which might store what it is called with."""
     layers = network.module.modules() if isinstance(network, Scorer) else ()
     return not all(type(layer).__module__.startswith("torch.nn.modules.") for layer in layers)
-
-
-def _own_layers(network: nn.Module) -> Any:
-    """A copy that shares the weights, for a call that may write to its layers' attributes."""
-    shared = (*network.parameters(), *network.buffers(recurse=False))
-    return copy.deepcopy(network, {id(tensor): tensor for tensor in shared})
 
 
 # For each predictor: a device, the values of its weights, and what was prepared from them. It is
@@ -128,7 +119,7 @@ class NetworkPredictor:
             return [(part.argmax(1) if for_labels else part).cpu() for part in logits]
 
         n_rows, parts = 0, []
-        with plain_torch(grad=False), full_precision_for(self.dtype):
+        with runtime.plain_torch(grad=False), runtime.full_precision_for(self.dtype):
             for block in blocks:
                 n_rows += block.shape[0]
                 parts += runtime.run_on(
@@ -188,10 +179,10 @@ class FixedNetwork(NetworkPredictor):
         if device != CPU:
             network = self._prepared(device, lambda: copy.deepcopy(self.network).to(device))
         if has_custom_layers(network):
-            network = _own_layers(network)
+            network = runtime.copy_sharing_weights(network)
         run = network.deciding_scores if is_blend and for_labels else network
         chunks = _chunks(block, network, device)
-        return (in_halves(run, x.to(device, self.dtype, copy=True)) for x in chunks)
+        return (runtime.in_halves(run, x.to(device, self.dtype, copy=True)) for x in chunks)
 
 
 class SampledNetwork(NetworkPredictor):
@@ -222,7 +213,7 @@ class SampledNetwork(NetworkPredictor):
 
         posterior, moments, mean, scale = self._prepared(device, prepare)
         if has_custom_layers(posterior.network) or not posterior.per_row:
-            posterior = _own_layers(posterior)
+            posterior = runtime.copy_sharing_weights(posterior)
         if posterior.per_row:
             return lambda x, keys: posterior.run_per_row(x, Stream(keys).gaussian, moments)
         law, draws = DISTRIBUTIONS[posterior.distribution], RealDraws(posterior)
@@ -261,7 +252,7 @@ class SampledNetwork(NetworkPredictor):
         is_quick = isinstance(inner, BlendNetwork) and self.network.per_row and device == CPU
         if is_quick and inner.shares.weight.dtype == torch.float64:
             return (self._of_blend(inner, x, for_labels) for x in chunks)
-        run = partial(in_halves, self._scorer(device))
+        run = partial(runtime.in_halves, self._scorer(device))
         return (
             run(x.to(device, self.dtype, copy=True), row_keys(x, self.seed, device)) for x in chunks
         )
@@ -286,13 +277,6 @@ def _dense_error(layers: list[tuple[Tensor, Tensor]], roundings: int = 0) -> tup
     roundings += sum(12 + int(weight.count_nonzero(1).max()) for weight, _ in layers)
     share = math.expm1(roundings * _ROUNDING)
     return gain, (share * gain, share * size)
-
-
-def _mlp_error(network: nn.Sequential) -> Bound:
-    extra = any(isinstance(part, nn.Sigmoid) for part in network)  # it adds at most 1 to a size
-    dense = [part for part in network if isinstance(part, nn.Linear)]
-    _, (slope, constant) = _dense_error([(one.weight, one.bias.abs() + extra) for one in dense])
-    return slope * abs(getattr(network[0], "relevance", 1)), constant
 
 
 def _blend_error(blend: Any, weight: Tensor, bias: Tensor) -> Bound:
@@ -337,7 +321,10 @@ class RoughPass:
             last_layers = filter(None, [network.shares, network.early])
             bounds = [_blend_error(network, layer.weight, layer.bias) for layer in last_layers]
         else:
-            bounds = [_mlp_error(network)]
+            extra = any(isinstance(m, nn.Sigmoid) for m in network)  # it adds at most 1 to a size
+            dense = [(m.weight, m.bias.abs() + extra) for m in network if isinstance(m, nn.Linear)]
+            _, (slope, constant) = _dense_error(dense)
+            bounds = [(slope * abs(getattr(network[0], "relevance", 1)), constant)]
         # Two scores may be off, and the bound is itself worked out in float32.
         parts = (2.2 * torch.stack(part).amax(1).float() for part in zip(*bounds, strict=True))
         self.slope, self.constant = parts
@@ -351,7 +338,7 @@ class RoughPass:
             isinstance(network, BlendNetwork)
             and all(isinstance(m, Additive | Perceptrons | RadialUnits) for m in network.members)
         )
-        return is_known and torch.backends.mkldnn.matmul.fp32_precision in FULL_PRECISION  # type: ignore[attr-defined]
+        return is_known and torch.backends.mkldnn.matmul.fp32_precision in runtime.FULL_PRECISION  # type: ignore[attr-defined]
 
     def __call__(self, x: Tensor) -> Tensor:
         """Scores whose top class is float64's, or NaN for the rows that float64 has to decide."""

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from .._portable import Recipe, builder, recipe_for
 from .train.loop import History
 
+_TORCH_LAYERS = {**vars(nn.modules.linear), **vars(nn)}  # attention uses one that `nn` leaves out
+
 
 @builder
 def tensor(values: NDArray[Any], dtype: torch.dtype, is_weight: bool, trains: bool) -> Tensor:
@@ -39,7 +41,7 @@ def shape(*sizes: int) -> torch.Size:
 @builder
 def layer(kind: str | type) -> nn.Module:
     """An empty layer of torch's, by name, or of a class that skops has shown to the reader."""
-    found: Any = _torch_layers().get(kind) if isinstance(kind, str) else kind
+    found: Any = _TORCH_LAYERS.get(kind) if isinstance(kind, str) else kind
     _checked(kind, isinstance(found, type) and issubclass(found, nn.Module), found)
     return found.__new__(found)
 
@@ -47,10 +49,6 @@ def layer(kind: str | type) -> nn.Module:
 @builder
 def history(*epochs: Any) -> History:
     return History(epochs)
-
-
-def _torch_layers() -> dict[str, Any]:
-    return {**vars(nn.modules.linear), **vars(nn)}  # attention uses a layer that `nn` leaves out
 
 
 def _checked(name: Any, is_expected: bool, found: Any) -> Any:
@@ -74,7 +72,7 @@ def _(value: nn.Module) -> Recipe:
     kind = type(value)
     if ours := recipe_for.dispatch(object)(value):
         return ours
-    is_torchs = _torch_layers().get(kind.__name__) is kind
+    is_torchs = _TORCH_LAYERS.get(kind.__name__) is kind
     return Recipe(layer, (kind.__name__ if is_torchs else kind,), value.__getstate__())
 
 

@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._numerics import Floats, generator_from
-
-Integers = NDArray[np.int64]
+from ._numerics import Floats, Integers, generator_from
 
 # Block losses are rounded at random, without bias, to a grid. A certificate that stores several
 # partitions uses the coarse one, to stay small.
@@ -67,7 +65,10 @@ def summarise(
     lowest, n_positive = 1.0 - len(models), np.size(positive_scores)
     if not n_positive or not np.size(negative_scores):
         return {"n_deals": 0, "lower": lowest}
-    ranks = np.array([_ranks(*model) for model in models], dtype=np.int64)
+    scores = [np.concatenate(model) for model in models]
+    if any(np.isnan(own).any() for own in scores):
+        raise ValueError("Scores must not be NaN. Give every row a score.")
+    ranks = np.array([np.unique(own, return_inverse=True)[1] for own in scores], dtype=np.int64)
     flipped = ranks.max(axis=1, keepdims=True) - ranks
     positive, negative = np.s_[:, :n_positive], np.s_[:, n_positive:]
     # Either class may play the positive one, so take whichever reading sorts first.
@@ -112,13 +113,6 @@ def _design(n_rarer: int, n_other: int) -> tuple[int, int, int]:
     rows_per_block = total / n_blocks
     made_per_kept = 10 if rows_per_block < 2.75 else 6 if rows_per_block < 3.5 else 3
     return n_blocks, n_kept, n_kept * made_per_kept
-
-
-def _ranks(positive: ArrayLike, negative: ArrayLike) -> NDArray[np.intp]:
-    scores = np.concatenate([positive, negative])
-    if np.isnan(scores).any():
-        raise ValueError("Scores must not be NaN. Give every row a score.")
-    return np.unique(scores, return_inverse=True)[1]
 
 
 def _block_losses(high: _Class, low: _Class, n_blocks: int, rng: np.random.Generator) -> Floats:

@@ -16,9 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from . import _numerics as num
-from ._numerics import Floats
+from ._numerics import Floats, Integers
 
-Counts = NDArray[np.intp]
 Cells = tuple[Floats, Floats, Floats]  # distinct losses, their counts and their weights
 
 # A certificate stores at most this many distinct pairs of loss and weight.
@@ -80,7 +79,7 @@ def chernoff(
     return scale.from_unit(float(num.bisect(is_rejected, ratio, np.ones(()))) * (1 + num.MARGIN))
 
 
-def tally(losses: Floats, weights: Floats) -> tuple[Floats, Counts, Floats, tuple[float, ...]]:
+def tally(losses: Floats, weights: Floats) -> tuple[Floats, Integers, Floats, tuple[float, ...]]:
     """The distinct pairs of loss and weight, as values, counts and weights; and the residuals.
 
     Too many pairs are merged into cells, each of which keeps its total weight and its weighted

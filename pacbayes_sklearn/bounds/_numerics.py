@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 # Relative slack that outweighs the rounding error of the formulas in this package.
 MARGIN = 1e-12
@@ -131,8 +132,12 @@ def binomial_tail_inverse(k: Floats, n: Floats, log_delta: Floats) -> Floats:
     def is_safe(p: Floats) -> ArrayLike:
         with np.errstate(all="ignore"):
             log_tail = np.log(special.betaincc(k + 1, n - k, p))
-            if tiny.any():
-                log_tail = np.where(tiny, _log_tail_ceiling(k, n, p), log_tail)
+            if tiny.any():  # an upper bound will do: the terms fall at least geometrically from k
+                ratio = k * (1 - p) / ((n - k + 1) * p)
+                log_choose = -np.log1p(n) - special.betaln(k + 1, n - k + 1)
+                log_term = log_choose + special.xlogy(k, p) + special.xlog1py(n - k, -p)
+                ceiling = np.where(ratio < 1, log_term - np.log1p(-ratio) + MARGIN * n, 0.0)
+                log_tail = np.where(tiny, ceiling, log_tail)
         return log_tail < log_delta
 
     root = bisect(is_safe, np.zeros(k.shape), np.ones(k.shape)) * (1 + 100 * MARGIN)
@@ -154,14 +159,6 @@ def lower_limit(k: Floats, n: Floats, log_delta: float) -> Floats:
     delta, zeros = np.exp(log_delta), np.zeros(np.shape(k))
     root = bisect(lambda p: special.betainc(k, n - k + 1, p) < delta, zeros + 1, zeros)
     return np.where(k > 0, root * (1 - 100 * MARGIN), 0.0)
-
-
-def _log_tail_ceiling(k: Floats, n: Floats, p: Floats) -> Floats:
-    """An upper bound on ln P[Bin(n, p) ≤ k]: its terms fall at least geometrically from k."""
-    ratio = k * (1 - p) / ((n - k + 1) * p)
-    log_choose = -np.log1p(n) - special.betaln(k + 1, n - k + 1)
-    log_term = log_choose + special.xlogy(k, p) + special.xlog1py(n - k, -p)
-    return np.where(ratio < 1, log_term - np.log1p(-ratio) + MARGIN * n, 0.0)
 
 
 def _xi(n: float) -> float:

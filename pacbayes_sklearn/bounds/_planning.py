@@ -8,15 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy  # its slow submodules load on first use
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from ._numerics import MARGIN, Floats, first
+from ._numerics import MARGIN, Floats, Integers, first
 
 MOST_ROWS = 10_000_000
 _TAIL = 1e-10  # a chance that is too small to change a plan
 _KNOTS_PER_SD = 4
-
-Sizes = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class RateTest:
     delta: float
     share: float = 1.0  # the chance that a row counts: for recall, that it is positive
 
-    def chance_unproved(self, sizes: Sizes) -> Floats:
+    def chance_unproved(self, sizes: Integers) -> Floats:
         """The chance that the bound exceeds the limit, for each of these rising numbers of rows."""
         if self.share == 1:
             return self._given_counted(sizes)
@@ -43,7 +41,7 @@ class RateTest:
             return chances
         return scipy.interpolate.CubicSpline(knots, chances)(sizes)
 
-    def _given_counted(self, counted: Sizes) -> Floats:
+    def _given_counted(self, counted: Integers) -> Floats:
         most_failures = scipy.stats.binom.ppf(self.delta, counted, self.limit) - 1
         return scipy.stats.binom.sf(most_failures, counted, self.rate)
 

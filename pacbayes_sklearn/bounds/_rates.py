@@ -150,8 +150,10 @@ class _Axis:
         self.law = _binomial_laws(counts, n, starts)  # at each cell's start
         self.cumulative = np.cumsum(self.law, axis=1)
         self.rates = special.expit((-1 if falls else 1) * np.append(starts[1:], log_odds[-1]))
-        # Each count as the ranking takes it, and the count that was seen.
-        self.outcomes = _rate_and_distance(counts, n, falls)
+        # The ranking takes each count as an observed rate, and its distance to Wilson's limit.
+        gap = _Z * _Z * (0.5 - counts / n) + _Z * np.sqrt(counts * (n - counts) / n + _Z * _Z / 4)
+        distance = np.where(counts < n, gap / (n + _Z * _Z), 0.0)
+        self.outcomes = np.array([(n - counts if falls else counts) / n, distance])
         self.seen = self.outcomes[:, int(k - counts[0])]
 
 
@@ -162,12 +164,6 @@ def _binomial_laws(counts: Floats, n: float, log_odds: Floats) -> Floats:
     log_law -= log_law.max(axis=1, keepdims=True)
     law = np.exp(np.maximum(log_law, -100, out=log_law), out=log_law)  # subnormals are slow
     return np.divide(law, law.sum(axis=1, keepdims=True), out=law)
-
-
-def _rate_and_distance(k: Floats, n: float, falls: bool) -> Floats:
-    """The rate observed with each count, and its distance to Wilson's limit."""
-    reach = _Z * _Z * (0.5 - k / n) + _Z * np.sqrt(k * (n - k) / n + _Z * _Z / 4)
-    return np.array([(n - k if falls else k) / n, np.where(k < n, reach / (n + _Z * _Z), 0.0)])
 
 
 def _n_ranked_no_higher(function: _Function, first: _Axis, second: _Axis) -> NDArray[np.intp]:

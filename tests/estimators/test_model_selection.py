@@ -199,8 +199,8 @@ def test_search_equals_separate_fits_and_trains_each_prior_once(prefix, monkeypa
     model = Pipeline([("log", FunctionTransformer(np.arcsinh)), ("net", small("draw"))])
     model = model if prefix else model[-1]
     grid = {**SCALES, "prior_fraction": [0.3, 0.5], "bound": ["binomial", "kl", "catoni"]}
-    calls, train = [], learner.train_network
-    monkeypatch.setattr(learner, "train_network", lambda *args: calls.append(1) or train(*args))
+    calls, train = [], learner.Trainer
+    monkeypatch.setattr(learner, "Trainer", lambda *args: calls.append(1) or train(*args))
     search = CertificateSearch(model, {prefix + k: v for k, v in grid.items()}).fit(X, y)
     assert len(calls) == 4  # two fractions, with and without the error estimate for Catoni's β
 

@@ -15,7 +15,7 @@ from ...bounds._numerics import Floats
 from ..pacbayes import defaults
 from ..train import runtime
 from ..train.learner import CostedMLPLearner, LearnedNetwork
-from ..train.loop import train_network
+from ..train.loop import Trainer
 from .additive import fit_additive
 from .joining import join
 from .network import Ramps
@@ -142,7 +142,7 @@ class BlendLearner(CostedMLPLearner):
             folded = FoldedRows(table.batch(index(sample))[0], labelled)
             networks = FoldNetworks(folded, len(rows), effort.width, seeds)
             phase = training_phase(folded, table, index(folds), self.settings, effort.length, seeds)
-            history = train_network(networks, phase)
+            history = Trainer(networks, phase).run()
             members = [networks.member(folded)]
             members += fit_radial(folded, effort.n_centres, members[0].unseen_scores)
             if n_classes <= _MAX_STEPPED_CLASSES:

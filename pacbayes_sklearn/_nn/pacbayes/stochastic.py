@@ -25,9 +25,8 @@ from ..._data.identity import hash_rows
 from ..replay import per_step
 from ..train.runtime import leaves, rows_per_chunk
 
-
-def _scale(rho: Tensor) -> Tensor:
-    return F.softplus(rho, threshold=50)
+Noise = Callable[[Tensor], Tensor]  # from a layer's mean output to standard normal noise like it
+_scale = partial(F.softplus, threshold=50)  # from rho to σ
 
 
 class StochasticNetwork(nn.Module):
@@ -218,10 +217,6 @@ class RealDraws:
 def fresh_noise(source: torch.Generator) -> Noise:
     """Standard normal noise. It is float32, which torch draws several times faster."""
     return lambda mean: per_step(partial(Gaussian.sample, mean.shape, torch.float32, source))
-
-
-# Given a layer's mean output, standard normal noise of the same shape.
-Noise = Callable[[Tensor], Tensor]
 
 
 class NoShortcut(ValueError):

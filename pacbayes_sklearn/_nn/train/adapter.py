@@ -55,14 +55,13 @@ class Layout:
     def of(cls, arrays: Arrays) -> Layout:
         mask = arrays.get(_MASK, np.empty(0))
         pads_at_the_end = mask.ndim == 2 and mask[:, 0].all()
-
-        def argument(array: NDArray[Any]) -> Argument:
+        arguments = {}
+        for name, array in sorted(arrays.items()):
             dtype = {"f": None, "b": torch.bool}.get(array.dtype.kind, torch.int64)
             is_padded = pads_at_the_end and array.shape == mask.shape
             padding = int(next(iter(array[mask == 0]), 0)) if is_padded else None
-            return Argument(array.shape[1:], dtype, padding)
-
-        return cls({name: argument(arrays[name]) for name in sorted(arrays)})
+            arguments[name] = Argument(array.shape[1:], dtype, padding)
+        return cls(arguments)
 
     def packed(self, arrays: Arrays) -> NDArray[np.float32]:
         if arrays.keys() != self.arguments.keys():
@@ -192,26 +191,17 @@ class Scorer(nn.Module):
             scores = scores.index_select(1, self.get_buffer("class_outputs"))
         return scores.clamp(min=1e-30).log() if self.gives_probabilities else scores
 
-    @property
-    def allows_graphs(self) -> bool:
-        """Whether the user has promised that a CUDA graph can repeat the module's training step."""
-        return getattr(self.module, "cuda_graph", False) is True
-
-
-def _copy(module: nn.Module) -> nn.Module:
-    try:
-        return copy.deepcopy(on_cpu(module))
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(
-            "The module cannot be copied. Run lazy layers once first, and take weight_norm from "
-            f"torch.nn.utils.parametrizations. torch says: {error}"
-        ) from error
-
 
 def instantiate(module: Any, params: dict[str, Any]) -> nn.Module:
     """A private copy of the module. As in skorch, an instance is built anew if there are params."""
     if isinstance(module, nn.Module) and not params:
-        result = _copy(module)
+        try:
+            result = copy.deepcopy(on_cpu(module))
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(
+                "The module cannot be copied. Run lazy layers once first, and take weight_norm "
+                f"from torch.nn.utils.parametrizations. torch says: {error}"
+            ) from error
     else:
         make = type(module) if isinstance(module, nn.Module) else module
         result = make(**copy.deepcopy(params))

@@ -28,7 +28,7 @@ from ..pacbayes.certifiers import PACBayesCertifier
 from ..predictors import FixedNetwork
 from . import adapter, runtime
 from .adapter import Layout, Scorer
-from .loop import Phase, history_attributes, train_network
+from .loop import Phase, Trainer, history_attributes
 from .mlp import NoisyInput, build_mlp
 from .objectives import CrossEntropy, Groups, Schedule, TrainingSettings, UpdateRule, one_group
 from .runtime import trainable
@@ -81,10 +81,10 @@ class NetworkLearner(Learner):
         assert self.settings is not None
         schedule, every = self.settings.applied_to(schedule, len(rows)), tensors.every()
         loss = CrossEntropy(self.class_weights(rows), smoothing=schedule.smoothing)
-        phase = Phase(self.settings, tensors, every, schedule, loss, seeds("batches"), rule)
         n_withheld = min(len(rows) // 6, 2000) if self.estimates_error else 0
+        phase = Phase(self.settings, tensors, every, schedule, loss, seeds("batches"), rule)
         with runtime.threads_for(network):
-            history = train_network(network, phase, n_withheld)
+            history = Trainer(network, replace(phase, n_withheld=n_withheld)).run()
         counts = [epoch["withheld_errors"] for epoch in history if "withheld_errors" in epoch]
         estimate = defaults.error_estimate(sum(counts), n_withheld * len(counts))
         return {"history": history, "error_estimate": estimate}

@@ -41,6 +41,7 @@ class Phase:
     loss: CrossEntropy
     seed: int
     rule: UpdateRule = one_group
+    n_withheld: int = 0  # rows kept out of the first half of the epochs, to count the errors on
 
 
 def _own_copy(item: Any) -> Any:
@@ -79,7 +80,7 @@ def _check_callback(name: str, callback: Any) -> None:
         )
 
 
-class _Engine(ClassifierMixin, NeuralNet):
+class Trainer(ClassifierMixin, NeuralNet):
     """skorch's loop, but it holds out no rows, never waits for the device, and obeys Ctrl-C."""
 
     def __init__(self, module: nn.Module, phase: Phase) -> None:
@@ -97,6 +98,9 @@ class _Engine(ClassifierMixin, NeuralNet):
         )
         self._phase, self._step = phase, 0
         self._in_use = phase.index  # the rows that the next epoch trains on
+        if phase.n_withheld:
+            order = torch.randperm(len(phase.index), generator=generator(phase.seed + 1))
+            self._withheld, self._in_use = phase.index[order].tensor_split([phase.n_withheld])
         n_rows = len(phase.index)  # BatchNorm needs two rows in each batch
         self._n_batches = max(1, min(math.ceil(n_rows / self.batch_size), n_rows // 2))
         self._shuffler = generator(phase.seed, phase.rows.device)
@@ -110,7 +114,7 @@ class _Engine(ClassifierMixin, NeuralNet):
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("epoch_timer", callbacks.EpochTimer())]
 
-    def initialize_optimizer(self, triggered_directly: Any = None) -> _Engine:
+    def initialize_optimizer(self, triggered_directly: Any = None) -> Trainer:
         schedule = self._phase.schedule
         self.optimizer_ = schedule.optimizer(self._phase.rule(self.module_, schedule))
         own = any(isinstance(callback, callbacks.LRScheduler) for _, callback in self.callbacks_)
@@ -169,9 +173,10 @@ class _Engine(ClassifierMixin, NeuralNet):
         return measures
 
     def _graphs(self) -> replay.CudaGraphs | None:
-        """None if a step needs the CPU, or runs a user's code that may differ between steps."""
+        """None if a step needs the CPU, or runs a user's code that is not promised to repeat."""
         fused = all(group.get("fused", True) for group in self.optimizer_.param_groups)
-        allowed = all(m.allows_graphs for m in self.module_.modules() if isinstance(m, Scorer))
+        modules = (m.module for m in self.module_.modules() if isinstance(m, Scorer))
+        allowed = all(getattr(module, "cuda_graph", False) is True for module in modules)
         if self._phase.settings.callbacks or self._phase.rows.is_sparse or not (fused and allowed):
             return None
         return replay.graphs_on(self._phase.index.device)
@@ -206,7 +211,11 @@ class _Engine(ClassifierMixin, NeuralNet):
         self._bar.update()
 
     def _end_epoch(self, *measures: Tensor) -> None:
-        """Subclasses record their own figures here."""
+        if self._phase.n_withheld and len(self.history) == max(1, self.max_epochs // 2):
+            batches = map(self._phase.rows.batch, self._withheld.split(self.batch_size))
+            n_errors = sum((self.evaluation_step((x, y)).argmax(1) != y).sum() for x, y in batches)
+            self.history.record("withheld_errors", int(n_errors))
+            self._in_use = self._phase.index
 
     def _diverged(self, symptom: str) -> ValueError:
         name = self._phase.settings.name
@@ -229,6 +238,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         )
 
     def run(self) -> History:
+        """Train the module in place."""
         self.initialize()
         for name, callback in self.callbacks_:
             _check_callback(name, callback)
@@ -253,23 +263,7 @@ class _Engine(ClassifierMixin, NeuralNet):
         return self.history
 
 
-class _WithholdingEngine(_Engine):
-    """Keeps some rows out of the first half of the epochs, and counts its errors on them then."""
-
-    def __init__(self, network: nn.Module, phase: Phase, n_withheld: int) -> None:
-        super().__init__(network, phase)
-        order = torch.randperm(len(phase.index), generator=generator(phase.seed + 1))
-        self._withheld, self._in_use = phase.index[order].tensor_split([n_withheld])
-
-    def _end_epoch(self, *measures: Tensor) -> None:
-        if len(self.history) == max(1, self.max_epochs // 2):
-            batches = map(self._phase.rows.batch, self._withheld.split(self.batch_size))
-            n_errors = sum((self.evaluation_step((x, y)).argmax(1) != y).sum() for x, y in batches)
-            self.history.record("withheld_errors", int(n_errors))
-            self._in_use = self._phase.index
-
-
-class _PosteriorEngine(_Engine):
+class _PosteriorTrainer(Trainer):
     def __init__(
         self, posterior: StochasticNetwork, phase: Phase, objective: Objective, per_row: bool
     ) -> None:
@@ -297,13 +291,6 @@ class _PosteriorEngine(_Engine):
         self.history.record("kl", float(kl))
 
 
-def train_network(network: nn.Module, phase: Phase, n_withheld: int = 0) -> History:
-    """Train an ordinary network in place."""
-    if n_withheld:
-        return _WithholdingEngine(network, phase, n_withheld).run()
-    return _Engine(network, phase).run()
-
-
 def train_posterior(
     start: StochasticNetwork, phase: Phase, objective: Objective, *, per_row: bool
 ) -> tuple[StochasticNetwork, History]:
@@ -316,7 +303,7 @@ def train_posterior(
     # cuDNN has no backward pass through a recurrent layer in evaluation mode.
     is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in trainee.modules())
     with cudnn(enabled=False) if is_recurrent else nullcontext():
-        history = _PosteriorEngine(trainee, phase, objective, per_row).run()
+        history = _PosteriorTrainer(trainee, phase, objective, per_row).run()
     kl = trainee.certified_kl()  # the epoch's own figure is from before its last step
     history[-1].update(kl=kl, trained_kl=kl, share_kept=1.0)
     return start.moved(trainee), history

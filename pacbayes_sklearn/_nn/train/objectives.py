@@ -86,7 +86,14 @@ class Objective:
     def __call__(self, risk: Tensor, kl: Tensor) -> Tensor:
         if callable(self.name):
             # Training starts at a KL of 0, where a square root has no gradient.
-            return _scalar(self.name(risk, (self.kl_weight * kl).clamp(min=1e-12), self.n_samples))
+            value = self.name(risk, (self.kl_weight * kl).clamp(min=1e-12), self.n_samples)
+            if isinstance(value, Tensor) and value.numel() == 1 and value.grad_fn is not None:
+                return value.reshape(())
+            raise ValueError(
+                "objective(risk, kl, n_samples) must return one number, worked out from the "
+                "tensors risk and kl with torch's operations so that it has a gradient; got "
+                f"{value!r:.80}."
+            )
         if self.name == "bbb":
             return risk + self.kl_weight * kl / self.n_samples
         b = self._complexity(kl)
@@ -109,15 +116,6 @@ class Objective:
             self.free = 2 / (math.sqrt(2 * q / b + 1) + 1)
         else:
             self.free = best_beta(q, b)
-
-
-def _scalar(value: Any) -> Tensor:
-    if not (isinstance(value, Tensor) and value.numel() == 1 and value.grad_fn is not None):
-        raise ValueError(
-            "objective(risk, kl, n_samples) must return one number, worked out from the tensors "
-            f"risk and kl with torch's operations so that it has a gradient; got {value!r:.80}."
-        )
-    return value.reshape(())
 
 
 def best_beta(risk: float, complexity: float) -> float:

@@ -167,8 +167,9 @@ def trainable(network: nn.Module) -> list[nn.Parameter]:
 
 
 def copy_sharing_weights(network: nn.Module) -> Any:
-    """A cheap copy, with buffers and attributes of its own."""
-    return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
+    """A cheap copy, whose layers have buffers and attributes of their own."""
+    shared = (*network.parameters(), *network.buffers(recurse=False))
+    return copy.deepcopy(network, {id(tensor): tensor for tensor in shared})
 
 
 class DeviceRows(Dataset[tuple[Tensor, Tensor]]):
