@@ -173,7 +173,7 @@ class Calibration(Composite):
         empty = "no rows, so it is not covered"
         if isinstance(evidence, Bins) and evidence.n_samples:
             log_each = evidence.log_level(spent["bound"] / len(evidence.sizes))
-            most = num.upper_limit(np.zeros(()), np.float64(evidence.n_samples), log_each)
+            most = num.upper_limit(np.zeros(()), np.array(evidence.n_samples, float), log_each)
             empty += f"; it holds at most {math.ceil(most * 1e4) / 1e4:.2%} of new rows"
 
         def rate(own: dict[str, Any]) -> str:
