@@ -12,7 +12,7 @@ import numpy as np
 from .._certificate.core import Certificate
 from .._data.split import Seeds, Split
 from .._evidence.caveats import Caveat
-from .._guards.labelled_rows import is_dependent, sampling_caveats
+from .._guards.sampling import is_dependent, sampling_caveats
 from ..metrics._base import Metric
 from ..metrics._derived import innermost
 from ..metrics._designs import Judge, Rows, Strata, Weights, rows_or_groups

@@ -22,7 +22,7 @@ from .._data.split import group_key
 from .._evidence.caveats import warn_of
 from .._evidence.frozen import freeze
 from .._evidence.several_means import SumOfMeans
-from .._guards.labelled_rows import FLAGGED_ROWS_ONLY
+from .._guards.sampling import FLAGGED_ROWS_ONLY
 from .._portable import Portable
 from ..exceptions import CertificateWarning, DataLeakageWarning
 from ..metrics._base import Described, Metric

@@ -18,12 +18,10 @@ from .._data.identity import Identity
 from .._data.scores import class_scores
 from .._data.split import Indices
 from .._evidence.caveats import Caveat
-from .._guards import seen_rows
-from .._guards.batches import DEPENDS_ON_BATCH, depends_on_batch, rows_with_gaps
-from .._guards.changed_model import ForeignState, digest, library_versions
-from .._guards.drift import drift_caveats
-from .._guards.nested_fits import certified_inside
-from .._guards.repeats import repeats_in_table
+from .._guards import changed_model, seen_rows
+from .._guards.changed_model import DEPENDS_ON_BATCH, ForeignState, depends_on_batch, digest
+from .._guards.sampling import drift_caveats, repeats_in_table
+from .._guards.seen_rows import certified_inside
 from ..metrics._derived import innermost
 from ..metrics._sample import Array, Coded
 from ..metrics._scores import RocAuc, TopPrecision
@@ -143,7 +141,7 @@ class ModelUnderTest:
             return []
         ask = self.model.predict if _is_estimator(self.model) else self.model
         with suppress(TypeError, KeyError, IndexError):  # X may be of a kind that has no subsets
-            has_gap = hasattr(X, "shape") and rows_with_gaps(X)
+            has_gap = hasattr(X, "shape") and changed_model.rows_with_gaps(X)
             if depends_on_batch(lambda rows: _flat(ask(take(X, rows))), _flat(answers), has_gap):
                 advice = "The bound holds only if each row's answer ignores the other rows."
                 return [Caveat("depends_on_batch", f"{DEPENDS_ON_BATCH}. {advice}")]
@@ -238,7 +236,7 @@ def _with_what_models_know(study: Study, tested: list[ModelUnderTest]) -> Study:
 
 def model_record(model: Any) -> dict[str, Any]:
     """What a certificate on new rows records of a model."""
-    record: dict[str, Any] = context.described(model, library_versions(model))
+    record: dict[str, Any] = context.described(model, changed_model.library_versions(model))
     if len(inside := [inner.model for inner in islice(certified_inside(model), 2)]) == 1:
         record["seed"] = inside[0].certificate.record["seed"]
         record["weights_sha256"] = inside[0].predictor.fingerprint()

@@ -15,8 +15,7 @@ from .._certify.reading.columns import Columns
 from .._certify.reading.read import read
 from .._data.cells import as_number
 from .._evidence.caveats import Caveat
-from .._guards.drift import drift_in_column
-from .._guards.repeats import repeated_ids
+from .._guards.sampling import drift_in_column, repeated_ids
 from ..metrics._derived import innermost
 from ..metrics._sample import Array, Coded
 from ..metrics._spellings import meaning

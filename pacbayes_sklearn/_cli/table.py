@@ -17,8 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .._data.cells import MISSING_WORDS, NUMERAL
-from .._guards.drift import holds_dates
-from .._guards.repeats import could_matter
+from .._guards.sampling import could_matter, holds_dates
 from . import InputError
 
 AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"  # 1.200 is 1200 in a German export

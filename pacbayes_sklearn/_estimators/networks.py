@@ -18,11 +18,9 @@ from .._data.split import Seeds
 from .._evidence.pac_bayes import RELAXATIONS
 from .._fit.holdout import HoldOutCertifier
 from .._fit.protocol import Certifier, Learner, Schema
-from .._nn.blend.learner import EFFORTS, BlendLearner
-from .._nn.blend.trees import TreeBlendLearner
-from .._nn.pacbayes import defaults
-from .._nn.pacbayes.certifiers import PACBayesCertifier, RecursiveCertifier
-from .._nn.pacbayes.sampled_answers import Sampler
+from .._nn.blend.learner import EFFORTS, BlendLearner, TreeBlendLearner
+from .._nn.pacbayes.certifiers import MC_SHARE, PACBayesCertifier, RecursiveCertifier, level_spacing
+from .._nn.pacbayes.evaluation import Sampler
 from .._nn.pacbayes.stochastic import DISTRIBUTIONS
 from .._nn.predictors import FixedNetwork, SampledNetwork
 from .._nn.train import runtime
@@ -187,7 +185,7 @@ def posterior_settings(model: Any, schema: Schema) -> dict[str, Any]:
     return {
         **_some(model, "delta", "prior_scale", "weight_distribution", "kl_weight", "n_mc_draws"),
         "settings": training_settings(model, "posterior"),
-        "mc_share": defaults.MC_SHARE if is_auto else float(model.mc_delta / model.delta),
+        "mc_share": MC_SHARE if is_auto else float(model.mc_delta / model.delta),
     }
 
 
@@ -262,7 +260,7 @@ class PosteriorClassifier(NetworkClassifier):
     def _draw_terms(self: Any) -> dict[str, Any]:
         """The fields of `FixedModel` with which a drawn network counts as a fixed one."""
         evidence, settings = self.certificate_.evidence, self.certificate_.record["parameters"]
-        usual_spacing = defaults.level_spacing(settings["prior"], settings["objective"])
+        usual_spacing = level_spacing(settings["prior"], settings["objective"])
         return {
             "predictor": "draw",
             "kl": evidence.kl,

@@ -34,7 +34,7 @@ from .._estimators.base import CertifiedEstimator
 from .._fit.holdout import WithinRange
 from .._fit.sklearn_learner import EstimatorPredictor
 from .._fit.thresholds import ConfidenceRule, EliminationRule, ScoreRule, ThresholdRule
-from .._nn.blend.trees import FLOOR, TreeBlendClassifier
+from .._nn.blend.learner import FLOOR, TreeBlendClassifier
 from .._nn.predictors import FixedNetwork
 from .._nn.train.runtime import plain_torch
 from . import trees

@@ -32,9 +32,8 @@ from .._data.preprocessing import learns_from_rows, transformed
 from .._data.split import Indices, Seeds, Split
 from .._evidence.caveats import VOID, Caveat, warn_of
 from .._guards import seen_rows
-from .._guards.batches import check_row_by_row, rows_with_gaps
-from .._guards.drift import drift_caveats
-from .._guards.repeats import repeats_in_table
+from .._guards.changed_model import check_row_by_row, rows_with_gaps
+from .._guards.sampling import drift_caveats, repeats_in_table
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows, try_to_identify
 from .._sklearn_private import _check_method_params, _num_samples, _safe_indexing
 from .._version import MODEL_FORMAT

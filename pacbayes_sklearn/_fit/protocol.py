@@ -26,8 +26,8 @@ from .._data.split import Indices, Seeds, Split
 from .._data.validation import encode_labels
 from .._evidence.base import Evidence
 from .._evidence.caveats import Caveat
-from .._guards.batches import check_preprocessor
 from .._guards.changed_columns import Profile
+from .._guards.changed_model import check_preprocessor
 from .._guards.seen_rows import RowMemory
 from ..metrics._base import Metric
 from ..metrics._errors import Error

@@ -29,7 +29,7 @@ from .._data.scores import class_margins, class_scores
 from .._data.split import Indices, Seeds, Split
 from .._guards import changed_model
 from .._guards.changed_model import ForeignState, library_versions
-from .._guards.nested_fits import holds_a_frozen_part
+from .._guards.seen_rows import holds_a_frozen_part
 from .._progress import progress_bar
 from .._sklearn_private import GroupsConsumerMixin
 from .protocol import Learned, Learner, TrainingRows

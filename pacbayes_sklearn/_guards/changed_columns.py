@@ -122,7 +122,9 @@ class Profile:
         for j, (value, column) in enumerate(zip(as_given, columns, strict=True)):
             if isinstance(readers[j], Categories) and isinstance(column, tables.CellColumn):
                 examples[j] = _commonest(column)
-                unseen[:, j] |= _barely_common(column, unseen[:, j])
+                # Rows whose level would be rare without them show how often new rows are rare.
+                counts = column.counts()[column.codes]
+                unseen[:, j] |= counts <= counts[unseen[:, j]].max(initial=1) + 1
             elif cells.is_time(value) or isinstance(value, str):
                 middle = int(np.argmax(values[:, j] == typical[j]))
                 examples[j] = _show(tables.first_row(tables.take(X, slice(middle, middle + 1)))[j])
@@ -275,12 +277,6 @@ def _missing(column: tables.CellColumn) -> Mask:
     """The cells that are missing, or say so."""
     short = (cell if not isinstance(cell, str) or len(cell) <= 4 else 0.0 for cell in column.cells)
     return np.isnan([cells.as_number(cell) or 0 for cell in short])[column.codes]
-
-
-def _barely_common(column: tables.CellColumn, rare: Mask) -> Mask:
-    """The rows whose level would be rare without them. They show how often new rows are rare."""
-    counts = column.counts()[column.codes]
-    return np.asarray(counts <= counts[rare].max(initial=1) + 1)
 
 
 def _commonest(column: tables.CellColumn) -> str:

@@ -25,22 +25,11 @@ from numpy.typing import NDArray
 from sklearn.utils import Tags
 from torch import Tensor, nn
 
-from .._data import tables
-from .._data.documents import (
-    FrozenEncoder,
-    Picture,
-    Scaling,
-    array_key,
-    as_documents,
-    as_pictures,
-    as_texts,
-    is_image,
-    refuse_images,
-    scaled_by_type,
-)
+from .._data import documents, tables
+from .._data.documents import FrozenEncoder, Picture, Scaling, as_documents, as_pictures
 from .._data.validation import check_table
 from .._extras import needs_extra
-from .._guards.batches import check_row_by_row
+from .._guards.changed_model import check_row_by_row
 from .._portable import Portable, unpacked
 from .._progress import progress_bar
 from .._sklearn_private import Interval, StrOptions
@@ -354,17 +343,19 @@ class FrozenNetwork:
         return n_rows * self.tokens_per_row * sum(map(Tensor.numel, self.module.parameters()))
 
     def _pictures(self, rows: Any) -> NDArray[np.object_]:
-        return as_pictures(rows, self.format_3_scaling or scaled_by_type)
+        return as_pictures(rows, self.format_3_scaling or documents.scaled_by_type)
 
     def read(self, X: Any) -> Any:
         """X as an array with an entry for each row."""
-        if (documents := as_documents(X)) is not None:
-            if isinstance(first := documents[0], str) and not (is_image(first) or isfile(first)):
+        if (given := as_documents(X)) is not None:
+            if isinstance(first := given[0], str) and not (
+                documents.is_image(first) or isfile(first)
+            ):
                 raise ValueError(
                     f"X holds {first!r:.60}, which is no image file, and a {self.name} cannot read "
                     "text. For texts, pass a model's name or folder, or a SentenceTransformer."
                 )
-            return self._pictures(documents)
+            return self._pictures(given)
         X = check_table(X, allow_nd=True)
         if len(X.shape) == 4 and X.dtype == np.uint8 and X.shape[-1] == 3:
             return self._pictures(X)
@@ -381,7 +372,7 @@ class FrozenNetwork:
 
     def key(self, row: Any) -> str:
         """Equal for equal rows."""
-        return row.key if isinstance(row, Picture) else array_key(row)
+        return row.key if isinstance(row, Picture) else documents.array_key(row)
 
     def shapes(self, rows: Sequence[Any]) -> list[Hashable]:
         """Only rows with equal entries here share a batch, so none is ever padded."""
@@ -427,8 +418,8 @@ class ImageNetwork(FrozenNetwork):
         return {name: v for name, v in settings.items() if not name.endswith(("_type", "_class"))}
 
     def read(self, X: Any) -> Any:
-        if (documents := as_documents(X)) is not None:
-            return self._pictures(documents)
+        if (given := as_documents(X)) is not None:
+            return self._pictures(given)
         if is_into_dataframe(X) or len(getattr(X, "shape", ())) == 2:
             return self._pictures(_only_column(X))
         is_list = isinstance(X, list | tuple) and X
@@ -480,12 +471,12 @@ class TextNetwork(FrozenNetwork):
         return {"token limit": limit, "tokenizer": digest, "prompt": self.prompt}
 
     def read(self, X: Any) -> Any:
-        documents = as_documents(X)
-        refuse_images(_only_column(X) if documents is None else documents)
-        return check_table(X) if documents is None else documents
+        given = as_documents(X)
+        documents.refuse_images(_only_column(X) if given is None else given)
+        return check_table(X) if given is None else given
 
     def rows(self, X: Any) -> Sequence[Any]:
-        return as_texts(next(tables.columns(X)))
+        return documents.as_texts(next(tables.columns(X)))
 
     def key(self, row: Any) -> str:
         return hashlib.sha256(row.encode(errors="surrogatepass")).hexdigest()[:32]

@@ -11,8 +11,12 @@ from support import SHARED, needs_shared
 
 from pacbayes_sklearn._certify.batch import remember_batch, rows_sent_before
 from pacbayes_sklearn._data.identity import identify
-from pacbayes_sklearn._guards.drift import drift_in_column
-from pacbayes_sklearn._guards.repeats import could_matter, repeated_ids, repeats_in_table
+from pacbayes_sklearn._guards.sampling import (
+    could_matter,
+    drift_in_column,
+    repeated_ids,
+    repeats_in_table,
+)
 
 N = 1000
 rng = np.random.default_rng(0)

@@ -26,12 +26,11 @@ from pacbayes_sklearn import (
 )
 from pacbayes_sklearn._data.split import Seeds
 from pacbayes_sklearn._fit.protocol import Schema, TrainingRows
-from pacbayes_sklearn._nn.blend import radial
-from pacbayes_sklearn._nn.blend.additive import fit_additive
-from pacbayes_sklearn._nn.blend.joining import learn_weights
+from pacbayes_sklearn._nn.blend import members
 from pacbayes_sklearn._nn.blend.learner import BlendLearner, Effort
+from pacbayes_sklearn._nn.blend.members import fit_additive
 from pacbayes_sklearn._nn.blend.network import BlendNetwork
-from pacbayes_sklearn._nn.blend.sample import FoldedLabels, FoldedRows, assign_folds
+from pacbayes_sklearn._nn.blend.sample import FoldedLabels, FoldedRows, assign_folds, learn_weights
 from pacbayes_sklearn._nn.predictors import RoughPass
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
@@ -150,7 +149,7 @@ def test_kernel_scores_for_unseen_rows_equal_refitting_without_them(grouped):
     X = rows.x - rows.x.mean(0)
     basis, lengths, _ = torch.linalg.svd(X, full_matrices=False)
     targets = rows.targets - rows.targets.mean(0)
-    scores = radial._unseen_scores(rows, basis * lengths, 1 / (lengths[None] ** 2 + 3), targets)
+    scores = members._unseen_scores(rows, basis * lengths, 1 / (lengths[None] ** 2 + 3), targets)
     left_out = rows.folds if grouped else np.arange(24)
     ridge = Ridge(3, fit_intercept=not grouped)
     expected = cross_val_predict(ridge, X, targets, groups=left_out, cv=LeaveOneGroupOut())

@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 from support import SHARED, needs_shared
 
 from pacbayes_sklearn import CertifiedClassifier, ERMTestBoundClassifier, SelfCertifiedMLPClassifier
-from pacbayes_sklearn._nn.blend import vectors
+from pacbayes_sklearn._nn.blend import members
 from pacbayes_sklearn._nn.blend.sample import FoldedLabels
 
 pytestmark = pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
@@ -92,7 +92,7 @@ def test_cosines_for_unseen_rows_equal_those_with_the_other_rows_means(grouped):
     X, y = normalize(np.random.default_rng(0).normal(size=(24, 5))), np.arange(24) % 3
     folds, directions = np.arange(24) % 4, torch.tensor(X, dtype=torch.float32)
     rows = FoldedLabels(torch.tensor(y), torch.tensor(folds), 3, 4, grouped)
-    cosines = vectors._unseen_cosines(rows, directions, rows.targets.T @ directions)
+    cosines = members._unseen_cosines(rows, directions, rows.targets.T @ directions)
     for i in range(24):
         seen = folds != folds[i] if grouped else np.arange(24) != i
         means = NearestCentroid().fit(X[seen], y[seen]).centroids_

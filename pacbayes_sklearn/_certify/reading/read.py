@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._data.split import warn_of_odd_groups
 from ..._evidence.caveats import Caveat
-from ..._guards.labelled_rows import flagged_rows_only
+from ..._guards.sampling import flagged_rows_only
 from ...metrics import _refusals
 from ...metrics._base import listed
 from ...metrics._derived import innermost

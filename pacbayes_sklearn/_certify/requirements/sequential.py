@@ -16,7 +16,7 @@ from ..._data.split import group_key
 from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import Caveat, warn_of
 from ..._evidence.frozen import freeze
-from ..._guards.labelled_rows import chance_of
+from ..._guards.sampling import chance_of
 from ..._portable import Portable
 from ...metrics._base import Metric
 from ...metrics._derived import innermost

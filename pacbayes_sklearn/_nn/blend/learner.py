@@ -1,28 +1,54 @@
-"""Training the members on folds of the training rows, and joining them into one network."""
+"""Training the members on folds, and joining them into one network, and that with trees."""
 
 from __future__ import annotations
 
+import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from scipy import sparse
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.pipeline import make_pipeline
+from torch import nn
 
+from ..._certify import context
 from ..._data import tables
 from ..._data.split import Indices, Seeds
-from ..._fit.protocol import TrainingRows
+from ..._fit.protocol import Learned, TrainingRows
+from ..._fit.sklearn_learner import EstimatorPredictor
+from ..._guards import changed_model
 from ...bounds._numerics import Floats
-from ..pacbayes import defaults
+from ..predictors import FixedNetwork
 from ..train import runtime
-from ..train.learner import CostedMLPLearner, LearnedNetwork
+from ..train.learner import CostedMLPLearner, LearnedNetwork, error_estimate
 from ..train.loop import Trainer
-from .additive import fit_additive
-from .joining import join
-from .network import Ramps
-from .perceptrons import FoldNetworks, training_phase
-from .radial import fit_radial
-from .sample import FoldedLabels, FoldedRows, Member, assign_folds
-from .vectors import fit_embedding, fit_words
+from ..train.mlp import dense_layer
+from .members import (
+    FoldNetworks,
+    fit_additive,
+    fit_embedding,
+    fit_radial,
+    fit_words,
+    training_phase,
+)
+from .network import Additive, BlendNetwork, EarlyAnswer, Perceptrons, RadialUnits, Ramps
+from .sample import (
+    FoldedLabels,
+    FoldedRows,
+    Member,
+    assign_folds,
+    best_factor,
+    learn_weights,
+)
 
 _LEAST_UNITS = 12
 _MAX_CLASSES, _MAX_STEPPED_CLASSES = 500, 50
@@ -162,7 +188,7 @@ class BlendLearner(CostedMLPLearner):
         smoothing = 0 if self.settings.smoothing == "auto" else self.settings.smoothing
         network, mixture = join(members, encoding, steps, labels, self.log_costs(rows), smoothing)
         n_errors = int(np.sum(mixture.unseen_scores.argmax(1) != labels))
-        estimate = defaults.error_estimate(n_errors, len(sample))
+        estimate = error_estimate(n_errors, len(sample))
         learned = self.learned(
             network.to(self.device), rows, tensors, history=history, error_estimate=estimate
         )
@@ -171,3 +197,203 @@ class BlendLearner(CostedMLPLearner):
         return LearnedBlend(
             **vars(learned), order=order, unseen_scores=mixture.unseen_scores, table_columns=columns
         )
+
+
+_EXPONENTIAL = 50  # multiplications that take as long as one exponential
+_WORTHWHILE = 0.8  # an early answer is used only if it cuts the work to this share
+_LEAST_LEAD = 40.0  # divided by the root of the number of rows, as few rows show few disagreements
+_DISAGREEMENTS = 0.005  # that an early answer may have with the whole blend, for each error
+
+
+class Mixture(NamedTuple):
+    """A weight for each member and a bias for each class, with the out-of-fold scores they give."""
+
+    weights: Floats
+    bias: Floats
+    unseen_scores: Floats
+
+    def matrix(self, members: Indices | slice) -> Floats:
+        """The weights of a dense layer that adds up these members' scores."""
+        return np.kron(self.weights[members], np.eye(len(self.bias))).astype(np.float64)
+
+
+def _work(module: nn.Module) -> int:
+    """Roughly, the multiplications for one row."""
+    exponentials = len(module.offset) if isinstance(module, RadialUnits) else 0
+    return sum(buffer.numel() for buffer in module.buffers()) + _EXPONENTIAL * exponentials
+
+
+def _early_answer(quick: Mixture, whole: Mixture, labels: Indices) -> tuple[EarlyAnswer, float]:
+    """The early answer of the `quick` members, and the share of rows that it leaves open.
+
+    The top class must lead by so much that, out of fold, the whole blend hardly ever disagrees.
+    """
+    answers = whole.unseen_scores.argmax(1)
+    leads = np.diff(np.sort(quick.unseen_scores)[:, -2:])[:, 0]
+    misleading = np.sort(leads * (quick.unseen_scores.argmax(1) != answers))
+    allowed = int(_DISAGREEMENTS * np.sum(answers != labels))
+    lead = max(misleading[-1 - allowed], _LEAST_LEAD / math.sqrt(len(labels)))
+    values = {"weight": quick.matrix(slice(None)), "bias": quick.bias, "lead": np.array([lead])}
+    early = EarlyAnswer(**{name: torch.from_numpy(value).float() for name, value in values.items()})
+    return early, float(np.mean(leads <= lead))
+
+
+def join(
+    members: Sequence[Member],
+    encoding: Ramps,
+    steps: Ramps,
+    labels: Indices,
+    costs: Floats,
+    smoothing: float,
+) -> tuple[BlendNetwork, Mixture]:
+    """The network of the members that get a weight. They come quickest first."""
+
+    def mixture(chosen: Sequence[Member]) -> Mixture:
+        scores = np.stack([member.unseen_scores.cpu().numpy() for member in chosen])
+        weights, bias = learn_weights(scores, labels, [member.expected_weight for member in chosen])
+        mixed = np.einsum("m,mrc->rc", weights, scores) + bias
+        factor = best_factor(mixed, labels, smoothing, 0.01, 1) if smoothing else 1.0
+        return Mixture(factor * weights, factor * (bias + costs), factor * (mixed + costs))
+
+    whole, modules = mixture(members), [member.module for member in members]
+    work, weighted = np.array(list(map(_work, modules))), np.flatnonzero(whole.weights)
+    kept, early, least_work = weighted, None, _WORTHWHILE * work[weighted].sum()
+    # An early answer may use the perceptrons even if they have no weight. It must leave kernels or
+    # perceptrons to skip, and no member that reads vectors.
+    quick = [i for i in weighted[:1] if isinstance(modules[i], Additive)]
+    both = quick + [i for i, module in enumerate(modules) if isinstance(module, Perceptrons)]
+    can_skip = isinstance(modules[weighted[-1]], Perceptrons | RadialUnits)
+    for first in filter(None, [quick, both] if can_skip else []):
+        answer, open_share = _early_answer(mixture([members[i] for i in first]), whole, labels)
+        later = np.setdiff1d(weighted, first)
+        if (total := work[first].sum() + open_share * work[later].sum()) < least_work:
+            least_work, kept, early = total, np.r_[first, later], answer
+    if isinstance(modules[kept[0]], Additive):
+        encoding = encoding.then(steps)
+    elif not isinstance(modules[kept[0]], Perceptrons | RadialUnits):
+        encoding = Ramps.none(encoding.column.device)
+    last = dense_layer(whole.matrix(kept), whole.bias)
+    return BlendNetwork(encoding, [modules[i] for i in kept], last, early).eval(), whole
+
+
+FLOOR = 0.1  # spread over the classes, and added to a tree model's probabilities before the log
+_TREE_FOLDS, _ENOUGH_SCORES = 3, 2000  # later folds are skipped once so many rows have scores
+_EXPECTED_WEIGHTS = 0.85, 0.28, 0.1  # of the network, the extra trees and the booster
+_PULL = 10.0  # the network's scores are calibrated already, so those weights are close
+_FOREST_ROWS = 20_000  # the most, since a forest's size grows with its rows
+_BOOSTED_ROWS, _BOOSTED_CELLS = 200, 2**25  # the least rows, and the most cells
+
+
+def _tree_scores(model: BaseEstimator, X: Any, n_classes: int) -> Floats:
+    probabilities = np.zeros((X.shape[0], n_classes))
+    probabilities[:, model.classes_] = model.predict_proba(X)
+    return np.log(probabilities + FLOOR / n_classes)
+
+
+class TreeBlendClassifier(ClassifierMixin, BaseEstimator):
+    """A fitted blend. Its scores are a weighted sum of its parts' log-probabilities, plus a bias.
+
+    `shares_` weights `network_` and then `trees_`, which were fitted on indices into `classes_`.
+    """
+
+    network_: FixedNetwork
+    trees_: list[BaseEstimator]
+    shares_: Floats
+    bias_: Floats
+    classes_: NDArray[Any]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """X is preprocessed."""
+        scores = self.shares_[0] * self.network_.scores([X], "cpu") + self.bias_
+        for share, model in zip(self.shares_[1:], self.trees_, strict=True):
+            scores += share * _tree_scores(model, X, len(self.classes_))
+        return softmax(scores, axis=1)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+
+class TreeBlendPredictor(EstimatorPredictor):
+    def fingerprint(self) -> str:
+        parts = self.estimator.network_.fingerprint() + changed_model.digest(self.estimator)
+        return hashlib.sha256(parts.encode()).hexdigest()
+
+
+def _tree_models(rows: TrainingRows, columns: Indices, seed: int) -> list[BaseEstimator]:
+    """Extra trees, a smaller forest to stand in for them in the folds, and a booster."""
+    n_rows, width = len(rows), len(columns)
+    forest = ExtraTreesClassifier(
+        min(120, 30 + n_rows // 3),
+        min_samples_leaf=2,  # the path to a leaf with one row would describe that row
+        max_features=max(int(math.sqrt(width)), min(width // 3, 30)),
+        random_state=seed,
+    )
+    booster = HistGradientBoostingClassifier(
+        learning_rate=0.2,
+        max_iter=int(np.clip(math.sqrt(n_rows) * 0.7, 25, 300)),
+        max_leaf_nodes=int(np.clip(n_rows**0.3, 12, 63)),
+        min_samples_leaf=min(20, 2 + n_rows // 50),
+        l2_regularization=1,
+        max_features=min(0.5, 30 / width),
+        max_bins=min(63 if width > 200 else 255, n_rows // 5),  # it stores their edges
+        early_stopping=False,
+        random_state=seed,
+    )
+    models = [forest, clone(forest).set_params(n_estimators=40), booster]
+    if width == rows.inputs.shape[1] and not sparse.issparse(rows.inputs):
+        return models
+    chosen = make_column_transformer(("passthrough", columns), sparse_threshold=0)
+    return [make_pipeline(clone(chosen).set_output(transform="default"), one) for one in models]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeBlendLearner(BlendLearner):
+    """``estimator="auto"``. A network that is no blend lacks out-of-fold scores, so stays alone."""
+
+    def learn(self, rows: TrainingRows, seeds: Seeds) -> Learned:  # type: ignore[override]
+        learned, blend = super().learn(rows, seeds), TreeBlendClassifier()
+        blend.network_, blend.trees_, blend.classes_ = learned.predictor, [], rows.classes
+        blend.shares_, blend.bias_ = np.ones(1), np.zeros(len(rows.classes))
+        has_rivals = len(np.unique(rows.codes)) > 1
+        if has_rivals and isinstance(learned, LearnedBlend) and len(learned.table_columns):
+            _add_trees(blend, learned, rows, seeds)
+        with_trees = ", with trees" if blend.trees_ else ""
+        return Learned(
+            predictor=TreeBlendPredictor(blend, rows.classes),
+            attributes={"estimator_": blend},
+            assumptions=(context.FIXED,),
+            record={"trained_model": learned.record["trained_model"] + with_trees},
+        )
+
+
+def _add_trees(
+    blend: TreeBlendClassifier, learned: LearnedBlend, rows: TrainingRows, seeds: Seeds
+) -> None:
+    def inputs(positions: Indices) -> Any:
+        taken = rows.inputs[positions]
+        return taken if sparse.issparse(taken) else np.asarray(taken)
+
+    columns, order, labels = learned.table_columns, learned.order, rows.codes
+    forest, small_forest, booster = _tree_models(rows, columns, seeds("trees") % 2**32)
+    plans = [(forest, small_forest, order[:_FOREST_ROWS])]
+    if len(rows) >= _BOOSTED_ROWS:
+        plans.append((booster, booster, order[: _BOOSTED_CELLS // len(columns)]))
+
+    folds = assign_folds(labels, rows.groups, _TREE_FOLDS, np.random.default_rng(seeds("trees")))
+    sample = order[: len(learned.unseen_scores)]
+    is_scored = folds[sample] < math.ceil(_TREE_FOLDS * _ENOUGH_SCORES / len(sample))
+    scored, n_classes = sample[is_scored], len(rows.classes)
+    scores = np.zeros((1 + len(plans), len(scored), n_classes))
+    scores[0] = learned.unseen_scores[is_scored]
+    for own, (_, stand_in, used) in zip(scores[1:], plans, strict=True):
+        for fold in np.unique(folds[scored]):
+            seen, is_held = used[folds[used] != fold], folds[scored] == fold
+            if len(np.unique(labels[seen])) > 1:
+                copy = clone(stand_in).fit(inputs(seen), labels[seen])
+                own[is_held] = _tree_scores(copy, inputs(scored[is_held]), n_classes)
+
+    expected = _EXPECTED_WEIGHTS[: len(scores)]
+    weights, blend.bias_ = learn_weights(scores, labels[scored], expected, _PULL)
+    kept = compress(plans, weights[1:])
+    blend.trees_ = [model.fit(inputs(used), labels[used]) for model, _, used in kept]
+    blend.shares_ = np.r_[weights[0], weights[1:][weights[1:] > 0]]

@@ -1,4 +1,4 @@
-"""The training rows as every member sees them: in folds, with each column summarised."""
+"""The training rows as every member sees them, in folds; and weights for out-of-fold scores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,6 +17,7 @@ from ...bounds._numerics import Floats
 from .network import Ramps
 
 CHUNK_ROWS = 1024  # where a result for all rows at once would be a needless copy
+_LEAST_WEIGHT = 0.03  # of the total; a member with less is not worth its time in `predict`
 _RAMPED_COLUMNS = 32
 _RAMPS_PER_COLUMN = 8
 _SPAN, _FLAG_SPAN = 4.0, 2.4  # of a number and of a two-valued column, as the encoder makes them
@@ -139,3 +141,36 @@ class FoldedRows(FoldedLabels):
         """A scale for each column, which grows with the variance that the class explains."""
         scale = (self.explained + 2 * (self.n_classes - 1) / self.n_rows) ** power
         return scale / scale.square().mean().sqrt()
+
+
+def learn_weights(
+    scores: Floats, labels: Indices, expected: ArrayLike, pull: float = 1.5, bias: ArrayLike = 0
+) -> tuple[Floats, Floats]:
+    """Weights ≥ 0, and a bias for each class, that give ``Σ weight·scores + bias`` least log loss.
+
+    `scores` is members × rows × classes. The weights' sum is free, so this also calibrates. A
+    weight that is d from the `expected` one adds `pull`·d² to the loss; a bias, d² from `bias`.
+    """
+    n_members, n_rows, n_classes = scores.shape
+    scores = np.ascontiguousarray(scores.transpose(0, 2, 1), dtype=np.float64)  # faster sums
+    targets = smoothed(labels, n_classes, min(0.02, 1 / n_rows))  # no errors is not certainty
+    centre = np.r_[expected, np.full(n_classes, bias)]
+    pulls = np.r_[np.full(n_members, pull), np.ones(n_classes)]
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        # Unlike a matrix product's, einsum's rounding does not depend on the number of threads.
+        blended = np.einsum("m,mcr->cr", values[:n_members], scores) + values[n_members:, None]
+        logs = log_softmax(blended, axis=0)
+        errors, away = np.exp(logs) - targets, values - centre
+        gradient = np.r_[np.einsum("mcr,cr->m", scores, errors), errors.sum(1)] + 2 * pulls * away
+        return pulls @ away**2 - np.sum(targets * logs), gradient
+
+    def best(limits: list[tuple[float, float | None]]) -> list[Floats]:
+        bounds = [*limits, *[(None, None)] * n_classes]
+        found = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x
+        return np.split(found, [n_members])
+
+    weights, _ = best([(0, None)] * n_members)
+    is_kept = weights >= _LEAST_WEIGHT * weights.sum()
+    weights, biases = best([(1e-3, None) if kept else (0, 0) for kept in is_kept])
+    return weights, biases

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from ..._certificate.core import issue
 from ..._certify import context
@@ -25,6 +26,7 @@ from ..._evidence.base import Evidence, HoldOut
 from ..._evidence.pac_bayes import Draw, Recursive, Stage, Stochastic
 from ..._fit.holdout import error_evidence
 from ..._fit.protocol import Finding, FitResult, Trained
+from ...bounds import kl_inverse_upper
 from ...metrics._errors import Error
 from ..blend.network import last_layer_only
 from ..predictors import FixedNetwork, SampledNetwork, precision
@@ -42,10 +44,57 @@ from ..train.objectives import (
     TrainingSettings,
     best_beta,
 )
-from . import defaults, evaluation
+from . import evaluation
 from .stochastic import StochasticNetwork, row_hashes
 
+# The "auto" rules, which docs/defaults.md explains. None of them reads a certification row, and
+# none can affect a certificate's validity.
+LOGIT_NOISE = 0.02  # the noise that a learnt prior's spread should add to its logits
+WIDE = 0.3  # more noise than this causes errors, which training the posterior can correct
+RANDOM_SCALE = 1.5  # a random prior's spread, divided by the typical size of its weights
+RANDOM_KL_PER_ROW = 0.05  # a guess at a random prior's KL, which only tunes Catoni's β
+
+MC_SHARE = 0.02  # the share of delta that Monte Carlo gets
+MC_SLACK = 0.008  # the share of a certificate that sampling error is planned to add
+PILOT_TRIALS, PILOT_DRAWS = 5_000, 300
+STAGE_PASSES = 50
 _HISTORY_ROWS = 2048
+
+
+def posterior_schedule(
+    network: nn.Module, n_rows: int, scale: float, solver: str, is_long: bool
+) -> Schedule:
+    """The rate is proportional to the prior's `scale`.
+
+    For "sgd" it is proportional to its square, because the gradient of the KL grows with 1/σ².
+    """
+    if is_long:
+        steps, batch, rate = min(100 + n_rows / 5, max(1500, n_rows / 50)), 250, 0.1
+    else:
+        steps, batch, rate = 8, min(max(n_rows // 8, 256), 1024), 0.001
+    rate = rate * scale if solver == "adam" else min(0.01, 0.05 * n_rows * scale**2)
+    return Schedule.of_steps(solver, rate, steps, runtime.rows_per_batch(network, batch), n_rows)
+
+
+def weight_size(network: nn.Module) -> float:
+    """The root mean square of the trainable weights."""
+    weights = torch.cat([w.detach().reshape(-1) for w in runtime.trainable(network)])
+    return float(weights.double().square().mean().sqrt()) or 0.05
+
+
+def level_spacing(prior: str, objective: object, is_wide: bool = False) -> float:
+    """The spacing of the levels of Occam's hammer: about the expected log density ratio."""
+    if prior == "random":
+        return 2.0
+    return 0.02 if objective == "bound" and not is_wide else 0.3
+
+
+def n_passes(flips: Sequence[float], n_errors: int, kl: float, n: int, mc_delta: float) -> int:
+    """Passes over `n` rows that make Monte Carlo about `MC_SLACK` of the certificate."""
+    certificate = kl_inverse_upper(min((n_errors / n) + flips[0], 1), (kl + 3) / n)
+    nats, slack = math.log(2 / mc_delta), MC_SLACK * certificate
+    spread = sum(math.sqrt(2 * nats * rate) for rate in flips)
+    return math.ceil(((spread / slack) ** 2 + 2 * nats / slack) / n)
 
 
 def _means_and_scales(posterior: StochasticNetwork, schedule: Schedule) -> Groups:
@@ -81,7 +130,7 @@ class _Fit:
         """The training of a posterior on the rows at `index`."""
         settings, scale = replace(self.settings, name=name), float(prior.scale().detach().mean())
         rows, n = self.rows, len(index)
-        usual = defaults.posterior_schedule(prior.network, n, scale, settings.solver, is_long)
+        usual = posterior_schedule(prior.network, n, scale, settings.solver, is_long)
         schedule, loss, seed = settings.applied_to(usual, n), self.loss(index), self.seeds(name)
         return Phase(settings, rows, rows.index(index), schedule, loss, seed, _means_and_scales)
 
@@ -119,7 +168,7 @@ class _Fit:
                 posterior, rows = copy.deepcopy(posterior, {id(network): found[0]}), found[1]
                 index = rows.every()
         events = evaluation.flips(rows.index(mean_is_wrong))
-        affordable = defaults.affordable_passes(len(index), posterior.network, rows.width)
+        affordable = evaluation.affordable_passes(len(index), posterior.network, rows.width)
         return partial(self.estimate, [posterior], events, rows, index), affordable
 
 
@@ -211,30 +260,30 @@ class PACBayesCertifier(PosteriorCertifier):
 
         Both depend on the prior's network and the training rows alone.
         """
-        probe, size = fit.learned.probe, defaults.weight_size(fit.learned.network)
+        probe, size = fit.learned.probe, weight_size(fit.learned.network)
 
         def noise(scale: float) -> float:
             return evaluation.sensitivity(fit.prior(scale), probe, fit.seeds("scale"))
 
         if self.prior_scale != "auto":
             scale, may_be_wide = float(self.prior_scale), probe is not None
-            return scale, may_be_wide and self.objective == "bound" and noise(scale) > defaults.WIDE
+            return scale, may_be_wide and self.objective == "bound" and noise(scale) > WIDE
         if probe is None:
-            return size * (defaults.RANDOM_SCALE if self.prior == "random" else 0.02), False
+            return size * (RANDOM_SCALE if self.prior == "random" else 0.02), False
         if not (found := noise(trial := 0.01 * size)) > 0:
             return trial, False
-        return min(max(trial * defaults.LOGIT_NOISE / found, 1e-8), size), False
+        return min(max(trial * LOGIT_NOISE / found, 1e-8), size), False
 
     def _terms(self, fit: _Fit, is_wide: bool) -> dict[str, Any]:
         """The parts of the evidence that are fixed before any certification row is read."""
         n = fit.trained.split.n_bound_units
         terms: dict[str, Any] = {"method": self.method, "n_samples": n}
         if self.method == "binomial":
-            terms["level_spacing"] = defaults.level_spacing(self.prior, self.objective, is_wide)
+            terms["level_spacing"] = level_spacing(self.prior, self.objective, is_wide)
         if self.method == "catoni":
             nats = math.log(self.n_candidates / self.delta)
             if self.prior == "random":
-                nats += defaults.RANDOM_KL_PER_ROW * n
+                nats += RANDOM_KL_PER_ROW * n
             terms["beta"] = best_beta(fit.learned.error_estimate, nats / n)
         return terms
 
@@ -287,7 +336,7 @@ class PACBayesCertifier(PosteriorCertifier):
         if self.prior_scale == "auto" and self.prior == "learned":  # its noise hardly matters
             return int(wrong.sum())
         sample = fit.flips(posterior, fit.certifying, wrong)[0]
-        n_draws = defaults.pilot_passes(len(wrong)) if posterior.per_row else defaults.PILOT_DRAWS
+        n_draws = math.ceil(PILOT_TRIALS / len(wrong)) if posterior.per_row else PILOT_DRAWS
         to_wrong, to_right = sample(n_draws=n_draws, seed=fit.seeds("forecast")).rates
         return round(np.clip(wrong.mean() + to_wrong - to_right, 0, 1) * len(wrong))
 
@@ -300,10 +349,10 @@ class PACBayesCertifier(PosteriorCertifier):
         sample, affordable = fit.flips(posterior, rows, wrong)
         if n_draws == "auto" and posterior.per_row:
             # A pilot run sets the number of passes. Its trials do not enter the evidence.
-            rates = sample(n_draws=defaults.pilot_passes(n), seed=fit.seeds("pilot")).rates
-            wanted = defaults.n_passes(rates, int(wrong.sum()), kl, n, self.delta * self.mc_share)
+            rates = sample(n_draws=math.ceil(PILOT_TRIALS / n), seed=fit.seeds("pilot")).rates
+            wanted = n_passes(rates, int(wrong.sum()), kl, n, self.delta * self.mc_share)
             n_draws = min(wanted, affordable)
-        n_draws = defaults.n_whole_draws(n) if n_draws == "auto" else int(n_draws)
+        n_draws = evaluation.n_whole_draws(n) if n_draws == "auto" else int(n_draws)
         tally = sample(n_draws=n_draws, seed=fit.seeds("monte carlo"), verbose=fit.settings.verbose)
         trials, flips = [tally.n_trials, *tally.class_trials], [tally.rates, *tally.class_rates]
         counts = [{**terms, "n_errors": int(wrong.sum())}, *fit.by_class(wrong, rows)]
@@ -333,7 +382,7 @@ class RecursiveCertifier(PosteriorCertifier):
     def _certify(self, fit: _Fit) -> FitResult:
         split, scale = fit.trained.split, self.prior_scale
         if scale == "auto":
-            scale = defaults.RANDOM_SCALE * defaults.weight_size(fit.learned.network)
+            scale = RANDOM_SCALE * weight_size(fit.learned.network)
         edges, prior = self._edges(split), fit.prior(float(scale))
         stages: list[Stage] = []
         for t in range(1, len(edges)):
@@ -374,7 +423,8 @@ class RecursiveCertifier(PosteriorCertifier):
     def _edges(self, split: Split) -> list[int]:
         """Where each block starts among the shuffled rows or groups, and where the last ends."""
         n, start = split.n_bound_units, split.n_training_units
-        count = defaults.n_stages(n) if self.n_stages == "auto" else int(self.n_stages)
+        usual = max(1 + (n >= 200), 1 + round(math.log2(n / 2000)))
+        count = usual if self.n_stages == "auto" else int(self.n_stages)
         if n < 2 ** (count - 1):
             raise ValueError(
                 f"n_stages={count} needs at least {2 ** (count - 1):,} certification "
@@ -386,5 +436,5 @@ class RecursiveCertifier(PosteriorCertifier):
         if self.n_mc_draws != "auto":
             return int(self.n_mc_draws)
         if not posterior.per_row:
-            return defaults.n_whole_draws(n)
-        return min(defaults.STAGE_PASSES, defaults.affordable_passes(n, posterior.network, width))
+            return evaluation.n_whole_draws(n)
+        return min(STAGE_PASSES, evaluation.affordable_passes(n, posterior.network, width))

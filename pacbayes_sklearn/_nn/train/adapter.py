@@ -29,7 +29,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from ..._guards.batches import depends_on_batch
+from ..._guards.changed_model import depends_on_batch
 from .runtime import DeviceRows, copy_sharing_weights, leaves, on_cpu, rows_per_chunk, trainable
 
 Arrays = dict[str | int, NDArray[Any]]  # a module's arguments, by name or by position

@@ -21,9 +21,8 @@ from ..._data.validation import class_weights
 from ..._fit.protocol import FitResult, Learned, Learner, Trained, TrainingRows
 from ..._fit.thresholds import out_of_fold_scores
 from ...bounds._numerics import Floats
-from ..blend.joining import learn_weights
 from ..blend.network import BlendNetwork
-from ..pacbayes import defaults
+from ..blend.sample import learn_weights
 from ..pacbayes.certifiers import PACBayesCertifier
 from ..predictors import FixedNetwork
 from . import adapter, runtime
@@ -86,7 +85,7 @@ class NetworkLearner(Learner):
         with runtime.threads_for(network):
             history = Trainer(network, replace(phase, n_withheld=n_withheld)).run()
         counts = [epoch["withheld_errors"] for epoch in history if "withheld_errors" in epoch]
-        estimate = defaults.error_estimate(sum(counts), n_withheld * len(counts))
+        estimate = error_estimate(sum(counts), n_withheld * len(counts))
         return {"history": history, "error_estimate": estimate}
 
     def learned(
@@ -364,3 +363,8 @@ def _schedule(network: nn.Module, solver: str, n_rows: int) -> Schedule:
     rate = min(4500 / sum(weight.numel() for weight in network.parameters()), 5e-4)
     steps = min(max(150, 3 * n_rows / _BATCH), 10 * n_rows / _BATCH)
     return Schedule.of_steps("adam", rate, steps, _BATCH, n_rows, weight_decay=0.01)
+
+
+def error_estimate(n_errors: int, n_rows: int) -> float:
+    """The error of a half-trained network on a few rows, shrunk towards a typical error."""
+    return min((n_errors + 0.4) / (n_rows + 3), 0.5)
