@@ -40,7 +40,12 @@ def upgraded(stored: dict[str, Any], cls: type) -> dict[str, Any]:
     if version <= 2:
         _from_format_2(state)
     if version <= 3:
-        _hash_group_names(state)
+        seen = state["_fitted_"].seen
+        if (
+            seen.groups is not None and seen.groups.ndim == 1
+        ):  # their names, and not yet their hashes
+            seen = replace(seen, groups=hash_groups(seen.groups, seen.fingerprint))
+            state["_fitted_"] = replace(state["_fitted_"], seen=seen)
     if isinstance(count := state.get("n_candidates"), CountFromSearch):
         state["n_candidates"] = int(count)
         if "_fitted_" in state:
@@ -59,12 +64,6 @@ def upgraded_search(stored: dict[str, Any], cls: type) -> dict[str, Any]:
             state["certificate_"] = paid_certificate(nesting)
             state["risk_certificate_"] = state["certificate_"].risk_bound
     return state
-
-
-def _hash_group_names(state: dict[str, Any]) -> None:
-    if (seen := state["_fitted_"].seen).groups is not None and seen.groups.ndim == 1:
-        seen = replace(seen, groups=hash_groups(seen.groups, seen.fingerprint))
-        state["_fitted_"] = replace(state["_fitted_"], seen=seen)
 
 
 def _from_format_1(state: dict[str, Any]) -> None:

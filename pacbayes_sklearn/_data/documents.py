@@ -24,7 +24,7 @@ from .._extras import needs_extra
 from . import tables
 from .cells import as_category, is_missing
 from .copies import is_certified
-from .tables import MAX_CATEGORIES
+from .validation import check_table
 
 UNSEEN_BY_ENCODER = "The pretrained encoder's weights were obtained without any of these rows."
 VECTOR_LENGTH = 4.0  # so that a text weighs as much as a dozen scaled numbers
@@ -87,6 +87,14 @@ def as_texts(column: tables.Column) -> list[str]:
     return tables.CellColumn.of(column).map(as_category, object).tolist()
 
 
+def as_table(X: Any, allow_nd: bool = True) -> Any:
+    """X as a table, in which a list of texts is one column."""
+    if (documents := as_documents(X)) is None:
+        return check_table(X, allow_nd=allow_nd)
+    refuse_images(documents)
+    return documents[:, None]
+
+
 def refuse_images(documents: NDArray[np.object_]) -> None:
     """Image paths must not be read as text: a model would learn the label from the file name."""
     rows = list(filter(_is_present, tables.thin(documents, 100)))
@@ -109,7 +117,7 @@ def is_free_text(column: tables.Column) -> bool:
     n_words = np.mean([len(_WORD.findall(text[:_SAMPLED_CHARACTERS])) for text in texts])
     if is_text.sum() > column.counts()[is_text].sum() / 2:
         return bool(n_words >= 2.5)
-    return bool(n_words >= 4 and is_text.sum() > MAX_CATEGORIES)
+    return bool(n_words >= 4 and is_text.sum() > tables.MAX_CATEGORIES)
 
 
 @dataclass(frozen=True)

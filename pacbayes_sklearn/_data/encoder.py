@@ -20,30 +20,11 @@ from .._portable import Portable, unpacked
 from .._sklearn_private import HasMethods, StrOptions
 from ..bounds._numerics import Floats
 from ..exceptions import CertificateWarning
-from . import tables
-from .cells import (
-    as_category,
-    as_number,
-    as_quantity,
-    epoch_seconds,
-    is_date,
-    is_number,
-    is_time,
-    looks_numeric,
-    needs_parsing,
-    read_cell,
-)
-from .documents import (
-    VECTOR_LENGTH,
-    TextVectors,
-    as_documents,
-    as_texts,
-    is_free_text,
-    refuse_images,
-)
+from . import cells, tables
+from .cells import as_category, as_number, read_cell
+from .documents import VECTOR_LENGTH, TextVectors, as_documents, as_table, as_texts, is_free_text
 from .identity import arcsinh
-from .tables import FLAG_SIZE, MAX_CATEGORIES, Levels, OneHotRows
-from .validation import check_table
+from .tables import FLAG_SIZE, MAX_CATEGORIES, CellColumn, Levels, OneHotRows
 
 _NUMERIC_SHARE = 0.8  # of a text column's cells that must parse for it to be read as numbers
 _MAX_FIT_ROWS = 100_000
@@ -122,7 +103,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide what each column is, and learn its encoding. Only a `text` encoder gets y."""
         self._validate_params()
-        X, is_documents = _checked(X), as_documents(X) is not None
+        X, is_documents = as_table(X), as_documents(X) is not None
         validate_data(self, X, skip_check_array=True)
         self.notes_: list[str] = []
         width = int(np.prod(X.shape[1:]))
@@ -143,15 +124,15 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
                     )
                     continue
                 self.decimal_marks_[j] = mark = self._decide(column, tables.column_name(X, j))
-                cells = column.cells if isinstance(column, tables.CellColumn) else ()
-                if texts := [cell for cell in cells if isinstance(cell, str)]:
-                    parsed = next(filter(needs_parsing, texts), "") if mark else ""
+                distinct = column.cells if isinstance(column, CellColumn) else ()
+                if texts := [cell for cell in distinct if isinstance(cell, str)]:
+                    parsed = next(filter(cells.needs_parsing, texts), "") if mark else ""
                     self.text_[j] = re.sub(r"\d", "1", parsed)
                 if mark is None:
-                    self.levels_[j] = Levels.of(tables.CellColumn.of(column))
-                elif is_time(examples[j]):
+                    self.levels_[j] = Levels.of(CellColumn.of(column))
+                elif cells.is_time(examples[j]):
                     early = read_numbers(column, mark)[0] < _RECENT
-                    self.times_[j] = is_date(examples[j]) and not early.any()
+                    self.times_[j] = cells.is_date(examples[j]) and not early.any()
         numbers, _ = self._read(X)
         self.scaler_: Squasher | None = None
         self.flagged_ = np.empty(0, dtype=np.intp)
@@ -168,7 +149,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """X as float32: sparse if X was, or if its free text becomes sparse."""
         check_is_fitted(self)
-        X = _checked(X)
+        X = as_table(X)
         if X.shape[1] != self.n_features_in_ or tables.column_labels(X):
             validate_data(self, X, reset=False, skip_check_array=True)
         encoded = self.encode(X)
@@ -191,7 +172,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
 
     def encode(self, X: Any) -> Any:
         """`transform` for a checked table. Without free text, categories stay as `OneHotRows`."""
-        X = X if len(X.shape) > 1 else _checked(X)
+        X = X if len(X.shape) > 1 else as_table(X)
         numbers, slots = self._read(X)
         if sparse.issparse(numbers) and len(self.flagged_):
             numbers = numbers.toarray()
@@ -224,7 +205,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
 
     def _decide(self, column: tables.Column, name: str) -> str | None:
         """The column's decimal mark if it should be read as numbers, or None for categories."""
-        if not isinstance(column, tables.CellColumn):
+        if not isinstance(column, CellColumn):
             return "."
         if not column.declared_categorical:
             point, comma = (_parse(column, mark) for mark in ".,")
@@ -252,7 +233,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
                 "numbers or dates in an unknown format. Only its most common repeated values "
                 f"(fewer than {MAX_CATEGORIES}) are told apart. Drop the column or convert it."
             )
-        elif not column.declared_categorical and sum(map(looks_numeric, column.cells)) >= 8:
+        elif not column.declared_categorical and sum(map(cells.looks_numeric, column.cells)) >= 8:
             self.notes_.append(
                 f"Many cells in {name} look like numbers, but it holds too much other text to be "
                 f"read as such, so its {distinct} values are categories. Convert it to numbers, or "
@@ -277,8 +258,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
             if j in self.free_text_:
                 continue
             if mark is None:
-                cells = tables.CellColumn.of(column)
-                next(next_slots)[:] = cells.map(self.levels_[j].slot, np.int8)
+                next(next_slots)[:] = CellColumn.of(column).map(self.levels_[j].slot, np.int8)
                 continue
             values, unread = read_numbers(column, mark, self.times_.get(j))
             next(next_numbers)[:] = values
@@ -296,7 +276,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         """A faster `_read` for a single row. None if a cell needs the general path."""
         numbers, slots = [], []
         for j, (value, mark) in enumerate(zip(row, self.decimal_marks_, strict=True)):
-            plain = isinstance(value, str | float) or is_number(value)
+            plain = isinstance(value, str | float) or cells.is_number(value)
             if j in self.times_ or not (plain or value is None):
                 return None
             if j in self.free_text_:
@@ -324,23 +304,23 @@ class NativeCategories(Portable, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.reader_ = TableEncoder(text="dense").fit(X)
-        X = _checked(X, allow_nd=False)
+        X = as_table(X, allow_nd=False)
         self.names_ = plain_names(tables.column_labels(X) or range(X.shape[1]))
         self.levels_: dict[int, Levels] = {}
         self.categories_: dict[int, NDArray[Any]] = {}  # what the booster gets for each slot
         for j, column in enumerate(tables.columns(X)):
             if j in self.declared or not self.reader_.decimal_marks_[j]:
-                self.levels_[j], self.categories_[j] = _native_levels(tables.CellColumn.of(column))
+                self.levels_[j], self.categories_[j] = _native_levels(CellColumn.of(column))
         return self
 
     def transform(self, X: Any) -> Any:
         import pandas as pd  # only a table with categories needs it
 
-        X, reader, columns = _checked(X, allow_nd=False), self.reader_, {}
+        X, reader, columns = as_table(X, allow_nd=False), self.reader_, {}
         vectors: dict[str, NDArray[np.float32]] = {}
         for j, (name, column) in enumerate(zip(self.names_, tables.columns(X), strict=True)):
             if j in self.levels_:
-                slots = tables.CellColumn.of(column).map(self.levels_[j].slot, np.intp)
+                slots = CellColumn.of(column).map(self.levels_[j].slot, np.intp)
                 columns[name] = pd.Categorical.from_codes(slots, self.categories_[j].tolist())
             else:
                 mark = reader.decimal_marks_[j] or "."
@@ -351,14 +331,6 @@ class NativeCategories(Portable, TransformerMixin, BaseEstimator):
         return pd.DataFrame(columns | vectors)
 
 
-def _checked(X: Any, allow_nd: bool = True) -> Any:
-    """X as a table, in which a list of texts is one column."""
-    if (documents := as_documents(X)) is None:
-        return check_table(X, allow_nd=allow_nd)
-    refuse_images(documents)
-    return documents[:, None]
-
-
 def read_numbers(
     column: tables.Column, mark: str, recent: bool | None = None
 ) -> tuple[Floats, str | None]:
@@ -367,12 +339,12 @@ def read_numbers(
     `recent` is the column's entry in ``TableEncoder.times_``, if it has one.
     """
     unread = None
-    if isinstance(column, tables.CellColumn):
-        parse = as_number if recent is None else as_quantity
+    if isinstance(column, CellColumn):
+        parse = as_number if recent is None else cells.as_quantity
         parsed = [parse(cell, mark) for cell in column.cells]
         unread = str(column.cells[parsed.index(None)]) if None in parsed else None
         column = np.array(parsed, dtype=np.float64)[column.codes]
-    return epoch_seconds(column) if recent else column, unread
+    return cells.epoch_seconds(column) if recent else column, unread
 
 
 def as_numbers_again(X: Any) -> Any:
@@ -403,7 +375,7 @@ def _finite(numbers: Any, X: Any, positions: list[int] | None = None) -> Any:
     )
 
 
-def _parse(column: tables.CellColumn, mark: str) -> Floats:
+def _parse(column: CellColumn, mark: str) -> Floats:
     """Each row's number, or infinity where the cell is not one."""
     return column.map(lambda cell: np.inf if (number := as_number(cell, mark)) is None else number)
 
@@ -415,7 +387,7 @@ def plain_names(labels: Iterable[object]) -> list[str]:
     return [f"{n}_{j}" if counts[n.replace(" ", "_")] > 1 else n for j, n in enumerate(names)]
 
 
-def _native_levels(column: tables.CellColumn) -> tuple[Levels, NDArray[Any]]:
+def _native_levels(column: CellColumn) -> tuple[Levels, NDArray[Any]]:
     """A column's levels, and the category that stands for each, in the user's spelling."""
     counts: Counter[str] = Counter()
     spelt: dict[str, Any] = {}

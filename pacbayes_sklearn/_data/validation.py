@@ -209,19 +209,6 @@ def check_groups(groups: Any, n_rows: int) -> NDArray[Any] | None:
     return groups
 
 
-def encode_labels(y: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.int64]:
-    """Each row's index among the classes; labels never seen get indices after them."""
-    seen, codes = np.unique(y, return_inverse=True)
-    check_classification_targets(np.repeat(seen, 2))
-    index = {label: i for i, label in enumerate(classes.tolist())}
-    if not any(label in index for label in seen.tolist()):
-        raise ValueError(
-            f"None of the labels in y ({seen.tolist()[:5]}) is a class of the model "
-            f"({classes.tolist()[:5]}). Encode y as it was for fit."
-        )
-    return np.array([index.setdefault(label, len(index)) for label in seen.tolist()])[codes]
-
-
 def class_weights(
     class_weight: Any, classes: NDArray[Any], codes: NDArray[np.int64]
 ) -> NDArray[np.float32] | None:

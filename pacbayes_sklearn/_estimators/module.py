@@ -48,8 +48,6 @@ class SelfCertifiedClassifier(PosteriorClassifier):
     {prior}
     {certification}
     {posterior}
-    {terms}
-    {declared_classes}
     {network}
     **module_params
         ``module__name=value`` passes ``name=value`` to the module's constructor, as in
@@ -57,8 +55,7 @@ class SelfCertifiedClassifier(PosteriorClassifier):
 
     Attributes
     ----------
-    {attributes}
-    {history}
+    {network_attributes}
     {prior_attributes}
 
     Examples

@@ -340,14 +340,11 @@ class SelfCertifiedMLPClassifier(PosteriorClassifier):
         A single network's dropout rate while it trains as the prior. "auto" is 0.1.
     {certification}
     {posterior}
-    {terms}
-    {declared_classes}
     {network}
 
     Attributes
     ----------
-    {attributes}
-    {history}
+    {network_attributes}
     {prior_attributes}
 
     Examples
@@ -428,14 +425,11 @@ class ERMTestBoundClassifier(NetworkClassifier):
         0.2 and 0.
     dropout : float or "auto", default="auto"
         A single network's dropout rate in training. "auto" is 0.1.
-    {terms}
-    {declared_classes}
     {network}
 
     Attributes
     ----------
-    {attributes}
-    {history}
+    {network_attributes}
 
     Examples
     --------
@@ -515,14 +509,11 @@ class RecursivePACBayesClassifier(PosteriorClassifier):
     prior_scale : float or "auto", default="auto"
         σ0, the first prior's spread. "auto" follows the size of the initial weights.
     {posterior}
-    {terms}
-    {declared_classes}
     {network}
 
     Attributes
     ----------
-    {attributes}
-    {history}
+    {network_attributes}
 
     Examples
     --------

@@ -102,7 +102,7 @@ def preprocessor_share(preprocessor: Any, prior_fraction: Any, schema: Schema) -
     return prior_fraction if can_use_rows else 0.0
 
 
-_SECTIONS = {
+_SECTIONS = {  # one may include those after it
     "blend": """
 hidden_layer_sizes : tuple of int or "auto", default="auto"
     The width of each hidden layer of a single network. "auto" leaves the design to `effort`.
@@ -164,17 +164,6 @@ n_mc_draws : int or "auto", default="auto"
 holdout_fraction : float or "auto", default="auto"
     The share of rows to certify on. "auto" follows the numbers of rows and classes.
 """,
-    "terms": """
-delta : float, default=0.05
-    The total probability that the certificate is wrong.
-n_candidates : int, default=1
-    How many models, settings or seeds you compare on these rows in all. They share `delta`.
-""",
-    "declared_classes": """
-classes : list or dict, default=None
-    Every label that can occur, if y may lack some. None takes those in y. A dict maps each to a
-    description, which a model of text learns from as one more training row.
-""",
     "wrapper": """
 preprocessor : "auto", transformer or None, default="auto"
     Cloned, and fitted on the training rows. It may be or hold an imbalanced-learn sampler.
@@ -188,6 +177,8 @@ verbose : int, default=0
     1 shows a progress bar.
 """,
     "network": """
+{terms}
+{declared_classes}
 preprocessor : "auto", transformer or None, default="auto"
     Cloned, and fitted without the certification rows. It may be or hold an imbalanced-learn
     sampler. "auto" takes numbers, text, categories, dates and missing values. None takes finite
@@ -217,6 +208,32 @@ random_state : int, RandomState, Generator or None, default=None
 verbose : int, default=0
     1 shows a progress bar for each phase.
 """,
+    "terms": """
+delta : float, default=0.05
+    The total probability that the certificate is wrong.
+n_candidates : int, default=1
+    How many models, settings or seeds you compare on these rows in all. They share `delta`.
+""",
+    "declared_classes": """
+classes : list or dict, default=None
+    Every label that can occur, if y may lack some. None takes those in y. A dict maps each to a
+    description, which a model of text learns from as one more training row.
+""",
+    "prior_attributes": """
+prior_scale_ : float
+    The σ0 that was used.
+prior_history_ : skorch.history.History
+    The training of the prior's network; empty if there was none.
+""",
+    "network_attributes": """
+{attributes}
+history_ : skorch.history.History
+    The last phase of training, epoch by epoch.
+loss_curve_ : list of float
+    That phase's objective in each epoch.
+n_iter_ : int
+    That phase's number of epochs.
+""",
     "attributes": """
 risk_certificate_ : float
     With probability at least 1 - `delta`, the true error of `predict` is at most this.
@@ -240,20 +257,6 @@ feature_names_in_ : ndarray
     "classes": """
 classes_ : ndarray
     The class labels.
-""",
-    "history": """
-history_ : skorch.history.History
-    The last phase of training, epoch by epoch.
-loss_curve_ : list of float
-    That phase's objective in each epoch.
-n_iter_ : int
-    That phase's number of epochs.
-""",
-    "prior_attributes": """
-prior_scale_ : float
-    The σ0 that was used.
-prior_history_ : skorch.history.History
-    The training of the prior's network; empty if there was none.
 """,
 }
 

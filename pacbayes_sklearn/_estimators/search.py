@@ -34,18 +34,8 @@ from .._certify.lookup import innermost, require_one_delta
 from .._data.copies import OurEstimator, clone, has_parameters
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
+from .._fit import fit as fitting
 from .._fit.callers import Step, find_callers
-from .._fit.fit import (
-    Fit,
-    adopt,
-    any_learns,
-    fit_copies,
-    forget_fit,
-    plan_split,
-    read_table,
-    table_behind,
-    warn_after_fit,
-)
 from .._fit.protocol import NamedSteps, Table, Trained
 from .._portable import Portable, unpacked
 from .._progress import progress_bar
@@ -55,6 +45,7 @@ from .base import CertifiedEstimator, ClassifierMethods
 from .parameters import Constraints, refuses_weights, store_parameters
 
 MAX_CANDIDATES = 100_000
+_STANDING = attrgetter("bound_if_valid", "index")  # of a `CandidateResult`; lower is better
 _Start = tuple[Trained | Exception, float]  # a family's training, and its seconds per member
 
 
@@ -142,7 +133,7 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
     @refuses_weights
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit every candidate. The arguments are those of the classifier's ``fit``."""
-        forget_fit(self)
+        fitting.forget_fit(self)
         self._validate_params()
         grid = ParameterGrid(self.param_grid)
         if not 1 <= len(grid) <= MAX_CANDIDATES:
@@ -171,16 +162,16 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
                 keep_best_model(outcomes)
                 bar.update(len(batch))
         outcomes.sort(key=lambda outcome: outcome.index)
-        best = min(outcomes, key=lambda outcome: outcome.standing)
+        best = min(outcomes, key=_STANDING)
         _report_failures(outcomes, settings)
         assert best.certificate is not None
 
-        adopt(planner.outer_steps, best.steps)
+        fitting.adopt(planner.outer_steps, best.steps)
         self.best_estimator_, self.best_index_ = best.model, best.index
         self.best_params_ = settings[best.index]
         self.certificate_, self.risk_certificate_ = best.certificate, best.certificate.risk_bound
         self._tabulate(outcomes, settings)
-        warn_after_fit(last_step(best.model), callers, stacklevel=4)
+        fitting.warn_after_fit(last_step(best.model), callers, stacklevel=4)
         return self
 
     def _tabulate(self, outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
@@ -320,7 +311,7 @@ class Candidate:
     """A position in the grid, its planned fit, and the unfitted Pipeline around that, if any."""
 
     index: int
-    fit: Fit
+    fit: fitting.Fit
     estimator: Any
 
 
@@ -329,7 +320,7 @@ class Planner:
 
     def __init__(self, search: Any, X: Any, y: Any, groups: Any) -> None:
         self.callers, raw_X, raw_y = find_callers(search, X, y, groups)
-        self.outer_steps = self.callers.steps if any_learns(self.callers.steps) else []
+        self.outer_steps = self.callers.steps if fitting.any_learns(self.callers.steps) else []
         self._data = (raw_X, raw_y, groups) if self.outer_steps else (X, y, groups)
         self._tables: dict[object, Table] = {}
         self._compared: list[object] = []  # kept alive, so that no id in a key is reused
@@ -342,21 +333,22 @@ class Planner:
         steps, encodes = [*self.outer_steps, *own], any(frozen_encoders(final))
         source: object = key([*map(tuple, own), final.classes]), type(final), encodes
         self._compared.append(estimator)
-        if any_learns(steps):
-            _, share = plan = plan_split(final, X, y, groups)
+        if fitting.any_learns(steps):
+            _, share = plan = fitting.plan_split(final, X, y, groups)
             source = source, seeds, share
             if source not in self._tables:
-                self._tables[source] = table_behind(steps, final, X, y, plan, seeds)
+                self._tables[source] = fitting.table_behind(steps, final, X, y, plan, seeds)
         elif source not in self._tables:
             fitted, inputs = NamedSteps(), X
             if steps:
-                fitted, inputs, y = fit_copies(steps, X, y, np.arange(_num_samples(X)), seeds)
-            table = read_table(final, inputs, y, groups)
+                rows = np.arange(_num_samples(X))
+                fitted, inputs, y = fitting.fit_copies(steps, X, y, rows, seeds)
+            table = fitting.read_table(final, inputs, y, groups)
             self._tables[source] = replace(table, steps=fitted, raw_X=X)
         terms = self._tables[source], seeds, self.callers
-        self._compared.append(learner := Fit.plan(final, *terms).learner)
+        self._compared.append(learner := fitting.Fit.plan(final, *terms).learner)
         family = self.families.setdefault((source, key(learner), seeds), [])
-        family.append(Candidate(index, Fit.plan(clone(final), *terms), estimator))
+        family.append(Candidate(index, fitting.Fit.plan(clone(final), *terms), estimator))
 
 
 @dataclass
@@ -372,15 +364,10 @@ class CandidateResult:
     model: Any = None
     steps: NamedSteps = ()  # all that were fitted ahead of it, outside the search too
 
-    @property
-    def standing(self) -> tuple[float, int]:
-        """Lower is better."""
-        return self.bound_if_valid, self.index
-
 
 def keep_best_model(results: list[CandidateResult]) -> None:
     holders = [result for result in results if result.model is not None]
-    for result in sorted(holders, key=lambda result: result.standing)[1:]:
+    for result in sorted(holders, key=_STANDING)[1:]:
         result.model, result.steps = None, ()
 
 

@@ -142,7 +142,8 @@ def _automatic_preprocessor(estimator: Any, schema: Schema) -> Any:
         return None  # an encoder would move them
     if not schema.is_numeric:
         return TableEncoder("auto" if get_tags(estimator).input_tags.sparse else "dense")
-    if any(map(_takes_missing_values, inside)):
+    imputes = any(type(part).__module__.startswith("sklearn.impute") for part in inside)
+    if imputes or any(hasattr(p, "predict") and get_tags(p).input_tags.allow_nan for p in inside):
         return None
     return SimpleImputer(keep_empty_features=True)  # it leaves all other numbers as they are
 
@@ -177,8 +178,3 @@ def _reads_raw_columns(part: Any) -> bool:
     is_encoder = tags.input_tags.categorical and not hasattr(part, "categorical_features")
     reads_text = not tags.input_tags.two_d_array
     return is_certified(part) or is_users_step or is_encoder or reads_text
-
-
-def _takes_missing_values(part: Any) -> bool:
-    is_imputer = type(part).__module__.startswith("sklearn.impute")
-    return is_imputer or (hasattr(part, "predict") and get_tags(part).input_tags.allow_nan)

@@ -104,17 +104,6 @@ def _common_cells(model: CertifiedEstimator) -> dict[int, list[Any]]:
     return {j: sorted(set(cells or ()) - {None}, key=str) for j, cells in found.items()}
 
 
-def _feed(inputs: Features, X: Any) -> dict[str, NDArray[Any]]:
-    """Turn rows for `predict` into inputs for the file."""
-    X = X.toarray() if sparse.issparse(X) else X
-    if len(inputs[0].shape) > 1:
-        return {inputs[0].name: np.asarray(X, dtype=np.float64)}
-    return {
-        values.name: _cells(values, column)[:, None]
-        for values, column in zip(inputs, tables.columns(X), strict=True)
-    }
-
-
 def _cells(values: Values, column: tables.Column) -> NDArray[Any]:
     if values.is_text:
         column = tables.CellColumn.of(column)
@@ -140,7 +129,12 @@ def compare(exported: onnx.ModelProto, model: CertifiedEstimator, inputs: Featur
         run = load(exported)
 
     def check(rows: Any, expected: list[NDArray[Any]], what: str) -> None:
-        feed = _feed(inputs, rows)
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        if len(inputs[0].shape) > 1:
+            feed = {inputs[0].name: np.asarray(rows, dtype=np.float64)}
+        else:
+            pairs = zip(inputs, tables.columns(rows), strict=True)
+            feed = {values.name: _cells(values, column)[:, None] for values, column in pairs}
         with refused_on_failure(f"{name}: the file fails on {what}", _CURE):
             outputs = run(feed)
         for method, theirs, ours in zip(methods, expected, outputs, strict=True):
@@ -185,7 +179,7 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
     random = np.random.default_rng(0)
     size = int(np.clip(_CELLS // width, _LEAST_ROWS, _MOST_ROWS)), width
     low, middle, high = _ranges(reader, width)
-    levels = _common_cells(reader)
+    levels, fitted = _common_cells(reader), fitted_model(reader)
     inside = parts(getattr(reader, "estimator_", None), inside_frozen=True)
     boosters = set() if _own_encoder(reader) else set(map(library_of, inside)) - {None}
 
@@ -224,20 +218,15 @@ def _trial_batches(model: CertifiedEstimator, inputs: Features) -> Iterator[tupl
     yield "extreme values", table(draw(-1.5, 1.5))
     is_missing = random.random(size) < _ODD_SHARE
     yield "missing values", table(np.where(is_missing, np.nan, draw()))
-    if (
-        fitted_model(reader).profile
-        and (had_missing := fitted_model(reader).profile.has_gaps).any()
-    ):
-        as_at_fit = np.where(is_missing & had_missing, np.nan, draw())
+    if fitted.profile and fitted.profile.has_gaps.any():
+        as_at_fit = np.where(is_missing & fitted.profile.has_gaps, np.nan, draw())
         yield "missing values where fit saw some", table(as_at_fit)
     if levels and "xgboost" not in boosters:  # it refuses some unseen levels, and misreads others
         yield "unseen levels", table(draw(), lambda c: "unseen" if isinstance(c, str) else -12.75)
         yield "other spellings", table(draw(), _respelt)
     if not _own_encoder(reader):
         # The model's own numbers, and the next float above each, are where rounding matters most.
-        learnt = learnt_numbers(
-            [fitted_model(reader).preprocessing.steps, fitted_model(reader).predictor]
-        )
+        learnt = learnt_numbers([fitted.preprocessing.steps, fitted.predictor])
         pool = np.unique(np.concatenate([[0.0], *learnt], axis=None))
         first, last = np.searchsorted(pool, low), np.searchsorted(pool, high, "right")
         chosen = pool.take(random.integers(first, np.maximum(last, first + 1), size), mode="clip")

@@ -24,20 +24,9 @@ def error_evidence(trained: Trained, answers: Any, **terms: Any) -> list[Evidenc
     table, rows = trained.table, trained.split.bound_rows
     classes = range(len(table.classes))
     y, predicted = (Coded(classes, np.asarray(codes)) for codes in (table.codes[rows], answers))
-    sample = Sample(y=y, predicted=predicted, groups=group_codes(trained))
+    sample = Sample(y=y, predicted=predicted, groups=trained.bound_groups)
     design = rows_or_groups(sample, **terms)
     return [design.evidence(metric, sample) for metric in (Error(), *map(ClassError, classes))]
-
-
-def group_codes(trained: Trained) -> Any:
-    """A number for the group of each certification row; None if the rows are independent."""
-    split = trained.split
-    return split.position[split.bound_rows] if split.unit == "group" else None
-
-
-def answers_on_bound_rows(trained: Trained) -> Any:
-    learned = trained.learned
-    return learned.predictor.labels(trained.blocks(trained.split.bound_rows), learned.device)
 
 
 @dataclass(frozen=True)
@@ -45,7 +34,7 @@ class HoldOutCertifier:
     bound: str
 
     def certify(self, trained: Trained) -> FitResult:
-        answers = answers_on_bound_rows(trained)
+        answers = trained.answers()
         overall, *classes = error_evidence(trained, answers, bound=self.bound)
         return FitResult(
             predictor=trained.learned.predictor,
@@ -96,7 +85,7 @@ class RegressionCertifier:
 
     def certify(self, trained: Trained) -> FitResult:
         learned, rows = trained.learned, trained.split.bound_rows
-        y, answers, caveats = trained.table.y, answers_on_bound_rows(trained), []
+        y, answers, caveats = trained.table.y, trained.answers(), []
         metric: Metric
         if self.tolerance is not None:
             metric = WithinTolerance(float(self.tolerance))
@@ -107,7 +96,7 @@ class RegressionCertifier:
             metric.check_in_range(y)
             if not self.capped:
                 caveats = limit_read_from_rows("y_range", (low, high), y)
-        sample = Sample(y=y[rows], predicted=answers, groups=group_codes(trained))
+        sample = Sample(y=y[rows], predicted=answers, groups=trained.bound_groups)
         evidence = rows_or_groups(sample, bound=self.bound).evidence(metric, sample)
         return FitResult(
             predictor=learned.predictor,

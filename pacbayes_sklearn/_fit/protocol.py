@@ -23,7 +23,6 @@ from .._data.encoder import TableEncoder
 from .._data.identity import Identity
 from .._data.preprocessing import ColumnMerge, Preprocessing, fit_preprocessor
 from .._data.split import Indices, Seeds, Split
-from .._data.validation import encode_labels
 from .._evidence.base import Evidence
 from .._evidence.caveats import Caveat
 from .._guards.changed_columns import Profile
@@ -114,7 +113,9 @@ class TrainingRows:
 
     @cached_property
     def codes(self) -> NDArray[np.int64]:
-        return encode_labels(self.y, self.classes) if len(self) else np.zeros(0, dtype=np.int64)
+        if strays := set(self.y.tolist()) - set(self.classes.tolist()):
+            raise ValueError(f"A sampler gave labels that y lacks: {strays!r:.200}. Keep y's own.")
+        return np.searchsorted(self.classes, self.y).astype(np.int64)
 
 
 class Predictor(Protocol):
@@ -217,8 +218,15 @@ class Trained:
         sample = tables.take(self.table.X, rows[:: 1 + len(rows) // 50_000])
         return Profile.of(sample, encoder, group_size)
 
-    def groups_of(self, rows: Indices) -> Indices | None:
-        return None if self.table.groups is None else self.split.position[rows]
+    @property
+    def bound_groups(self) -> Indices | None:
+        """A number for the group of each certification row; None if the rows are independent."""
+        return None if self.table.groups is None else self.split.position[self.split.bound_rows]
+
+    def answers(self) -> NDArray[Any]:
+        """What the learnt model, as it stands, predicts for the certification rows."""
+        blocks = self.blocks(self.split.bound_rows)
+        return self.learned.predictor.labels(blocks, self.learned.device)
 
 
 @dataclass(frozen=True)

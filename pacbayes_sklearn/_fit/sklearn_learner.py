@@ -154,7 +154,8 @@ def _fitted(estimator: Any, rows: TrainingRows, seeds: Seeds) -> tuple[Any, Any]
     libraries = set(map(library_of, parts(estimator))) - {None}
     y, numbered = rows.y, None
     if libraries:
-        estimator = with_stand_ins(estimator, seeds("early stopping"))
+        seed = seeds("early stopping")
+        estimator = _swapped(estimator, lambda p: StandIn(p, seed) if library_of(p) else p)
     if libraries and len(rows.classes):
         last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
         meets_all = isinstance(last, StandIn) and counts_classes(last)
@@ -168,7 +169,9 @@ def _fitted(estimator: Any, rows: TrainingRows, seeds: Seeds) -> tuple[Any, Any]
         if meets_all:
             last.classes = labels
     _fit_with_groups(estimator, rows.inputs, y, rows.groups)
-    return without_stand_ins(estimator) if libraries else estimator, numbered
+    if libraries:
+        estimator = _swapped(estimator, lambda p: p.booster if isinstance(p, StandIn) else p)
+    return estimator, numbered
 
 
 def _fit_with_groups(estimator: Any, X: Any, y: NDArray[Any], groups: Any) -> None:
@@ -343,14 +346,6 @@ class StandIn(BaseEstimator):
         return repr(self.booster)
 
 
-def with_stand_ins(estimator: Any, seed: int) -> Any:
-    return _swapped(estimator, lambda part: StandIn(part, seed) if library_of(part) else part)
-
-
-def without_stand_ins(estimator: Any) -> Any:
-    return _swapped(estimator, lambda part: part.booster if isinstance(part, StandIn) else part)
-
-
 def _swapped(value: Any, swap: Callable[[Any], Any]) -> Any:
     """`value`, changed in place so that `swap(part)` is wherever a part was."""
     if (other := swap(value)) is not value:
@@ -361,13 +356,9 @@ def _swapped(value: Any, swap: Callable[[Any], Any]) -> Any:
         value[:] = [_swapped(item, swap) for item in value]
     elif isinstance(value, dict):
         value.update({name: _swapped(item, swap) for name, item in value.items()})
-    elif _may_hold_boosters(value):
-        _swapped(vars(value), swap)
+    elif type(value).__module__.partition(".")[0] in ("sklearn", "imblearn"):
+        # A frozen model is never fitted, and a user's own class may call its booster in any way.
+        is_model = any(hasattr(type(value), name) for name in ("fit", "predict_proba"))
+        if is_model and not isinstance(value, FrozenEstimator):
+            _swapped(vars(value), swap)
     return value
-
-
-def _may_hold_boosters(value: Any) -> bool:
-    """A frozen model is never fitted, and a user's own class may call its booster in any way."""
-    is_known = type(value).__module__.partition(".")[0] in ("sklearn", "imblearn")
-    is_model = any(hasattr(type(value), name) for name in ("fit", "predict_proba"))
-    return is_known and is_model and not isinstance(value, FrozenEstimator)

@@ -21,25 +21,9 @@ from .._evidence.chosen import AnyChoice, FixedSequence, GroupSequence, GroupUni
 from .._guards import changed_model
 from ..bounds import _means, binomial_bound, required_sample_size
 from ..bounds._numerics import Floats
-from ..metrics._errors import (
-    Coverage,
-    DecidedError,
-    Precision,
-    Recall,
-    Specificity,
-    WrongDecisions,
-)
+from ..metrics._errors import Coverage, DecidedError, Precision, Recall, Specificity, WrongDecisions
 from ..metrics._sample import Mask
-from .protocol import (
-    Finding,
-    FitResult,
-    Learned,
-    Learner,
-    OuterLearner,
-    Predictor,
-    Trained,
-    TrainingRows,
-)
+from .protocol import Finding, FitResult, Learned, Learner, OuterLearner, Trained, TrainingRows
 
 # Tests are made against a slightly lower limit, so that rounding cannot undo a pass.
 _WITHIN = 1 - 1e-7
@@ -107,10 +91,6 @@ class Groups(Rows):
         picked = order[np.unique(self.group[order], return_index=True)[1]]
         return np.isin(np.arange(len(rows)), picked)
 
-    def n_holding(self, rows: Mask) -> int:
-        """How many groups hold at least one of `rows`."""
-        return len(np.unique(self.group[rows]))
-
     def passes(self, failed: Mask, counted: Mask, limit: float, level: float) -> bool:
         rates, counts = np.unique(self._rates(failed, counted), return_counts=True)
         arrays = rates, counts.astype(np.float64), np.ones(len(rates))
@@ -133,7 +113,7 @@ class Groups(Rows):
 
     def on_other_class(self, failed: Mask, counted: Mask, row: int | None) -> Evidence:
         """Half of delta serves where no group holds both classes, and half where one does."""
-        if self.n_holding(counted) + self.n_holding(~counted) == self.n_units:
+        if not np.isin(self.group[counted], self.group[~counted]).any():
             return self.at_listed_threshold(failed, counted, 2)
         evidence = self.at_scores_of(failed, counted, [row])
         return replace(evidence, log_choices=evidence.log_choices + math.log(2))
@@ -174,7 +154,7 @@ def on_bound_rows(trained: Trained) -> tuple[Floats, NDArray[np.int64], Rows]:
     """The certification rows' scores and label codes, and the independent units that they form."""
     rows, learned = trained.split.bound_rows, trained.learned
     scores = scores_of(learned.predictor, trained.blocks(rows), learned.device)
-    units, groups = Rows(len(rows)), trained.groups_of(rows)
+    units, groups = Rows(len(rows)), trained.bound_groups
     if groups is not None:
         is_representative = np.isin(rows, trained.split.independent_bound_rows)
         units = Groups(groups, is_representative, trained.seeds("one of each"))
@@ -210,6 +190,9 @@ class ScoreRule:
             return _refusing_nan(raw_scores(self.inner, blocks))
         return scores_of(self.inner, blocks, device)
 
+    def labels(self: Any, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
+        return self.labels_of(self.scores(blocks, device))
+
     def probabilities(self, blocks: Iterable[Any], device: Any) -> Floats:
         return self.inner.probabilities(blocks, device)
 
@@ -241,17 +224,14 @@ def out_of_fold_scores(
     scores, codes = [np.zeros((0, len(rows.classes)))], [rows.codes[:0]]
     for k in np.unique(fold) if fold.any() else ():
         held, kept = np.flatnonzero(fold == k), np.flatnonzero(fold != k)
-        model = learner.learn(_subset(rows, kept), Seeds(seeds(f"fold {k}")))
-        scores.append(scores_of(model.predictor, [_subset(rows, held).inputs], model.device))
+        groups = None if rows.groups is None else rows.groups[kept]
+        others = replace(rows, inputs=tables.take(rows.inputs, kept), y=rows.y[kept], groups=groups)
+        model = learner.learn(others, Seeds(seeds(f"fold {k}")))
+        scores.append(scores_of(model.predictor, [tables.take(rows.inputs, held)], model.device))
         codes.append(rows.codes[held])
         if sum(map(len, codes)) >= enough:
             break
     return np.vstack(scores), np.concatenate(codes)
-
-
-def _subset(rows: TrainingRows, index: NDArray[np.intp]) -> TrainingRows:
-    groups = None if rows.groups is None else rows.groups[index]
-    return replace(rows, inputs=tables.take(rows.inputs, index), y=rows.y[index], groups=groups)
 
 
 def _not_reached(why: str) -> Caveat:
@@ -361,12 +341,10 @@ class ThresholdSequence:
         if not len(scores):
             return cls(np.array([-math.inf]), np.ones(1))
         ordered = np.sort(scores)[::-1]
-        ranks = np.r_[
-            np.geomspace(1, len(scores), _GRID_POINTS), np.linspace(1, len(scores), _GRID_POINTS)
-        ]
-        thresholds = np.unique(
-            np.r_[just_below(ordered[ranks.astype(int) - 1], by_margin), -math.inf]
-        )[::-1]
+        grid = 1, len(scores), _GRID_POINTS
+        ranks = np.r_[np.geomspace(*grid), np.linspace(*grid)]
+        below = just_below(ordered[ranks.astype(int) - 1], by_margin)
+        thresholds = np.unique(np.r_[below, -math.inf])[::-1]
         accepted, errors = _count_accepted(scores, wrong, thresholds)
         expected = accepted * n_bound / len(scores)
         # Roughly, how many standard errors each threshold's rate lies below the limit.
@@ -375,9 +353,8 @@ class ThresholdSequence:
         best = int(np.argmax(np.where(expected >= min(4 / limit, expected[-1]), headroom, -np.inf)))
         stricter = min(int(np.searchsorted(expected, max(expected[best] / 2, 5 / limit))), best)
         laxer = (best + np.flatnonzero(headroom >= min(headroom[best], 0))[-1]) // 2
-        return cls(
-            thresholds, np.bincount([stricter, best, best, laxer], minlength=len(thresholds)) / 4
-        )
+        quarters = np.bincount([stricter, best, best, laxer], minlength=len(thresholds))
+        return cls(thresholds, quarters / 4)
 
     @property
     def n_choices(self) -> int:
@@ -434,7 +411,7 @@ def _count_accepted(
     return every, bad
 
 
-def _chosen(rule: Predictor, answers: Any, findings: list[Finding], caveats: Any) -> FitResult:
+def _chosen(rule: ScoreRule, answers: Any, findings: list[Finding], caveats: Any) -> FitResult:
     """The result of a fit whose certification rows also chose its rule."""
     own = {"answers": answers, "caveats": tuple(caveats), "chose_on_bound_rows": True}
     return FitResult(predictor=rule, findings=findings, **own)
@@ -457,9 +434,6 @@ class ThresholdRule(ScoreRule):
         with np.errstate(invalid="ignore", over="ignore"):  # ∞ - ∞ is NaN, which fmax passes over
             distance = np.fmax(np.abs(scores[:, self.positive] - self.thresholds), tiny)
         return np.where(self.accepts(scores), distance, -distance)
-
-    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
-        return self.labels_of(self.scores(blocks, device))
 
     def labels_of(self, scores: Floats) -> NDArray[np.int64]:
         return np.where(self.accepts(scores), self.positive, 1 - self.positive)
@@ -496,9 +470,8 @@ class ThresholdCertifier:
             Finding(found.evidence(wrong), own(label), TARGET_SHARE),
             Finding(other_evidence, other(label), 1 - TARGET_SHARE),
         ]
-        return _chosen(
-            rule, rule.labels_of(scores), findings, found.caveats(what, len(trained.table.y))
-        )
+        caveats = found.caveats(what, len(trained.table.y))
+        return _chosen(rule, rule.labels_of(scores), findings, caveats)
 
     def _for_precision(self, trained: Trained, label: Any, limit: float) -> FitResult:
         (scores, codes, units), learned = on_bound_rows(trained), trained.learned
@@ -525,8 +498,8 @@ class ConfidenceRule(ScoreRule):
     def decide(self, scores: Floats) -> Decisions:
         return scores.argmax(axis=1), scores.max(axis=1) >= self.cutoffs
 
-    def labels(self, blocks: Iterable[Any], device: Any) -> NDArray[np.int64]:
-        return self.decide(self.scores(blocks, device))[0]
+    def labels_of(self, scores: Floats) -> NDArray[np.int64]:
+        return self.decide(scores)[0]
 
 
 class EliminationRule(ConfidenceRule):
@@ -596,9 +569,8 @@ class ClassErrorsCertifier:
         rule: ConfidenceRule
         if len(classes) == 2:
             used = list(found.values())
-            rule = EliminationRule(
-                inner, [found[c].value if c in found else np.nan for c in (0, 1)]
-            )
+            thresholds = [found[c].value if c in found else np.nan for c in (0, 1)]
+            rule = EliminationRule(inner, thresholds)
         else:  # the strictest of the classes' thresholds on the top score serves them all
             used = [min(found.values(), key=lambda threshold: threshold.value)]
             rule = ConfidenceRule(inner, [math.nextafter(-used[0].value, math.inf)])
