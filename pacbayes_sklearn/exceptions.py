@@ -13,7 +13,7 @@ class CertificateWarning(UserWarning):
 
 
 class DataLeakageWarning(CertificateWarning):
-    """The bound rows may have shaped what had to be fixed without them."""
+    """The certification rows may have shaped what had to be fixed without them."""
 
 
 class VacuousCertificateWarning(CertificateWarning):

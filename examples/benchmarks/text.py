@@ -2,8 +2,8 @@
 
     python -m examples.benchmarks.text
 
-A score is the certificate that the fit's bound rows would give if they showed the error that 2,000
-other rows do.
+A score is the certificate that the fit's certification rows would give if they showed the error
+that 2,000 other rows do.
 """
 
 from __future__ import annotations

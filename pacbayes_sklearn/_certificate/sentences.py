@@ -132,7 +132,7 @@ def guarantee(c: Statement, what: str) -> str:
 
 def cases(c: Statement) -> str:
     if c.unit == "group":  # stored evidence may weight a group by its share of rows that count
-        is_weighted = getattr(c.evidence, "weights", None) is not None
+        is_weighted = c.sampling == "by_share" or getattr(c.evidence, "weights", None)
         if is_weighted:
             return "a row picked at random from a new group"
         return "new groups, each counted once"

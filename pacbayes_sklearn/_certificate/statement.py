@@ -18,7 +18,7 @@ from ..metrics._base import Metric
 from ..metrics._derived import innermost
 
 _TOLERANCE = 1e-10  # other versions of scipy may differ in the last digits
-_SAMPLINGS = "random", "weighted", "stratified"
+_SAMPLINGS = "random", "weighted", "stratified", "by_share"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -36,7 +36,7 @@ class Statement(Portable):
     settings: Mapping[str, Any] = field(default=FrozenMap())
     subgroup: str | None = None
     unit: str = "row"
-    sampling: str = "random"  # or "weighted", or "stratified"
+    sampling: str = "random"  # "weighted", "stratified", or in stored files "by_share"
 
     # How sure it is.
     delta: float

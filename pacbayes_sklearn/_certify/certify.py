@@ -198,5 +198,5 @@ def classes_on_bound_rows(model: FittedModel, overall: Certificate) -> ClassCert
             "certify_metrics on new rows."
         )
     names = "delta", "n_candidates", "unit", "leaked_steps", "assumptions", "limitations", "record"
-    fields = {name: getattr(overall, name) for name in (*names, "n_repeated")}
+    fields = {name: getattr(overall, name) for name in (*names, "n_repeated", "sampling")}
     return class_certificates(model.classes.tolist(), model.class_evidence, fields)

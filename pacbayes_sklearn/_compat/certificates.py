@@ -20,7 +20,7 @@ from .._evidence import caveats
 from .._evidence.base import Evidence
 
 _ADDED_IN_FORMAT_2: dict[str, Any] = {"settings": {}, "subgroup": None, "statement_share": 1.0}
-_ADDED_IN_FORMAT_4 = {"risk_floor": None, "sampling": "random", "two_sided": False, "joint": True}
+_ADDED_IN_FORMAT_4 = {"risk_floor": None, "two_sided": False, "joint": True}
 
 # A pickle of format 3 gave each caveat one of the classes below. Elsewhere its opening must tell.
 _OPENINGS = {
@@ -56,12 +56,18 @@ def _is_overstated(target: Any, record: Any) -> bool:
     return bool(is_guessed or record.get("incumbent", {}).get("may_know_the_rows"))
 
 
+def _sampling(fields: Mapping[str, Any]) -> str:
+    """Until format 4 a group was weighted by its share of the rows that count."""
+    return "by_share" if fields.get("unit") == "group" else "random"
+
+
 def upgraded_fields(state: dict[str, Any]) -> dict[str, Any]:
     """The fields of a certificate from a pickle or a skops file."""
     state = dict(state)
     if "caveats" in state:
         state["limitations"] = tuple(map(_named, state.pop("caveats")))
     state.setdefault("is_overstated", _is_overstated(state.get("target"), state.get("record")))
+    state.setdefault("sampling", _sampling(state))
     if "evidence" not in state:
         own = {item.name for item in fields(Statement)}
         flat = {name: state.pop(name) for name in state.keys() - own}
@@ -72,6 +78,7 @@ def upgraded_fields(state: dict[str, Any]) -> dict[str, Any]:
 def upgraded_body(body: dict[str, Any], version: int, outer_record: Any) -> dict[str, Any]:
     """A certificate's JSON."""
     body = {**(_ADDED_IN_FORMAT_2 if version == 1 else {}), **_ADDED_IN_FORMAT_4, **body}
+    body["sampling"] = _sampling(body)
     body["is_overstated"] = _is_overstated(body.get("target"), body.get("record", outer_record))
     if isinstance(body.get("caveats"), list):
         named = (_named(str(text)) for text in body["caveats"])

@@ -84,7 +84,7 @@ class Metric(Portable):
     higher_is_better: ClassVar[Any] = False
     is_rate: ClassVar[Any] = True
     # Whether it is the error rate on rows that are picked by their label alone. A stochastic
-    # predictor's own bound rows certify nothing else.
+    # predictor's own certification rows certify nothing else.
     is_error_by_label: ClassVar[bool] = False
     picks_rows_by_prediction: ClassVar[bool] = False
 

@@ -236,7 +236,9 @@ class Requirements(Portable):
             from ..observe import before_any_rows
 
             study, n_candidates, record = before_any_rows(model, study)
-        kept = {item.name: getattr(self, item.name, None) for item in fields(Settings)}
+        kept: dict[str, Any] = {
+            item.name: getattr(self, item.name, None) for item in fields(Settings)
+        }
         kept |= {"classes": study.classes, "n_candidates": self.n_candidates or n_candidates}
         return SequentialTest(self._limits, Settings(**kept | {"model_record": record}))
 

@@ -139,7 +139,7 @@ class SequentialTest(Portable):
         if is_empty(given):
             return self
         settings, state = self._settings, self._state
-        declared = {name: getattr(settings, name, None) for name in Study.DECLARED}
+        declared: dict[str, Any] = {name: getattr(settings, name, None) for name in Study.DECLARED}
         study = Study(metrics=[m for m, _ in self._limits], classes_so_far=state.labels, **declared)
         batch = read(study, gather(given | {"groups": groups, "sample_weight": sample_weight}))
         digests, names = remembered(state.digests, batch), _digests_of_groups(batch.group_names)

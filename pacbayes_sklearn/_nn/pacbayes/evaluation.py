@@ -208,7 +208,7 @@ class Sampler:
             self._refuse_if_predicted(rows)
         elif is_error:
             return self.model.certificate_.evidence
-        elif picked[0] < len(self.model.classes_):
+        elif picked[0] < len(self.model.classes_) and self.model.certificate_.sampling == "random":
             return FittedModel.of(self.model).class_evidence[picked[0]]
         counted = np.zeros(self.X.shape[0], dtype=bool)
         counted[rows.position] = metric.counted(rows.y, rows.y)
