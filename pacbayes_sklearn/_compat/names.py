@@ -87,6 +87,7 @@ MOVED = {
     "_nn.objectives": "_nn.train.objectives",
     "_nn.stochastic": "_nn.pacbayes.stochastic",
     "_nn.train.containers": "_nn.train.adapter",
+    "_nn.train.objectives": "_nn.train.loop",
     "_nn.training": "_nn.train.loop",
     "_plots.bars": "_report.plots.bars",
     "_plots.curves": "_report.plots.curves",

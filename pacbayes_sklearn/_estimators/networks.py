@@ -26,8 +26,8 @@ from .._nn.predictors import FixedNetwork, SampledNetwork
 from .._nn.train import runtime
 from .._nn.train.adapter import Scorer
 from .._nn.train.learner import CostedMLPLearner, MLPLearner
+from .._nn.train.loop import TrainingSettings
 from .._nn.train.mlp import ACTIVATIONS
-from .._nn.train.objectives import TrainingSettings
 from .._sklearn_private import Interval, StrOptions
 from .base import CertifiedEstimator, ClassifierMethods
 from .parameters import (

@@ -232,9 +232,11 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         for name, then in getattr(self, "settings_", {}).items():
             if now.get(name, then) != then:  # a newer library may have dropped a setting
                 return f"its {name} was {then!r}, and is {now[name]!r}"
-        if self.probe_ is not None and not _agree(self._probe(loaded, None), self.probe_):
-            return "it gives a test row another vector"
-        return None
+        if self.probe_ is None:
+            return None
+        vector, limit = self._probe(loaded, None), _ROUNDING * np.linalg.norm(self.probe_) + 1e-6
+        differs = vector.shape != self.probe_.shape or np.linalg.norm(vector - self.probe_) > limit
+        return "it gives a test row another vector" if differs else None
 
     def _probe(self, loaded: _Loaded, like: Any) -> NDArray[np.float32]:
         """Check that rows are independent. Remembered vectors would pass any later check."""
@@ -313,10 +315,6 @@ class PretrainedEncoder(Portable, FrozenEncoder):
         return tags
 
 
-def _agree(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    return a.shape == b.shape and not np.linalg.norm(a - b) > _ROUNDING * np.linalg.norm(b) + 1e-6
-
-
 def _name(row: Any) -> str:
     if isinstance(row, Picture):
         return row.name
@@ -348,9 +346,8 @@ class FrozenNetwork:
     def read(self, X: Any) -> Any:
         """X as an array with an entry for each row."""
         if (given := as_documents(X)) is not None:
-            if isinstance(first := given[0], str) and not (
-                documents.is_image(first) or isfile(first)
-            ):
+            first = given[0]
+            if isinstance(first, str) and not (documents.is_image(first) or isfile(first)):
                 raise ValueError(
                     f"X holds {first!r:.60}, which is no image file, and a {self.name} cannot read "
                     "text. For texts, pass a model's name or folder, or a SentenceTransformer."

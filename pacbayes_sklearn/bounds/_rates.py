@@ -147,7 +147,12 @@ class _Axis:
         counts = np.arange(max(first, 0), min(last, n) + 1.0)
 
         starts = log_odds[:-1:stride]
-        self.law = _binomial_laws(counts, n, starts)  # at each cell's start
+        # A row for each cell's start: the binomial chances of the counts, scaled to sum to 1.
+        log_law = np.outer(starts, counts - counts[0])
+        log_law[:, 1:] += np.cumsum(np.log((n - counts[:-1]) / counts[1:]))
+        log_law -= log_law.max(axis=1, keepdims=True)
+        law = np.exp(np.maximum(log_law, -100, out=log_law), out=log_law)  # subnormals are slow
+        self.law = np.divide(law, law.sum(axis=1, keepdims=True), out=law)
         self.cumulative = np.cumsum(self.law, axis=1)
         self.rates = special.expit((-1 if falls else 1) * np.append(starts[1:], log_odds[-1]))
         # The ranking takes each count as an observed rate, and its distance to Wilson's limit.
@@ -155,15 +160,6 @@ class _Axis:
         distance = np.where(counts < n, gap / (n + _Z * _Z), 0.0)
         self.outcomes = np.array([(n - counts if falls else counts) / n, distance])
         self.seen = self.outcomes[:, int(k - counts[0])]
-
-
-def _binomial_laws(counts: Floats, n: float, log_odds: Floats) -> Floats:
-    """A row for each rate: the probabilities of these consecutive counts, scaled to sum to 1."""
-    log_law = np.outer(log_odds, counts - counts[0])
-    log_law[:, 1:] += np.cumsum(np.log((n - counts[:-1]) / counts[1:]))
-    log_law -= log_law.max(axis=1, keepdims=True)
-    law = np.exp(np.maximum(log_law, -100, out=log_law), out=log_law)  # subnormals are slow
-    return np.divide(law, law.sum(axis=1, keepdims=True), out=law)
 
 
 def _n_ranked_no_higher(function: _Function, first: _Axis, second: _Axis) -> NDArray[np.intp]:

@@ -14,7 +14,7 @@ from pacbayes_sklearn._nn.pacbayes import evaluation
 from pacbayes_sklearn._nn.pacbayes.stochastic import StochasticNetwork, Stream, mix
 from pacbayes_sklearn._nn.predictors import SampledNetwork
 from pacbayes_sklearn._nn.train import runtime
-from pacbayes_sklearn._nn.train.objectives import CrossEntropy, Objective
+from pacbayes_sklearn._nn.train.loop import CrossEntropy, Objective
 
 LAWS = {"gaussian": distributions.Normal, "laplace": distributions.Laplace}
 both_laws = pytest.mark.parametrize("law", LAWS)

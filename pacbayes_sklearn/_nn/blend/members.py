@@ -22,9 +22,8 @@ from ..._fit.protocol import TrainingRows
 from ...bounds._numerics import Floats
 from ..train import runtime
 from ..train.learner import FirstLayerRule, input_noise
-from ..train.loop import Phase
+from ..train.loop import CrossEntropy, Phase, Schedule, TrainingSettings
 from ..train.mlp import NoisyInput
-from ..train.objectives import CrossEntropy, Schedule, TrainingSettings
 from .network import Additive, Embedding, Perceptrons, RadialUnits, Ramps, Words, word_vectors
 from .sample import CHUNK_ROWS, FoldedLabels, FoldedRows, Member, learn_weights, ramps_between
 

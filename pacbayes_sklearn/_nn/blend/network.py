@@ -26,6 +26,9 @@ RowWiseLayer = Callable[[Tensor, Tensor | slice], Tensor]
 class _Constant(nn.Module):
     """Its tensors are buffers, so that no prior or posterior is put on them."""
 
+    weight: Tensor  # of the last layer, in those that give scores
+    bias: Tensor
+
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
         for name, value in tensors.items():
@@ -67,9 +70,6 @@ class Ramps(_Constant):
 class Additive(_Constant):
     """Scores that are linear in the features from `start` on. `weight` is classes × features."""
 
-    weight: Tensor
-    bias: Tensor
-
     def __init__(self, start: int, weight: Tensor, bias: Tensor) -> None:
         super().__init__(weight=weight, bias=bias)
         self.start, self.stop = start, start + weight.shape[1]
@@ -86,8 +86,6 @@ class Perceptrons(_Constant):
     bias1: Tensor
     weight2: Tensor
     bias2: Tensor
-    weight: Tensor
-    bias: Tensor
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = F.linear(features[:, : self.weight1.shape[1]], self.weight1, self.bias1).relu_()
@@ -103,8 +101,6 @@ class RadialUnits(_Constant):
     pull: Tensor
     offset: Tensor
     metric: Tensor
-    weight: Tensor
-    bias: Tensor
 
     def forward(self, features: Tensor) -> Tensor:
         x = features[:, : self.metric.shape[1]]
@@ -120,8 +116,6 @@ class Words(_Constant):
 
     cap: Tensor
     rarity: Tensor
-    weight: Tensor
-    bias: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
         vector = x.abs().minimum(self.cap).sqrt_() * x.sign() * self.rarity
@@ -146,7 +140,6 @@ class Embedding(_Constant):
     """Scores from the direction in which the last columns point, as seen from `centre`."""
 
     centre: Tensor
-    weight: Tensor
 
     def __init__(self, centre: Tensor, weight: Tensor, kernels: Sequence[nn.Module]) -> None:
         super().__init__(centre=centre, weight=weight)
@@ -161,8 +154,6 @@ class Embedding(_Constant):
 class EarlyAnswer(_Constant):
     """Scores from the first, quick members. A class that is ahead by `lead` is the answer."""
 
-    weight: Tensor
-    bias: Tensor
     lead: Tensor
 
     def forward(self, member_scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

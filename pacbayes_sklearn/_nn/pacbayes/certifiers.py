@@ -30,20 +30,9 @@ from ...bounds import kl_inverse_upper
 from ...metrics._errors import Error
 from ..blend.network import last_layer_only
 from ..predictors import FixedNetwork, SampledNetwork, precision
-from ..train import runtime
+from ..train import loop, runtime
 from ..train.adapter import after_frozen_layers
-from ..train.loop import History, Phase, history_attributes, train_posterior
-from ..train.objectives import (
-    Auto,
-    CrossEntropy,
-    Groups,
-    Objective,
-    ObjectiveFunction,
-    Schedule,
-    SmoothError,
-    TrainingSettings,
-    best_beta,
-)
+from ..train.loop import Auto, CrossEntropy, History, Objective, Phase, Schedule, TrainingSettings
 from . import evaluation
 from .stochastic import StochasticNetwork, row_hashes
 
@@ -97,7 +86,7 @@ def n_passes(flips: Sequence[float], n_errors: int, kl: float, n: int, mc_delta:
     return math.ceil(((spread / slack) ** 2 + 2 * nats / slack) / n)
 
 
-def _means_and_scales(posterior: StochasticNetwork, schedule: Schedule) -> Groups:
+def _means_and_scales(posterior: StochasticNetwork, schedule: Schedule) -> loop.Groups:
     # Adam's step size does not depend on the size of the gradient. Since rho is about ln σ,
     # dividing its rate by σ makes σ move as fast as the mean does.
     scale = float(posterior.scale().detach().mean())
@@ -124,7 +113,7 @@ class _Fit:
         """A smoothed error or, given a `floor` on probabilities, a bounded cross-entropy."""
         classes, codes = self.table.classes, self.table.codes[index]
         weights = class_weights(self.settings.class_weight, classes, codes)
-        return SmoothError(weights) if floor is None else CrossEntropy(weights, floor=floor)
+        return loop.SmoothError(weights) if floor is None else CrossEntropy(weights, floor=floor)
 
     def phase(self, name: str, prior: StochasticNetwork, index: Indices, is_long: bool) -> Phase:
         """The training of a posterior on the rows at `index`."""
@@ -208,7 +197,7 @@ class PosteriorCertifier:
 @dataclass(frozen=True, kw_only=True)
 class PACBayesCertifier(PosteriorCertifier):
     prior: str
-    objective: str | ObjectiveFunction
+    objective: str | loop.ObjectiveFunction
     method: str
     predictor: str
     min_probability: float
@@ -252,7 +241,7 @@ class PACBayesCertifier(PosteriorCertifier):
             answers=answers,
             findings=[Finding(evidence[0])],
             class_evidence=evidence[1:],
-            attributes={**history_attributes(history), **own},
+            attributes={**loop.history_attributes(history), **own},
         )
 
     def _scale(self, fit: _Fit) -> tuple[float, bool]:
@@ -284,7 +273,7 @@ class PACBayesCertifier(PosteriorCertifier):
             nats = math.log(self.n_candidates / self.delta)
             if self.prior == "random":
                 nats += RANDOM_KL_PER_ROW * n
-            terms["beta"] = best_beta(fit.learned.error_estimate, nats / n)
+            terms["beta"] = loop.best_beta(fit.learned.error_estimate, nats / n)
         return terms
 
     def _posterior(
@@ -298,7 +287,7 @@ class PACBayesCertifier(PosteriorCertifier):
             phase = replace(phase, loss=fit.loss(every, self.min_probability))
         beta, rises = terms.get("beta", 1.0), self.objective == "bound" and self.kl_weight < 1
         objective = Objective(name, terms["n_samples"], self.delta, self.kl_weight, beta, rises)
-        posterior, history = train_posterior(prior, phase, objective, per_row=is_long)
+        posterior, history = loop.train_posterior(prior, phase, objective, per_row=is_long)
         may_pull_back = self.objective == "bound" and self.prior != "random"
         if may_pull_back and (share := self._share_to_keep(fit, terms, prior, posterior)) < 1:
             posterior = prior.moved(posterior, share)
@@ -390,7 +379,7 @@ class RecursiveCertifier(PosteriorCertifier):
             phase = fit.phase(f"stage {t}", prior, split.after(edges[t]).training_rows, True)
             certifying = split.after(edges[t - 1]).independent_bound_rows
             objective = Objective("kl", n := len(certifying), self.delta, self.kl_weight)
-            posterior, history = train_posterior(prior, phase, objective, per_row=True)
+            posterior, history = loop.train_posterior(prior, phase, objective, per_row=True)
             sample = partial(
                 fit.estimate,
                 [posterior, prior] if stages else [posterior],
@@ -417,7 +406,7 @@ class RecursiveCertifier(PosteriorCertifier):
             predictor=SampledNetwork(posterior, fit.seeds("noise")),
             findings=[Finding(evidence)],
             class_evidence=[self._sampled(own, kl, k, rate, 0.0) for own, k, rate in classes],
-            attributes=history_attributes(history),
+            attributes=loop.history_attributes(history),
         )
 
     def _edges(self, split: Split) -> list[int]:

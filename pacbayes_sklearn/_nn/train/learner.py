@@ -25,11 +25,10 @@ from ..blend.network import BlendNetwork
 from ..blend.sample import learn_weights
 from ..pacbayes.certifiers import PACBayesCertifier
 from ..predictors import FixedNetwork
-from . import adapter, runtime
+from . import adapter, loop, runtime
 from .adapter import Layout, Scorer
-from .loop import Phase, Trainer, history_attributes
+from .loop import Phase, Schedule, Trainer, TrainingSettings, UpdateRule, one_group
 from .mlp import NoisyInput, build_mlp
-from .objectives import CrossEntropy, Groups, Schedule, TrainingSettings, UpdateRule, one_group
 from .runtime import trainable
 
 _PROBE_ROWS = 128
@@ -79,7 +78,7 @@ class NetworkLearner(Learner):
         """Train `network` in place, and return what that adds to a `LearnedNetwork`."""
         assert self.settings is not None
         schedule, every = self.settings.applied_to(schedule, len(rows)), tensors.every()
-        loss = CrossEntropy(self.class_weights(rows), smoothing=schedule.smoothing)
+        loss = loop.CrossEntropy(self.class_weights(rows), smoothing=schedule.smoothing)
         n_withheld = min(len(rows) // 6, 2000) if self.estimates_error else 0
         phase = Phase(self.settings, tensors, every, schedule, loss, seeds("batches"), rule)
         with runtime.threads_for(network):
@@ -102,7 +101,7 @@ class NetworkLearner(Learner):
         return LearnedNetwork(
             predictor=FixedNetwork(network),
             device=tensors.device,
-            attributes=history_attributes(trained.get("history", ())),
+            attributes=loop.history_attributes(trained.get("history", ())),
             assumptions=assumptions,
             record={"trained_model": _description(network)},
             network=network,
@@ -121,7 +120,7 @@ class FirstLayerRule:
     lasso: float
     muon_rate: float = 4.0  # as a multiple of Adam's rate
 
-    def __call__(self, network: nn.Module, schedule: Schedule) -> Groups:
+    def __call__(self, network: nn.Module, schedule: Schedule) -> loop.Groups:
         (first, *others), times = network.parameters(), self.muon_rate
         own = {"lr": times * schedule.rate, "weight_decay": schedule.weight_decay / times}
         return [{"params": others}, {"params": [first], "lasso": self.lasso, **own}]
