@@ -8,9 +8,13 @@ import onnx
 import pandas as pd
 import pytest
 import torch
+from imblearn.over_sampling import RandomOverSampler
+from imblearn.pipeline import make_pipeline as with_sampler
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from pacbayes_sklearn import (
@@ -181,3 +185,25 @@ def test_no_identifier_or_parsed_cell_is_stored():
     stored = pickle.dumps(ERMTestBoundClassifier(random_state=0).fit(X, np.arange(60) % 2))
     assert b"Person" not in stored
     assert sum(cell.encode() in stored for cell in X.pay) == 1  # the median
+
+
+def test_a_samplers_copies_do_not_make_names_into_levels():
+    rare, names = np.arange(300) % 10 == 0, [f"person{i}x" for i in range(300)]
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=300), "name": names})
+    model = CertifiedClassifier(LogisticRegression(), random_state=0)
+    for fitted in (
+        with_sampler(RandomOverSampler(), model).fit(table, rare)[-1],
+        clone(model).set_params(preprocessor=RandomOverSampler()).fit(table, rare),
+    ):
+        stored = pickle.dumps(fitted)
+        assert not any(name.encode() in stored for name in names)
+
+
+def test_no_centre_is_one_patients_mean():
+    rng = np.random.default_rng(0)
+    people, patient = rng.normal(size=(60, 30)), np.repeat(np.arange(60), 8)
+    X = people[patient] + 0.3 * rng.normal(size=(480, 30))
+    y = (np.square(people[:, :3]).sum(axis=1) > 2.4)[patient]
+    model = ERMTestBoundClassifier(preprocessor=None, random_state=0).fit(X, y, groups=patient)
+    assert kernels(model)
+    assert np.nanmax(1 - cdist(people, stored_vectors(model, 30), "correlation")) < 0.9

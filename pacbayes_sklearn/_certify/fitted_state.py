@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -12,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._certificate.core import Certificate
 from .._data import tables
+from .._data.copies import has_parameters
 from .._data.encoder import as_numbers_again
-from .._data.preprocessing import Preprocessing
+from .._data.preprocessing import Preprocessing, learns_from_rows
 from .._data.split import Indices
 from .._data.validation import check_column
 from .._evidence.base import Evidence
@@ -22,10 +25,28 @@ from .._guards.changed_columns import Profile
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from ..metrics._base import Metric
 
+_IDLE = "random_state", "n_jobs", "verbose", "memory", "device"  # they change no output
+
 
 def step_seal(step: Any) -> str:
     """What tells a fitted Pipeline step from the same one fitted on other rows."""
-    return f"{type(step).__name__} {changed_model.digest(step)}"
+    if not learns_from_rows(step):
+        return type(step).__name__
+    text = hashlib.sha256(json.dumps(_plain(step), sort_keys=True).encode()).hexdigest()
+    return f"{type(step).__name__} {changed_model.digest(step)} {text}"
+
+
+def _plain(value: Any) -> Any:
+    """What `digest` leaves out: settings, vocabularies, categories and chosen columns."""
+    if has_parameters(value):
+        value = {k: v for k, v in vars(value).items() if k[0] != "_" and k not in _IDLE}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "f":
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return value if isinstance(value, str | int | float) else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -192,11 +193,11 @@ def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certif
         settings = getattr(search, "cv_results_", {}).get("params")
         count, found = search_terms(search, settings, certificate.unit != "row")
         n_candidates, caveats = n_candidates * count, caveats + found
-    leaked = [
-        name
-        for name, step in nesting.steps
-        if learns_from_rows(step) and step_seal(step) not in state.refitted_steps
-    ]
+    if state.refitted_steps:  # counted from the last, since a slice may lack the first ones
+        pairs = zip_longest(nesting.steps[::-1], state.refitted_steps[::-1][: len(nesting.steps)])
+        leaked = [name for (name, step), seal in pairs if step_seal(step) != seal][::-1]
+    else:
+        leaked = [name for name, step in nesting.steps if learns_from_rows(step)]
     certificate = certificate._reissued(n_candidates=n_candidates)
     return in_context(certificate, nesting.steps, leaked, caveats)
 

@@ -138,7 +138,11 @@ def _folder(folder: Path) -> tuple[str, Iterator[Batch]]:
     names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
     listing, parts = hashlib.sha256(), []
     for name in names:
-        if (folder / name).is_dir() or re.search(r"(^|/)[._][^=]*$", name):  # such as _SUCCESS
+        if re.search(r"(^|/)[._][^=/]*(/|$)", name):  # such as _SUCCESS and _temporary/
+            continue
+        if (folder / name).is_dir():
+            if (folder / name).is_symlink():
+                raise InputError(f"{folder / name} is a link. Copy its files into the folder.")
             continue
         with (folder / name).open("rb") as file:
             if file.read(4) != b"PAR1":
@@ -289,7 +293,12 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
             )
             spans = zip(numbers[heights > 1] - first, heights[heights > 1], strict=True)
             refuse(
-                [first + i for i, n in spans if sum(map(is_row, lines[i : i + n])) > 1],
+                [
+                    first + i
+                    for i, n in spans
+                    if sum(map(is_row, own := lines[i : i + n])) > 1
+                    or (n > 2 and width > 1 and {s.count(separator) for s in own} == {width - 1})
+                ],
                 "has a quotation mark that opens a cell of what look like other rows. Remove the "
                 "stray marks. If it is one cell, save the file as Parquet or JSON Lines.",
             )

@@ -20,7 +20,7 @@ from sklearn.utils import get_tags
 from . import tables
 from .copies import seeded_copy
 from .documents import FrozenEncoder
-from .encoder import TableEncoder
+from .encoder import NativeCategories, TableEncoder
 from .tables import OneHotRows
 from .validation import check_table
 
@@ -80,9 +80,8 @@ class ColumnMerge:
     def learn(cls, rows: Any, n_fixed: int = 0) -> ColumnMerge | None:
         """Plan the merge from the training rows, keeping the first `n_fixed` columns as they are.
 
-        A column that is always zero could learn nothing, so it is dropped. The columns that occur
-        only in one and the same row get proportional gradients, so they share an output at no
-        loss. If too many others remain, the rarest are merged too. None if the table is narrow.
+        A column that occurs in at most one row is dropped, so that a stored model does not show
+        that row's words. If too many remain, the rarest share outputs. None if the table is narrow.
         """
         if not sparse.issparse(rows) or rows.shape[1] <= (_WIDE if rows.shape[0] else _MOST_KEPT):
             return None
@@ -95,18 +94,16 @@ class ColumnMerge:
         entries.sum_duplicates()
         entries.eliminate_zeros()
         found = np.r_[entries.col, np.arange(n_fixed)]
-        columns, first, counts = np.unique(found, return_index=True, return_counts=True)
+        columns, counts = np.unique(found, return_counts=True)
         counts[:n_fixed] = len(found) + 1
-        kept = np.argsort(-counts, kind="stable")[: n_fixed + _MOST_KEPT]
-        kept = np.sort(kept[counts[kept] > 1])
+        columns, counts = columns[counts > 1], counts[counts > 1]
+        kept = np.sort(np.argsort(-counts, kind="stable")[: n_fixed + _MOST_KEPT])
         shared = np.setdiff1d(np.arange(len(columns)), kept)
         outputs, gains = np.empty(len(columns), np.int32), np.ones(len(columns), np.float32)
         outputs[kept] = np.arange(len(kept))
-        owners, group = np.unique(entries.row[first[shared]], return_inverse=True)
-        outputs[shared] = len(kept) + group % _MOST_SHARED
-        values = entries.data[first[shared]].astype(np.float64)
-        gains[shared] = values / np.sqrt(np.bincount(group, values**2))[group]
-        width = len(kept) + min(len(owners), _MOST_SHARED)
+        places = np.random.default_rng(0).permutation(len(shared))
+        outputs[shared] = len(kept) + places % _MOST_SHARED
+        width = len(kept) + min(len(shared), _MOST_SHARED)
         return cls(columns.astype(np.int32), outputs, gains, width) if width else None
 
     def __call__(self, rows: Any) -> sparse.csr_matrix:
@@ -205,8 +202,12 @@ def fit_preprocessor(
     seed: int,
     for_network: bool,
     descriptions: tuple[str, ...] = (),
+    earlier: Sequence[Any] = (),
 ) -> tuple[Preprocessing, Any, NDArray[Any]]:
-    """Fit a copy on these rows. Return it, with the (resampled) inputs and labels to train on."""
+    """Fit a copy on these rows. Return it, with the (resampled) inputs and labels to train on.
+
+    The rows came out of the `earlier` steps of a Pipeline.
+    """
     fitted = seeded_copy(preprocessor, seed)
     every_step = list(_flatten(fitted))
     if every_step and all(hasattr(step, "fit_resample") for step in every_step):
@@ -218,13 +219,21 @@ def fit_preprocessor(
     inputs, labels = X, y
     try:
         with config_context(transform_output=result.output):
-            for step in every_step:
+            for i, step in enumerate(every_step):
                 if descriptions and isinstance(step, TableEncoder):
                     step._descriptions = descriptions
                 if hasattr(step, "fit_resample"):
                     inputs, labels = step.fit_resample(_widened(inputs), labels)
-                elif automatic:
-                    step.fit(inputs, labels)
+                elif isinstance(step, TableEncoder | NativeCategories):
+                    # A sampler's copies would make each name a level, which the model stores.
+                    ahead = reversed([*earlier, *every_step[:i]])
+                    sampler = next((s for s in ahead if hasattr(s, "fit_resample")), None)
+                    if (drawn := getattr(sampler, "sample_indices_", None)) is None:
+                        step.fit(inputs, labels)
+                    else:
+                        once = np.sort(np.unique(drawn, return_index=True)[1])
+                        step.fit(tables.take(inputs, once), np.asarray(labels)[once])
+                    inputs = inputs if automatic else step.transform(_widened(inputs))
                 elif isinstance(step, FrozenEncoder):
                     inputs = step.fit_transform(inputs)
                 elif hasattr(step, "fit_transform"):  # a target encoder cross-fits here

@@ -322,6 +322,9 @@ class Planner:
         self.callers, raw_X, raw_y = find_callers(search, X, y, groups)
         self.outer_steps = self.callers.steps if fitting.any_learns(self.callers.steps) else []
         self._data = (raw_X, raw_y, groups) if self.outer_steps else (X, y, groups)
+        # Outer steps that learn nothing are not run again, but they are checked with the others.
+        self._ahead = tuple(step[:2] for step in self.callers.steps if not self.outer_steps)
+        self._raw_X = raw_X
         self._tables: dict[object, Table] = {}
         self._compared: list[object] = []  # kept alive, so that no id in a key is reused
         self.families: dict[object, list[Candidate]] = {}
@@ -345,7 +348,10 @@ class Planner:
                 fitted, inputs, y = fitting.fit_copies(steps, X, y, rows, seeds)
             table = fitting.read_table(final, inputs, y, groups)
             self._tables[source] = replace(table, steps=fitted, raw_X=X)
-        terms = self._tables[source], seeds, self.callers
+        table = self._tables[source]
+        if self._ahead:
+            table = replace(table, steps=(*self._ahead, *table.steps), raw_X=self._raw_X)
+        terms = table, seeds, self.callers
         self._compared.append(learner := fitting.Fit.plan(final, *terms).learner)
         family = self.families.setdefault((source, key(learner), seeds), [])
         family.append(Candidate(index, fitting.Fit.plan(clone(final), *terms), estimator))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import dis
+import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +26,7 @@ from .._certify.answers import errors_of
 from .._certify.fitted_state import FittedState, step_seal
 from .._certify.lookup import in_context
 from .._data import tables, validation
-from .._data.copies import parts, seeded_copy
+from .._data.copies import has_parameters, parts, seeded_copy
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records, frozen_encoders, read_descriptions
 from .._data.encoder import TableEncoder
 from .._data.identity import identify, is_among
@@ -32,7 +34,7 @@ from .._data.preprocessing import learns_from_rows, transformed
 from .._data.split import Indices, Seeds, Split
 from .._evidence.caveats import VOID, Caveat, warn_of
 from .._guards import seen_rows
-from .._guards.changed_model import check_row_by_row, rows_with_gaps
+from .._guards.changed_model import KNOWN_LIBRARIES, check_row_by_row, rows_with_gaps
 from .._guards.sampling import drift_caveats, repeats_in_table
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows, try_to_identify
 from .._sklearn_private import _check_method_params, _num_samples, _safe_indexing
@@ -116,24 +118,66 @@ def fit_copies(
             fitted.append((name, original))
             continue
         is_frozen = isinstance(original, FrozenEstimator)
+        if params is not None and any(map(_survives_cloning, _foreign_parts(original))):
+            raise ValueError(
+                f"The Pipeline step {name!r} has seen the certification rows, and a clone of it "
+                "may keep what it learnt. Pass it unfitted as preprocessor=. Or derive it from "
+                "BaseEstimator, and let its fit set only attributes whose names end in _."
+            )
         step = original if is_frozen else seeded_copy(original, seeds(f"step {i}"))
         methods = "fit_resample", "fit_transform", "fit"
         method = next(method for method in methods if hasattr(step, method))
         arguments = _check_method_params(X, (params or {}).get(method, {}), rows)
         output = getattr(step, method)(inputs, y, **arguments)
+        if method == "fit_resample":
+            output, y = output
+        output = step.transform(inputs) if method == "fit" else output
         if params is not None and inputs is given:  # so the user's X met this step too
             never_copies = any(vars(part).get("copy") is False for part in parts(step))
+            # Its first run may have left nothing for this one to change.
+            never_copies |= output is given and any(map(_has_learnt, _foreign_parts(step)))
             if (never_copies and learns_from_rows(step)) or _fingerprint(given) != before:
                 raise ValueError(
                     f"The Pipeline step {name!r} works in place, so it has overwritten X, and "
                     "cannot be fitted again without the certification rows. Make it copy its "
                     "input (copy=True), and load X again."
                 )
-        if method == "fit_resample":
-            output, y = output
-        inputs = step.transform(inputs) if method == "fit" else output
+        inputs = output
         fitted.append((name, step))
     return tuple(fitted), inputs, y
+
+
+def _foreign_parts(step: Any) -> list[Any]:
+    """The transformers in a step that may break scikit-learn's conventions."""
+    inside = step.get_params().values() if has_parameters(step) else ()
+    return [
+        part
+        for part in ((step, *inside) if learns_from_rows(step) else ())
+        if hasattr(part, "transform")
+        and type(part).__module__.partition(".")[0] not in KNOWN_LIBRARIES
+    ]
+
+
+def _survives_cloning(part: Any) -> bool:
+    """Whether a clone may keep what `fit` learnt from all the rows.
+
+    That is so if `fit` sets a parameter. Without parameters a clone is a deep copy, so it is also
+    so if `fit` reads an attribute that is no argument of the constructor.
+    """
+    fits = [f for name, f in inspect.getmembers(type(part), inspect.isfunction) if "fit" in name]
+    code = [op for fit in fits for op in dis.get_instructions(inspect.unwrap(fit))]
+    written, read = (
+        {op.argval for op in code if op.opname == f"{kind}_ATTR"} for kind in ("STORE", "LOAD")
+    )
+    given = inspect.signature(type(part)).parameters.keys()
+    state = {name for name, value in getattr(part, "__dict__", {}).items() if value is not None}
+    return bool(state & given & written or (not has_parameters(part) and (state - given) & read))
+
+
+def _has_learnt(part: Any) -> bool:
+    usual = "n_features_in_", "feature_names_in_"
+    usual += tuple(part.get_params(deep=False) if has_parameters(part) else ())
+    return any(k not in usual and not isinstance(v, bool) for k, v in vars(part).items())
 
 
 def adopt(steps: Sequence[Step], fitted: NamedSteps) -> None:

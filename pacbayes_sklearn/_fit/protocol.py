@@ -273,7 +273,13 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     if table.descriptions and len(rows):
         X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
     preprocessing, inputs, labels = fit_preprocessor(
-        learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network, table.descriptions
+        learner.preprocessor,
+        X,
+        y,
+        seeds("preprocessor"),
+        learner.is_network,
+        table.descriptions,
+        [] if table.descriptions else [step for _, step in table.steps],
     )
     if preprocessing.may_mix_rows:
         check_preprocessor(preprocessing, X)

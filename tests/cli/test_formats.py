@@ -191,3 +191,20 @@ def test_an_outcome_that_is_priced_twice(outcome, cli, tmp_path):
     (tmp_path / "needs.toml").write_text(f'[at_most]\n"cost({{(1, 0): 500, {outcome}: 1}})" = 9')
     status, output = cli("check needs.toml", "y,pred\n1,0\n0,0\n")
     assert status == 1 and ("twice" in output or "two ways" in output)
+
+
+def test_a_stray_quotation_mark_does_not_swallow_rows_of_unknown_answers(cli):
+    rows = ["fine\tyes\tyes", "fine\tno\tno"] * 50
+    rows[40:60] = ['"a\tyes\tTIMEOUT', *["fine\tyes\tTIMEOUT"] * 18, '12"\tyes\tTIMEOUT']
+    status, output = cli("certify", "\n".join(["note\tlabel\tprediction", *rows]))
+    assert status == 1 and "quotation mark" in output
+
+
+def test_a_folders_leftovers_are_skipped_and_its_links_refused(cli, tmp_path):
+    cases = pd.DataFrame({"label": [0, 1] * 50, "prediction": [0, 1] * 50})
+    for folder in "in/d=1", "in/_temporary/0/d=1", "elsewhere":
+        (tmp_path / folder).mkdir(parents=True)
+        cases.to_parquet(tmp_path / folder / "part.parquet")
+    assert "Read 100 rows" in cli("certify", None)[1]
+    (tmp_path / "in/d=2").symlink_to(tmp_path / "elsewhere")
+    assert "is a link" in cli("certify", None)[1]

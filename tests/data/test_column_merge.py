@@ -23,14 +23,11 @@ def documents(n_rows, width, seed=0):
     return sparse.csr_matrix((rng.uniform(1, 2, words.size), places), (n_rows, width)), y
 
 
-def test_products_with_training_rows_are_kept():
-    """They are all that gradient descent on a dense layer can learn."""
+def test_columns_of_a_single_row_are_dropped_and_the_others_kept():
     (seen, _), (new, _) = documents(300, 5000), documents(50, 5000, seed=1)
-    merge, both = ColumnMerge.learn(seen), sparse.vstack([seen, new])
-    assert merge.width < 1000
-    assert np.allclose(
-        (merge(both) @ merge(seen).T).toarray(), (both @ seen.T).toarray(), atol=1e-5
-    )
+    merge, recurring = ColumnMerge.learn(seen), np.flatnonzero(seen.getnnz(axis=0) > 1)
+    assert merge.columns.tolist() == recurring.tolist() and merge.width < 1000
+    assert np.allclose(merge(new).toarray(), new[:, recurring].toarray())
 
 
 def test_what_is_left_alone():

@@ -20,7 +20,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
@@ -451,3 +451,91 @@ def test_a_vacuous_error_rate_is_no_news_when_another_metric_is_the_aim(model, w
         model.fit(X, np.arange(200) % 5 == 0)
     vacuous = [w for w in caught if w.category is pb.VacuousCertificateWarning]
     assert len(vacuous) == warns
+
+
+class KeepsItsMeans:
+    """A plain class, so that a clone is a copy with all that it has learnt."""
+
+    def __init__(self):
+        self.means = {}
+
+    def fit(self, X, y):
+        self.means.update(pd.Series(y).groupby(X["zip"].to_numpy()).mean())
+        return self
+
+    def transform(self, X):
+        return X["zip"].map(self.means).fillna(0.5).to_frame()
+
+
+class FillsItsParameter(TransformerMixin, BaseEstimator):
+    def __init__(self, columns=None):
+        self.columns = columns
+
+    def fit(self, X, y):
+        if self.columns is None:
+            self.columns = list(X.corrwith(pd.Series(y)).nlargest(2).index)
+        return self
+
+    def transform(self, X):
+        return X[self.columns]
+
+
+class DropsInPlace(TransformerMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.weak_ = list(X.corrwith(pd.Series(y)).sort_values().index[:-2])
+        return self
+
+    def transform(self, X):
+        X.drop(columns=self.weak_, inplace=True)
+        return X
+
+
+class Selects:
+    def __init__(self, columns):
+        self.columns = columns
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X[self.columns]
+
+
+def with_zip_codes():
+    return pd.DataFrame(X, columns=list("abcd")).assign(zip=np.arange(len(y)) % 150)
+
+
+@pytest.mark.parametrize("step", [KeepsItsMeans, FillsItsParameter, DropsInPlace])
+def test_a_hand_written_step_that_cannot_forget_the_certification_rows_is_refused(step):
+    with pytest.raises(ValueError, match=r"preprocessor=|works in place"):
+        make_pipeline(step(), linear()).fit(with_zip_codes(), y)
+
+
+def test_a_plain_class_that_keeps_nothing_is_served():
+    table = with_zip_codes()
+    own = make_pipeline(Selects(["a", "b"]), linear()).fit(table, y)[-1]
+    assert own.risk_certificate_ == pytest.approx(
+        linear().fit(table[["a", "b"]], y).risk_certificate_
+    )
+
+
+@pytest.mark.parametrize("change", ["shared", "passthrough", "setting"])
+def test_a_step_that_changed_after_the_fit_voids_the_certificate(change):
+    texts = [f"{'good' if label else 'poor'} word{i}" for i, label in enumerate(y)]
+    words = CountVectorizer()
+    model = make_pipeline(words, MaxAbsScaler(), linear()).fit(texts, y)
+    assert get_certificate(model).bound < 0.1
+    if change == "shared":
+        make_pipeline(words, linear().set_params(random_state=1)).fit(texts, y)
+    elif change == "passthrough":
+        model.set_params(maxabsscaler="passthrough")
+    else:
+        model.set_params(countvectorizer__lowercase=False)
+    with pytest.warns(DataLeakageWarning):
+        assert get_certificate(model).bound == 1
+
+
+def test_a_step_that_depends_on_its_batch_is_refused_ahead_of_a_certificate_search():
+    centred = FunctionTransformer(lambda rows: rows - rows.mean(axis=0))
+    with pytest.raises(ValueError, match="other rows in its batch"):
+        make_pipeline(centred, CertificateSearch(linear(), GRID)).fit(X, y)

@@ -153,6 +153,8 @@ class BlendLearner(CostedMLPLearner):
         labelled = FoldedLabels(
             index(labels), index(folds[sample]), n_classes, effort.n_folds, is_grouped
         )
+        if rows.groups is not None:
+            labelled.units = index(np.unique(rows.groups, return_inverse=True)[1][sample])
 
         members: list[Member] = []
         history: Sequence[object] = ()

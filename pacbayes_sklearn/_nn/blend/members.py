@@ -317,13 +317,15 @@ def doubtful_rows(rows: FoldedLabels, scores: Tensor, count: int) -> Tensor:
     return (uniform.log() / doubt).argsort(descending=True, stable=True)[:count]
 
 
-def _set_means(points: Tensor, labels: Tensor) -> Tensor:
-    """The trimmed means of disjoint sets of neighbours, each of one class where possible."""
+def _set_means(points: Tensor, labels: Tensor, units: Tensor) -> Tensor:
+    """Trimmed means of disjoint sets of neighbours: of one class if possible, in five `units`."""
     distances = (torch.cdist(points, points) + 1e3 * (labels[:, None] != labels)).cpu().numpy()
-    is_free, sets = np.ones(len(points), bool), np.empty((len(points) // _SET_SIZE, _SET_SIZE), int)
-    for members in sets:
-        members[:] = np.where(is_free, distances[is_free.argmax()], np.inf).argsort()[:_SET_SIZE]
-        is_free[members] = False
+    is_free, sets = np.ones(len(points), bool), np.empty((0, _SET_SIZE), int)
+    owners = units.cpu().numpy()
+    while len(np.unique(owners[is_free])) >= _SET_SIZE:
+        near = np.where(is_free, distances[is_free.argmax()], np.inf).argsort()[: is_free.sum()]
+        members = near[np.sort(np.unique(owners[near], return_index=True)[1])[:_SET_SIZE]]
+        is_free[members], sets = False, np.vstack([sets, members])
     return points[torch.as_tensor(sets, device=points.device)].sort(1).values[:, 1:-1].mean(1)
 
 
@@ -334,7 +336,9 @@ def blurred(directions: Tensor, is_one_row: Tensor) -> Tensor:
     return torch.where(is_one_row[:, None], signs, unit)
 
 
-def _new_centres(x: Tensor, old: Tensor, labels: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def _new_centres(
+    x: Tensor, old: Tensor, labels: Tensor, units: Tensor, weight: Tensor
+) -> tuple[Tensor, Tensor]:
     """Centres that are not rows, with weights that imitate ``_kernel(x, old) @ weight``.
 
     The first centres are means of several rows. Each round then adds a centre near each mean, in
@@ -360,7 +364,8 @@ def _new_centres(x: Tensor, old: Tensor, labels: Tensor, weight: Tensor) -> tupl
         gram.diagonal().add_(_SMOOTHNESS * _JITTER)
         return torch.linalg.solve(gram, centred.T @ target + _SMOOTHNESS * basis.T @ weight)
 
-    means = F.pad(_set_means(old[is_distinct], labels[is_distinct]), (0, 0, 0, 1))  # and the origin
+    means = _set_means(old[is_distinct], labels[is_distinct], units[is_distinct])
+    means = F.pad(means, (0, 0, 0, 1))  # and the origin
     means, every = (means / grid).round() * grid, torch.arange(n_classes, device=x.device)
     likeliest = (_kernel(means, old) @ weight).argsort(dim=1, descending=True, stable=True)
     new = torch.cat([means, stepped(means[-1].expand(n_classes, -1), every, old, weight)])
@@ -396,7 +401,7 @@ def fit_kernel(
     weight = solve_triangular(root.T, weight, upper=True)
 
     del basis
-    centres, weight = _new_centres(x, centres, rows.labels[chosen], weight)
+    centres, weight = _new_centres(x, centres, rows.labels[chosen], rows.units[chosen], weight)
     scores = unseen[best] + frequencies
     gain = rows.gain(scores)
     module = RadialUnits(

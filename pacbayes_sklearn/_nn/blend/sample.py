@@ -80,6 +80,7 @@ class FoldedLabels:
         self.labels, self.folds, self.grouped = labels, folds, grouped
         self.n_rows, self.n_classes, self.n_folds = len(labels), n_classes, n_folds
         self.targets = F.one_hot(labels, n_classes).float()
+        self.units = torch.arange(self.n_rows, device=labels.device)  # or each row's group
 
     def gain(self, scores: Tensor) -> float:
         """The factor that puts probabilities, margins or cosines on the scale of logits."""
