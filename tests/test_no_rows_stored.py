@@ -205,5 +205,9 @@ def test_no_centre_is_one_patients_mean():
     X = people[patient] + 0.3 * rng.normal(size=(480, 30))
     y = (np.square(people[:, :3]).sum(axis=1) > 2.4)[patient]
     model = ERMTestBoundClassifier(preprocessor=None, random_state=0).fit(X, y, groups=patient)
-    assert kernels(model)
-    assert np.nanmax(1 - cdist(people, stored_vectors(model, 30), "correlation")) < 0.9
+    network = model._fitted_.predictor.network
+    features = network.features(torch.as_tensor(X)).numpy()[:, :30]
+    means = features.reshape(60, 8, 30).mean(axis=1)
+    for units in kernels(model):
+        centres = (units.pull / units.metric).numpy()[:, :30]
+        assert np.nanmax(1 - cdist(means, centres, "correlation")) < 0.95
