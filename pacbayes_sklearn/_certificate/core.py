@@ -8,7 +8,7 @@ from .._evidence.base import Evidence
 from .._evidence.frozen import FrozenMap
 from .._evidence.pac_bayes import Stage
 from . import sentences, serialization
-from .html import notebook
+from .display import notebook
 from .statement import Statement
 
 __all__ = ["Certificate", "ClassCertificates", "Stage", "issue"]

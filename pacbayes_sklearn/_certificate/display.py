@@ -1,4 +1,4 @@
-"""What all displays share, and those that a table of certificates and a monitor draw."""
+"""Showing certificates, as plots and as HTML pages. Users' text stays text in both."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
 from .._evidence.caveats import DOUBT
 from .._extras import needs_extra
-from ..metrics._derived import AtPrevalence, prevalence_text
+from ..metrics._derived import AtPrevalence, innermost, prevalence_text
 from ..metrics._scores import Calibration
 from . import sentences
 from .statement import Statement
@@ -172,3 +173,33 @@ class EvidenceDisplay(Display):
         ax.set_title(literal(self.title or ""), loc="left")
         ax.legend(loc="upper left", frameon=False)
         return self
+
+
+@cache
+def _environment() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["finite"] = math.isfinite
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values, sentences=sentences)
+
+
+def notebook(headline: str, facts: sentences.Facts, certificate: Any) -> str:
+    """A headline and a table of facts, followed by the certificate's caveats and assumptions."""
+    return render("notebook.html", headline=headline, facts=facts, certificate=certificate)
+
+
+def report(certificates: Sequence[Statement], verdict: Any = None, file: Any = None) -> str:
+    """The report of a `verdict`, or else of `certificates`. `file` is a `VerifiedFile`."""
+    template = "certificate.html" if verdict is None else "verdict.html"
+    return render(template, members=certificates, verdict=verdict, file=file, innermost=innermost)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 # Importing a proof makes its methods known. The metrics import the others.
-from .._evidence import chosen, pac_bayes, strata  # noqa: F401
+from .._evidence import chosen, pac_bayes, rates  # noqa: F401
 from .._evidence.base import Evidence, Ledger
 from .._evidence.caveats import VOID, Caveat
 from .._evidence.frozen import FrozenMap, freeze_fields
@@ -194,7 +194,7 @@ class Statement(Portable):
         metric._check(self.evidence)
         if self.unit not in ("row", "group"):
             raise ValueError(f"unknown unit {self.unit!r}.")
-        found = {isinstance(own, strata.Stratified) for own in _leaves(self.evidence)}
+        found = {isinstance(own, rates.Stratified) for own in _leaves(self.evidence)}
         if self.sampling not in _SAMPLINGS or found != {self.sampling == "stratified"}:
             raise ValueError(f"its evidence is not from a {self.sampling!r} sample.")
         classes = record.get("classes", ())

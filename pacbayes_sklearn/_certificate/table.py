@@ -15,8 +15,7 @@ from ..exceptions import CertificateVerificationError
 from ..metrics._names import as_metric
 from . import sentences, serialization
 from .core import Certificate
-from .display import MetricsDisplay, plot_table
-from .html import notebook
+from .display import MetricsDisplay, notebook, plot_table
 
 
 class CertificateTable(FrozenMap):

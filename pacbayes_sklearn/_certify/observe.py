@@ -34,8 +34,8 @@ from .certify import Issuer, Terms, classes_on_bound_rows
 from .fitted_state import FittedModel
 from .lookup import Nesting, NoCertificate, paid_certificate, unwrap
 from .reading.columns import as_array, coded
+from .reading.labels import ModelScores
 from .reading.read import gather, read
-from .reading.scores import ModelScores
 
 _INCUMBENTS = {"predicted": "incumbent", "scores": "incumbent_scores"}
 _IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256"

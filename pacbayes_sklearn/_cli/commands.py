@@ -1,25 +1,40 @@
-"""The four commands. Each returns its exit status."""
+"""The four commands, each of which returns its exit status, and the cases that two of them read."""
 
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import shlex
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._certificate import html, sentences
+import numpy as np
+import pyarrow as pa
+
+from .._certificate import display, sentences
 from .._certificate.table import Certified, members_of
 from .._certify import certify as certifying
+from .._certify.answers import Answers, Origin
+from .._certify.reading.columns import Columns
+from .._certify.reading.read import read
 from .._certify.requirements.verdict import Verdict, from_any_json
+from .._data.cells import as_number
+from .._evidence.caveats import Caveat
 from .._files import write_whole
+from .._guards.sampling import drift_in_column, repeated_ids
 from ..metrics._base import Metric
 from ..metrics._costs import Cost, GivenLoss
+from ..metrics._derived import innermost
 from ..metrics._names import as_metric
+from ..metrics._sample import Array, Coded
+from ..metrics._spellings import meaning
 from ..metrics._study import Study
 from . import InputError, show
-from .cases import read_cases
+from .formats import read_table
+from .table import Table, as_arrow, as_numpy, bare, flag
 
 _EXIT_STATUS = {"pass": 0, "fail": 3, "undecided": 4}  # every command gives 1 and 2 for errors
 
@@ -124,7 +139,7 @@ def verify(args: Namespace) -> int:
 def report(args: Namespace) -> int:
     file = VerifiedFile(args.file)
     certificates = file.certificates if file.verdict is None else file.verdict.certificates
-    _write(html.report(certificates, file.verdict, file), args.output)
+    _write(display.report(certificates, file.verdict, file), args.output)
     if sentences.why_void(file.certificates):
         show("The certificate is NOT GUARANTEED, and the page says so.")
     return 0
@@ -140,3 +155,122 @@ def _write(text: str, path: Path | None) -> None:
     if path is not None:
         write_whole(path, f"{text}\n".encode(errors="backslashreplace"))
     show(f"Wrote {path}" if path else "Pass -o FILE to keep it as JSON.")
+
+
+_KEYS = {"label": "y", "prediction": "predicted"}  # as the reader of columns calls them
+_LABELS = ("label", "prediction", "incumbent", "judge")
+_NUMBERS = ("scores", "incumbent_scores", "loss", "sample_weight")
+_MOST_DATED_ROWS = 50_000  # beyond this, evenly spaced rows are tested for drift
+_ONE_MODEL = "The file holds one fixed model's answers, and no row was left out for its outcome."
+_NAMES_OF_A_PASS = ("pass", "correct", "iscorrect", "ispass", "success", "solved", "resolved")
+
+
+def read_cases(args: Namespace, study: Study) -> Answers:
+    """Read the columns that the study needs, and say which they are."""
+    if args.loss_range and not -math.inf < args.loss_range[0] < args.loss_range[1] < math.inf:
+        raise InputError("--loss-range takes two finite limits, the lower one first.")
+    study = replace(study, spellings=args.spellings, loss_range=args.loss_range)
+    wanted = _wanted(args, study)
+    sha256, table = read_table(args.file, wanted, args.encoding, args.decimal or ".")
+    taken = (f"{flag(option)} {name!r}" for option, name in table.names.items())
+    show(f"Read {table.n_rows:,} rows, with {', '.join(taken)}.\n")
+
+    numeric = _NUMBERS + _LABELS * study.is_about_quantities
+    columns: dict[str, Any] = {
+        option: table.numbers(option, args.decimal, option in _LABELS)
+        if option in numeric
+        else Coded(*table.codes(option, args.decimal))
+        for option in wanted
+    }
+    if wanted.get("label", "") is None and "label" not in numeric:
+        _refuse_doubtful_label(table, columns)
+    assumptions = [_ONE_MODEL]
+    lacks_range = any(vars(innermost(metric)).get("upper", 0) is None for metric in study.metrics)
+    if lacks_range and args.loss and not args.loss_range and np.isin(columns["loss"], (0, 1)).all():
+        if bare(name := table.names["loss"]).startswith(_NAMES_OF_A_PASS):
+            raise InputError(f"--loss takes 1 for a failure, but {name!r} seems to mark passes.")
+        study = replace(study, loss_range=(0, 1))
+        assumptions.append(f"Column {name!r} is 1 for a failure, 0 for a pass, and never more.")
+        show(f"It is assumed that column {name!r} is 1 for a failure, and 0 for a pass.\n")
+
+    by = {table.names[key]: columns.pop(key) for key in wanted if flag(key) == "--by"}
+    given = {_KEYS.get(option, option): column for option, column in columns.items()}
+    names = {_KEYS.get(option, option): f"Column {name!r}" for option, name in table.names.items()}
+    answers = read(study, Columns(given, by, names=names, place=table.place))
+    if table.hashes or table.dates:
+        rows = answers.independent_rows()
+        answers.caveats += _repeats(table, answers, rows) + _drift(table, answers, rows)
+    system = "another system, known by a file of its answers"
+    record = {"estimator": system, "data_sha256": sha256, "columns": table.names}
+    answers.origin = Origin(record=record, assumptions=tuple(assumptions))
+    return answers
+
+
+def _wanted(args: Namespace, study: Study) -> dict[str, str | None]:
+    """The columns that the metrics need, named or not, and those that the user asks for."""
+    needed, given = study.columns, vars(args)
+    examples = {"scores": "roc_auc", "incumbent": "difference(error)", "loss": "loss"}
+    examples |= {"incumbent_scores": "difference(roc_auc)", "loss_range": "loss"}
+    for option, example in examples.items():
+        if given[option] is not None and option.removesuffix("_range") not in needed:
+            raise InputError(
+                f"No metric reads {flag(option)}. Leave it out, or ask for one such as {example!r}."
+            )
+    options = ("label", "prediction", "incumbent", "scores", "incumbent_scores", "decided", "loss")
+    wanted = {key: given[key] for key in options if _KEYS.get(key, key) in needed}
+    asked = ("label", "prediction", "judge", "decided", "groups", "sample_weight", "strata")
+    wanted |= {key: given[key] for key in asked if given[key] is not None}
+    wanted |= {f"by {i}" if i > 1 else "by": name for i, name in enumerate(args.by, 1)}
+    return wanted
+
+
+def _repeats(table: Table, answers: Answers, rows: Array) -> list[Caveat]:
+    for i, parts in table.hashes.items():
+        if np.diff(np.sort(hashes := np.concatenate(parts)[rows])).all():
+            continue
+        codes = np.where(hashes == 0, -1, np.unique(hashes, return_inverse=True)[1])
+        sample, outcomes = answers.sample, np.zeros(len(rows), dtype=np.int64)
+        for column in (own for own in (sample.y, sample.predicted, sample.loss) if own is not None):
+            own = np.unique(getattr(column, "codes", column)[rows], return_inverse=True)[1]
+            outcomes = np.unique(outcomes * (own.max() + 1) + own, return_inverse=True)[1]
+        is_text = any(as_number(cell) is None for cell in table.samples[i])
+        if caveats := repeated_ids(table.header[i], codes, outcomes, is_text):
+            return caveats
+    return []
+
+
+def _drift(table: Table, answers: Answers, rows: Array) -> list[Caveat]:
+    outcomes = answers.outcomes(rows[:: 1 + len(rows) // _MOST_DATED_ROWS])
+    for what, (dated, outcome) in outcomes.items():
+        for i, parts in table.dates.items():
+            dates = pa.chunked_array(parts).take(as_arrow(dated)).combine_chunks()
+            coded, own = dates.dictionary_encode(), {what: (np.arange(len(dated)), outcome)}
+            values, codes = coded.dictionary.to_pylist(), as_numpy(coded.indices)
+            if caveats := drift_in_column(table.header[i], values, codes, own):
+                return caveats
+    return []
+
+
+def _refuse_doubtful_label(table: Table, columns: dict[str, Any]) -> None:
+    """Ask for --label if the column found by its name may hold the model's own answers.
+
+    That takes a sign that it does, and an unused column that could hold the true labels instead.
+    """
+    label, predicted, scores = columns["label"], columns.get("prediction"), columns.get("scores")
+    classes, follows_scores = {meaning(value) for value in label.values}, False
+    if scores is not None and len(classes) == 2:
+        first, second = (scores[label.codes == code] for code in (0, 1))
+        follows_scores = first.max() <= second.min() or second.max() <= first.min()
+    if predicted is not None:
+        is_suspect = np.array_equal(label.codes, predicted.codes)
+    else:  # PyCaret and Hugging Face pipelines write their answers under this name
+        is_suspect = bare(table.names["label"]) in ("label", "labels")
+    for i, cells in table.samples.items() if is_suspect or follows_scores else ():
+        values = {meaning(cell) for cell in set(cells) if cell}
+        is_alike = is_suspect and values == classes and len(values) > 1
+        is_unused = table.header[i] not in table.names.values()
+        if is_unused and (is_alike or (follows_scores and len(values) == 2)):
+            raise InputError(
+                f"Column {table.names['label']!r} may hold the model's own answers, and column "
+                f"{table.header[i]!r} the true labels. Name the column of true labels with --label."
+            )

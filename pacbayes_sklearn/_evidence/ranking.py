@@ -28,10 +28,6 @@ class Ranking(FixedModel):
     n_deals: int
     lower: float  # 0, or -1 for the difference between two models
 
-    @classmethod
-    def of(cls, summary: dict[str, Any], **terms: Any) -> Self:
-        return cls(**summary, **terms)
-
     def observed(self) -> float | None:
         return self.misordered
 

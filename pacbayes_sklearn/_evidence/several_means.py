@@ -15,6 +15,7 @@ import numpy as np
 from ..bounds import _numerics as num
 from ..bounds._numerics import Floats
 from .base import Claimed, Evidence, Spent, for_fixed_models
+from .rates import Binned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +169,7 @@ class DisparityOfMeans(FunctionOfMeans):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinsOfMeans(FunctionOfMeans):
+class BinsOfMeans(Binned, FunctionOfMeans):
     """The furthest that a bin's rate can lie from its mean score. The intervals hold together."""
 
     proves = for_fixed_models("binned_means")
@@ -179,10 +180,6 @@ class BinsOfMeans(FunctionOfMeans):
     def intervals(self, delta: float) -> tuple[Floats, Floats]:
         each = delta / (2 * len(self.members))
         return self.lows(each), self.highs(each)
-
-    def _furthest(self, low: Floats, high: Floats) -> float:
-        scores = num.rate("mean_scores", self.mean_scores)
-        return float(np.maximum(high - scores, scores - low)[np.array(self.sizes) > 0].max())
 
     def observed(self) -> float | None:
         rates = np.array(self.means(), dtype=float)  # a stratum without rows leaves no estimate

@@ -4,27 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._evidence.base import Evidence, HoldOut
 from .._evidence.bounded_mean import BoundedMean
-from .._evidence.rates import Judged
-from .._evidence.strata import Stratified
+from .._evidence.rates import Judged, Stratified
 from ._sample import Array, Mean, Sample
-
-
-class Measurable(Protocol):
-    """A metric, as a design sees it."""
-
-    _is_bounded_part_by_part: ClassVar[bool]
-
-    def _evidence(self, sample: Sample, design: Rows) -> Evidence: ...
-
-    def _accusations(self, sample: Sample) -> Mean | None: ...
-
-    def _mean(self, sample: Sample) -> Mean: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +27,7 @@ class Rows:
     bound: str = "binomial"  # or "chernoff"; "chernoff_mean" leaves rates to the binomial bound
     draw: Mapping[str, Any] = field(default_factory=dict)
 
-    def evidence(self, metric: Measurable, sample: Sample) -> Evidence:
+    def evidence(self, metric: Any, sample: Sample) -> Evidence:
         return metric._evidence(sample, self)
 
     def n_units(self, sample: Sample) -> int:
@@ -140,7 +127,7 @@ class Judge(Rows):
 
     name = "a judge"
 
-    def evidence(self, metric: Measurable, sample: Sample) -> Evidence:
+    def evidence(self, metric: Any, sample: Sample) -> Evidence:
         if metric._is_bounded_part_by_part:
             return metric._evidence(sample, self)
         if (accused := metric._accusations(sample)) is None:

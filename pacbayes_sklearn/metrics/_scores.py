@@ -60,7 +60,7 @@ class RocAuc(Composite):
             negative_groups=groups[1],
         )
         method = "chernoff_blocks" if design.bound.startswith("chernoff") else "gaffke_blocks"
-        return Ranking.of(blocks, method=method, n_samples=design.n_units(sample), **design.draw)
+        return Ranking(**blocks, method=method, n_samples=design.n_units(sample), **design.draw)
 
     def _agrees_with(self, evidence: Ranking) -> bool:
         return evidence.lower == 0

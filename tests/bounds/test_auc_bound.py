@@ -16,9 +16,7 @@ LOG_DELTA = math.log(0.05)
 
 def summarise(*scores, **groups):
     n_samples = len(scores[0]) + len(scores[1])
-    return Ranking.of(
-        _auc.summarise(*scores, **groups), method="gaffke_blocks", n_samples=n_samples
-    )
+    return Ranking(**_auc.summarise(*scores, **groups), method="gaffke_blocks", n_samples=n_samples)
 
 
 def scores(m, n, seed=0):

@@ -9,8 +9,7 @@ import pytest
 from scipy import stats
 
 from pacbayes_sklearn._evidence.base import Evidence
-from pacbayes_sklearn._evidence.rates import WeightedRates
-from pacbayes_sklearn._evidence.strata import Stratified
+from pacbayes_sklearn._evidence.rates import Stratified, WeightedRates
 from pacbayes_sklearn.bounds import _means, two_rate_bound
 
 LOG_DELTA = math.log(0.05)

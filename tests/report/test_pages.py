@@ -21,7 +21,7 @@ from pacbayes_sklearn import (
     certify_metrics,
     certify_predictions,
 )
-from pacbayes_sklearn._certificate.html import notebook, report
+from pacbayes_sklearn._certificate.display import notebook, report
 from pacbayes_sklearn._cli.commands import VerifiedFile
 from pacbayes_sklearn._evidence.caveats import Caveat
 from pacbayes_sklearn.metrics import Calibration, ErrorQuantile, Gain

@@ -24,8 +24,7 @@ from ...metrics._study import Study
 from .. import context
 from ..answers import Answers
 from .columns import Columns, as_array, coded, length, recoded
-from .labels import is_open, read_labels, require_one_spelling, rows_with
-from .scores import read_scores
+from .labels import is_open, read_labels, read_scores, require_one_spelling, rows_with
 
 # What a door may be given for each row, beside the true labels and the predictions.
 COLUMNS = (

@@ -12,7 +12,7 @@ from typing import Any
 
 from scipy import special
 
-from ..._certificate import html, sentences, serialization
+from ..._certificate import display, sentences, serialization
 from ..._certificate.core import Certificate
 from ..._certificate.table import CertificateTable, read_certified
 from ..._evidence.base import HoldOut
@@ -392,11 +392,11 @@ class Verdict(Portable):
     def _repr_html_(self) -> str:
         lists: Any = {n: self._gathered(n) for n in ("assumptions", "limitations", "leaked_steps")}
         context = replace(self.certificates[0], **lists, baseline_error=None)
-        return html.notebook(*self._words(), context)
+        return display.notebook(*self._words(), context)
 
     def to_html(self) -> str:
         """The report for a validator to sign, and the tables behind it. It needs no other file."""
-        return html.report(self.certificates, self)
+        return display.report(self.certificates, self)
 
     def verify(self) -> bool:
         """Verify each certificate, and that they fit their limits and each other."""
