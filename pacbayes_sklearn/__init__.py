@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ._estimators.any_classifier import (
         CertifiedAbstainingClassifier,
         CertifiedClassifier,
+        CertifiedRegressor,
         CertifiedThresholdClassifier,
     )
     from ._estimators.module import SelfCertifiedClassifier
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
         RecursivePACBayesClassifier,
         SelfCertifiedMLPClassifier,
     )
-    from ._estimators.regressor import CertifiedRegressor
     from ._export.onnx_file import to_onnx
     from .model_selection import CertificateSearch, certificate_scorer, get_certificate
 
@@ -53,11 +53,10 @@ _LAZY = {
     "._certify.monitor": "CertificateMonitor",
     "._certify.requirements.requirements": "Requirements SequentialTest Verdict",
     "._estimators.any_classifier": "CertifiedAbstainingClassifier CertifiedClassifier "
-    "CertifiedThresholdClassifier",
+    "CertifiedRegressor CertifiedThresholdClassifier",
     "._estimators.module": "SelfCertifiedClassifier",
     "._estimators.networks": "ERMTestBoundClassifier RecursivePACBayesClassifier "
     "SelfCertifiedMLPClassifier",
-    "._estimators.regressor": "CertifiedRegressor",
     "._export.onnx_file": "to_onnx",
     ".model_selection": "CertificateSearch certificate_scorer get_certificate",
 }

@@ -51,6 +51,7 @@ MOVED = {
     "_estimators.fitting": "_fit",
     "_estimators.mlp": "_estimators.networks",
     "_estimators.recursive": "_estimators.networks",
+    "_estimators.regressor": "_estimators.any_classifier",
     "_estimators.search.search": "_estimators.search",
     "_estimators.threshold": "_estimators.any_classifier",
     "_estimators.thresholds.abstention": "_fit.thresholds",
