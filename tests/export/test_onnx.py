@@ -332,7 +332,7 @@ REFUSED = {
     'stochastic predictor.*predictor="draw"': lambda: small("stochastic").fit(NUMBERS, Y),
     "'extra'.*dates": lambda: with_column(pd.date_range("2020", periods=400)),
     "'extra'.*decimal comma": lambda: with_column(["1,5", "2,25"]),
-    "'extra'.*'1,200.5'.*thousands": lambda: with_column(["1,200.5", "3"]),
+    "'extra'.*'1,111.1'.*thousands": lambda: with_column(["1,200.5", "3"]),
     "'extra'.*free text": lambda: with_column([f"it came {i} days late" for i in range(400)]),
     "FixedThresholdClassifier inside VotingClassifier": lambda: pb.CertifiedClassifier(
         ensemble.VotingClassifier([("only", FixedThresholdClassifier(SVC(), threshold=0.01))])
