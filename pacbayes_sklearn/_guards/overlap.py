@@ -19,18 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special, stats
 
-from .._data import tables
+from .._data import identity, tables
 from .._data.cells import Cell, as_category, as_quantity, is_time, meaning
-from .._data.identity import (
-    Hashes,
-    arcsinh,
-    fractions,
-    hash_rows,
-    is_among,
-    salts,
-    scramble,
-    text_hash,
-)
+from .._data.identity import Hashes, arcsinh, fractions, hash_rows, salts, scramble, text_hash
 from .._data.split import Indices
 from ..bounds._numerics import Floats
 
@@ -78,10 +69,10 @@ def exact_copies(
     n_seen, twins = len(seen), int(counts[counts > 1].sum())
     if n_originals:  # the seen rows were drawn from so many, with replacement
         n_seen, twins = n_originals, int(np.clip(2 * (n_originals - len(distinct)), 0, n_originals))
-    found, expected = int(is_among(new, distinct).sum()), len(new) * twins / n_seen
+    found, expected = int(identity.is_among(new, distinct).sum()), len(new) * twins / n_seen
     # Counts would miss the fit's whole table if it is reordered, or among many more rows.
     reordered = len(distinct) >= 8 and np.array_equal(np.sort(new), seen)
-    contained = twins < n_seen / 2 and is_among(distinct, new).mean() > 0.9
+    contained = twins < n_seen / 2 and identity.is_among(distinct, new).mean() > 0.9
     chance = chance_of_at_least(found, len(new), twins / n_seen, n_seen / 2)
     conclusive = bool(reordered or contained) or chance < FALSE_ALARM
     unusual = found >= max(5, 3 * expected) and (twins_are_rare or chance < 10 * FALSE_ALARM)
@@ -473,13 +464,10 @@ class SameTable:
             scale = np.minimum(np.maximum(0.1, np.abs(centre)), np.where(spread, 1e4 * spread, 1))
         reader = cls(spellings, times, fractional, centre, scale, single)
         hashes, angles = reader._checksums(numbers, words, target)
-        bound = hashes[n:], angles[n:]
-        return replace(
-            reader,
-            table=Sums.of((hashes[:n], angles[:n]), len(fractional), ordered=True),
-            bound_rows=Sums.of(bound, len(fractional), ordered=False),
-            bound_ranks=np.argsort(_order(bound)).astype(np.min_scalar_type(len(bound_rows))),
-        )
+        table = Sums.of((hashes[:n], angles[:n]), len(fractional), ordered=True)
+        sums = Sums.of(bound := (hashes[n:], angles[n:]), len(fractional), ordered=False)
+        ranks = np.argsort(_order(bound)).astype(np.min_scalar_type(len(bound_rows)))
+        return replace(reader, table=table, bound_rows=sums, bound_ranks=ranks)
 
     def find(self, X: Any, y: NDArray[Any], bound_rows: Indices, n_rows: int) -> Indices | None:
         """Where the certification rows are, if X is the table in order, or those rows in any."""
@@ -495,9 +483,8 @@ class SameTable:
     ) -> RowChecksums | None:
         """The checksums of these rows, or of an even sample of them, if they add up to `sums`."""
         rows = tables.thin(rows, sums.n_rows)
-        found = self._checksums(
-            *_read_for_checksums(tables.take(X, rows), self.spellings)[:2], _target(y[rows])
-        )
+        numbers, words, _ = _read_for_checksums(tables.take(X, rows), self.spellings)
+        found = self._checksums(numbers, words, _target(y[rows]))
         own = Sums.of(found, len(self.fractional), ordered=ordered)
         is_near = np.abs(sums.waves - own.waves).max() <= sums.tolerance
         return found if is_near and sums.digest == own.digest else None

@@ -68,11 +68,9 @@ def repeated_rows(row_hashes: Hashes, label_codes: Codes, X: Any = None) -> list
     is_widespread = (repeated >= 0.2) & (n_repeated >= _FEW_COPIES)
     found = f"{n_copies:,} of the {n_rows:,} rows are exact copies of other rows"
     cure = "Delete the copies, pass groups=, or resample inside preprocessor=."
-    if (
-        _are_all_multiples(counts)
-        or is_oversampled.any()
-        or (is_widespread.any() and X is not None and _is_too_detailed_to_recur(X, row_hashes))
-    ):
+    is_clear = _are_all_multiples(counts) or is_oversampled.any()
+    can_tell = is_widespread.any() and X is not None
+    if is_clear or (can_tell and _is_too_detailed_to_recur(X, row_hashes)):
         reason = "as after a join or oversampling. Unless they are separate cases"
         return [Caveat("repeated_cases", f"{found}, {reason}, the bound is too small. {cure}")]
     if n_copies < _MANY_COPIES * n_rows:

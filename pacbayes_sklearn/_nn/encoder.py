@@ -500,9 +500,8 @@ class TextNetwork(FrozenNetwork):
 
     def _run(self, rows: Sequence[Any], device: torch.device) -> Tensor:
         options = {"show_progress_bar": False, "convert_to_tensor": True, "device": str(device)}
-        return self.module.encode(
-            _encodable(rows), prompt=self.prompt, batch_size=len(rows), **options
-        )
+        texts = _encodable(rows)
+        return self.module.encode(texts, prompt=self.prompt, batch_size=len(rows), **options)
 
 
 def _weights_digest(module: nn.Module) -> str:

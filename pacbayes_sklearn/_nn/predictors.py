@@ -57,11 +57,8 @@ def _runs(block: Any, most_rows: int) -> Iterator[Any]:
 def _chunks(
     block: Any, network: nn.Module, device: torch.device, times: int = 1
 ) -> Iterator[Tensor]:
-    size = (
-        runtime.rows_per_chunk(network, math.prod(block.shape[1:]), device)
-        if block.shape[0] > 1
-        else 1
-    )
+    n_rows, *shape = block.shape
+    size = runtime.rows_per_chunk(network, math.prod(shape), device) if n_rows > 1 else 1
     for part in _runs(block, times * size):
         yield torch.from_numpy(part if isinstance(part, np.ndarray) else part.toarray())
 
@@ -253,9 +250,8 @@ class SampledNetwork(NetworkPredictor):
         if is_quick and inner.shares.weight.dtype == torch.float64:
             return (self._of_blend(inner, x, for_labels) for x in chunks)
         run = partial(runtime.in_halves, self._scorer(device))
-        return (
-            run(x.to(device, self.dtype, copy=True), row_keys(x, self.seed, device)) for x in chunks
-        )
+        keys = partial(row_keys, seed=self.seed, device=device)
+        return (run(x.to(device, self.dtype, copy=True), keys(x)) for x in chunks)
 
 
 _ROUNDING = 2.0**-24  # float32's largest relative error in one operation
@@ -334,10 +330,9 @@ class RoughPass:
         """Not for a few rows, nor if torch may multiply float32 in a lower precision."""
         if not isinstance(rows, np.ndarray) or rows.dtype != np.float32 or len(rows) < _FEW_ROWS:
             return False
-        is_known = is_plain_mlp(network) or (
-            isinstance(network, BlendNetwork)
-            and all(isinstance(m, Additive | Perceptrons | RadialUnits) for m in network.members)
-        )
+        is_known, kinds = is_plain_mlp(network), (Additive, Perceptrons, RadialUnits)
+        if isinstance(network, BlendNetwork):
+            is_known = all(isinstance(member, kinds) for member in network.members)
         return is_known and torch.backends.mkldnn.matmul.fp32_precision in runtime.FULL_PRECISION  # type: ignore[attr-defined]
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -80,9 +80,8 @@ def summarise(
     rng = generator_from(high.content + low.content)
     n_blocks, n_kept, n_made = _design(high.n_units, low.n_units)
     grid = _FINE_GRID if n_made == 1 else _COARSE_GRID
-    counts = np.array(
-        [_tally(_block_losses(high, low, n_blocks, rng), grid, rng) for _ in range(n_made)]
-    )
+    partitions = (_block_losses(high, low, n_blocks, rng) for _ in range(n_made))
+    counts = np.array([_tally(losses, grid, rng) for losses in partitions])
     mean = counts @ grid / n_blocks
     margin = 2 * np.sqrt(np.abs(counts @ grid**2 / n_blocks - mean**2) / n_blocks)
     orders = [np.argsort(np.round(margin + side * mean, 12), kind="stable") for side in (1, -1)]

@@ -333,9 +333,8 @@ def judged_bound(
             f"{n_rows} rows, of which the judge accuses {n_accused}."
         )
     if not n_labelled or n_rows < ROWS_PER_LABEL * n_labelled:
-        return float(
-            num.upper_limit(np.array(counts[0] + counts[1]), np.array(n_labelled), log_delta)
-        )
+        k, n = np.array(counts[0] + counts[1]), np.array(n_labelled)
+        return float(num.upper_limit(k, n, log_delta))
 
     log_tail = log_delta + math.log(_TAIL_SHARE)
     share, accused, other = (_Rate(count, size, log_tail) for count, size in tallies)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -32,23 +32,9 @@ from ..train import runtime
 from ..train.learner import CostedMLPLearner, LearnedNetwork, error_estimate
 from ..train.loop import Trainer
 from ..train.mlp import dense_layer
-from .members import (
-    FoldNetworks,
-    fit_additive,
-    fit_embedding,
-    fit_radial,
-    fit_words,
-    training_phase,
-)
+from .members import FoldNetworks, fit_additive, fit_embedding, fit_radial, fit_words, fold_phase
 from .network import Additive, BlendNetwork, EarlyAnswer, Perceptrons, RadialUnits, Ramps
-from .sample import (
-    FoldedLabels,
-    FoldedRows,
-    Member,
-    assign_folds,
-    best_factor,
-    learn_weights,
-)
+from .sample import FoldedLabels, FoldedRows, Member, assign_folds, best_factor, learn_weights
 
 _LEAST_UNITS = 12
 _MAX_CLASSES, _MAX_STEPPED_CLASSES = 500, 50
@@ -73,12 +59,9 @@ class Effort:
     @staticmethod
     def of(name: str, n_rows: int, n_classes: int) -> Effort:
         base = EFFORTS[name if n_rows > _SMALL_TABLE else "auto"]
-        return replace(
-            base,
-            n_folds=base.n_folds if n_rows > 500 else 6,
-            width=base.width * 3 // 2 if n_rows > 3000 else base.width,
-            n_centres=min(base.n_centres + 100 * (n_classes - 2), max(base.n_centres, 1000)),
-        )
+        width = base.width * 3 // 2 if n_rows > 3000 else base.width
+        n_centres = min(base.n_centres + 100 * (n_classes - 2), max(base.n_centres, 1000))
+        return Effort(base.n_folds if n_rows > 500 else 6, width, base.length, n_centres)
 
 
 EFFORTS = {"auto": Effort(4, 48, 1.0, 500), "thorough": Effort(8, 96, 3.0, 2000)}
@@ -143,16 +126,14 @@ class BlendLearner(CostedMLPLearner):
         assert self.settings is not None
         random, n_classes = np.random.default_rng(seeds("folds")), len(rows.classes)
         effort = Effort.of(self.effort, len(rows), n_classes)
-        folds = assign_folds(rows.codes, rows.groups, effort.n_folds, random)
+        folds = assign_folds(rows.codes, rows.groups, n_folds := effort.n_folds, random)
         (columns, in_vector), is_sparse = _column_roles(rows), sparse.issparse(rows.inputs)
         width = max(1, len(columns)) if is_sparse else rows.inputs.shape[1]
         order = random.permutation(len(rows))
         sample = order[: min(_SAMPLE_ROWS, _SAMPLE_CELLS // width, _SAMPLE_SCORES // n_classes)]
         tensors = runtime.DeviceRows(rows.inputs, rows.codes, self.device)
         index, labels, is_grouped = tensors.index, rows.codes[sample], rows.groups is not None
-        labelled = FoldedLabels(
-            index(labels), index(folds[sample]), n_classes, effort.n_folds, is_grouped
-        )
+        labelled = FoldedLabels(index(labels), index(folds[sample]), n_classes, n_folds, is_grouped)
         if rows.groups is not None:
             labelled.units = index(np.unique(rows.groups, return_inverse=True)[1][sample])
 
@@ -164,21 +145,19 @@ class BlendLearner(CostedMLPLearner):
             if is_sparse or len(columns) < width:
                 inputs = rows.inputs[:, columns]
                 is_small = is_sparse and len(rows) * len(columns) <= _SAMPLE_CELLS
-                table = runtime.DeviceRows(
-                    inputs.toarray() if is_small else inputs, rows.codes, self.device
-                )
+                inputs = inputs.toarray() if is_small else inputs
+                table = runtime.DeviceRows(inputs, rows.codes, self.device)
             folded = FoldedRows(table.batch(index(sample))[0], labelled)
             networks = FoldNetworks(folded, len(rows), effort.width, seeds)
-            phase = training_phase(folded, table, index(folds), self.settings, effort.length, seeds)
+            phase = fold_phase(folded, table, index(folds), self.settings, effort.length, seeds)
             history = Trainer(networks, phase).run()
             members = [networks.member(folded)]
             members += fit_radial(folded, effort.n_centres, members[0].unseen_scores)
             if n_classes <= _MAX_STEPPED_CLASSES:
                 additive, steps = fit_additive(folded)
                 members.insert(0, additive)
-            encoding, steps = (
-                r.reading(index(columns)[r.column]) for r in (folded.encoding, steps)
-            )
+            encoding = folded.encoding.reading(index(columns)[folded.encoding.column])
+            steps = steps.reading(index(columns)[steps.column])
         n_table_members = len(members)
         if is_sparse:
             members.append(fit_words(labelled, rows, folds, sample, in_vector))
@@ -191,9 +170,8 @@ class BlendLearner(CostedMLPLearner):
         network, mixture = join(members, encoding, steps, labels, self.log_costs(rows), smoothing)
         n_errors = int(np.sum(mixture.unseen_scores.argmax(1) != labels))
         estimate = error_estimate(n_errors, len(sample))
-        learned = self.learned(
-            network.to(self.device), rows, tensors, history=history, error_estimate=estimate
-        )
+        network.to(self.device)
+        learned = self.learned(network, rows, tensors, history=history, error_estimate=estimate)
         if mixture.weights[:n_table_members].sum() <= _LEAST_TABLE_WEIGHT * mixture.weights.sum():
             columns = columns[:0]
         return LearnedBlend(

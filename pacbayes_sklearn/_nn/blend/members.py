@@ -202,7 +202,7 @@ class _OutsideOwnFold(CrossEntropy):
         return (logs * counts).sum() / len(y)
 
 
-def training_phase(
+def fold_phase(
     rows: FoldedRows,
     every_row: runtime.DeviceRows,
     folds: Tensor,
@@ -404,13 +404,9 @@ def fit_kernel(
     centres, weight = _new_centres(x, centres, rows.labels[chosen], rows.units[chosen], weight)
     scores = unseen[best] + frequencies
     gain = rows.gain(scores)
-    module = RadialUnits(
-        pull=2 * centres * scale,
-        offset=-centres.square().sum(1),
-        metric=scale.square()[None],
-        weight=gain * weight.T,
-        bias=gain * (frequencies - _kernel(x, centres).mean(0) @ weight),
-    )
+    pull, offset, metric = 2 * centres * scale, -centres.square().sum(1), scale.square()[None]
+    bias = gain * (frequencies - _kernel(x, centres).mean(0) @ weight)
+    module = RadialUnits(pull=pull, offset=offset, metric=metric, weight=gain * weight.T, bias=bias)
     return Member(module, gain * scores, expected_weight)
 
 
@@ -422,10 +418,8 @@ def fit_radial(rows: FoldedRows, n_centres: int, scores: Tensor) -> list[Member]
     (scale, ridge), chosen = _learn_metric(rows), doubtful_rows(rows, scores, n_centres)
     columns = rows.features[:, : rows.n_columns]
     plain = _unit_distance(columns, torch.ones_like(columns[0]))
-    return [
-        fit_kernel(rows, rows.features, scale, chosen, 0.4, (ridge,)),
-        fit_kernel(rows, columns, plain, chosen, 0.25),
-    ]
+    learnt = fit_kernel(rows, rows.features, scale, chosen, 0.4, (ridge,))
+    return [learnt, fit_kernel(rows, columns, plain, chosen, 0.25)]
 
 
 # Members that compare whole rows, for columns that mean little alone: words and embeddings.
@@ -485,14 +479,12 @@ def fit_words(
     tensor = rows.targets.new_tensor
     factors, unseen = _combine(rows, tensor(scores), [0.5, 0.3, 0.3])
     model = np.einsum("m,mwc->wc", factors, _linear_models(vectors, labels, rows.n_classes))
-    weight, bias = model[:-1], model[-1]
+    weight, bias = model[:-1], tensor(model[-1])
     # The weights of words that only one row has would show which of them are in the same row. So
     # each gets the mean of all such words in its class.
     lone = (vectors[:, counts == 1] != 0).T @ sparse.eye_array(rows.n_classes, format="csr")[labels]
     weight[counts == 1] = lone @ (lone.T @ weight[counts == 1] / np.c_[lone.sum(0).T].clip(min=1))
-    module = Words(
-        cap=tensor([cap]), rarity=tensor(rarity), weight=tensor(weight), bias=tensor(bias)
-    )
+    module = Words(cap=tensor([cap]), rarity=tensor(rarity), weight=tensor(weight), bias=bias)
     return Member(module, unseen, 1.0)
 
 

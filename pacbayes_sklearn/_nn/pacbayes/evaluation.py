@@ -258,15 +258,10 @@ class Sampler:
         tensors = DeviceRows(inputs, codes.astype(np.int64), CPU)
         affordable = affordable_passes(n, posterior.network, tensors.width)
         passes = min(math.ceil(_SUBGROUP_TRIALS / n), affordable)
+        n_draws = passes if posterior.per_row else n_whole_draws(n)
+        seed = Seeds(certificate.record["seed"])("monte carlo in a subgroup")
+        sample = partial(estimate, n_classes=len(self.model.classes_), n_draws=n_draws, seed=seed)
         with runtime.plain_torch(grad=False):
-            tally = estimate(
-                [posterior],
-                flips(torch.as_tensor(wrong)),
-                tensors,
-                tensors.every(),
-                n_classes=len(self.model.classes_),
-                n_draws=passes if posterior.per_row else n_whole_draws(n),
-                seed=Seeds(certificate.record["seed"])("monte carlo in a subgroup"),
-            )
+            tally = sample([posterior], flips(torch.as_tensor(wrong)), tensors, tensors.every())
         k, (up, down) = int(wrong.sum()), tally.rates
         return evidence(n_errors=k, n_trials=tally.n_trials, flips_to_wrong=up, flips_to_right=down)

@@ -102,9 +102,8 @@ def _padded_to(tokens: NDArray[Any], mask: NDArray[Any], length: int, padding: i
 
 def is_container(X: Any) -> bool:
     is_hugging_faces = type(X).__module__.startswith("datasets.")
-    return is_hugging_faces or (
-        isinstance(X, Mapping | Dataset | DataLoader) and not sparse.issparse(X)
-    )
+    holds_tensors = isinstance(X, Mapping | Dataset | DataLoader) and not sparse.issparse(X)
+    return is_hugging_faces or holds_tensors
 
 
 def read(X: Any, y: Any) -> tuple[Arrays, Any]:
