@@ -292,8 +292,9 @@ def _blend_error(blend: Any, weight: Tensor, bias: Tensor) -> Bound:
             constant += slope.sum(1) + gain @ exponents
             gain = gain.sum(1, keepdim=True) * member.metric.sqrt()
             slope = torch.zeros_like(gain)
-        gains[:, start : start + gain.shape[1]] += gain
-        slopes[:, start : start + gain.shape[1]] += slope
+        used = getattr(member, "used", slice(start, start + gain.shape[1]))
+        gains[:, used] += gain
+        slopes[:, used] += slope
         constants += constant
     # A feature is off by three roundings of its own size and of its offset. Its size is limited by
     # its clipping if it is a step, and else by its column.

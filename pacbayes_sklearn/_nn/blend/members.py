@@ -171,13 +171,16 @@ class FoldNetworks(nn.Module):
         w1, b1 = self.weight1.flatten(0, 1) * self.noisy.relevance, self.bias1.flatten()
         w2, b2 = torch.block_diag(*self.weight2), self.bias2.flatten()
         w3, b3 = torch.cat(list(self.weight3), dim=1) / rows.n_folds, self.bias3.mean(0).flatten()
-        # Training leaves many units with next to no effect. Each is replaced by its mean.
+        # Training leaves many features and units with next to no effect. Their means replace them.
         first = F.linear(rows.features, w1, b1).relu_()
         second = F.linear(first, w2, b2).relu_()
-        in1, in2 = _is_used(first, w3.abs() @ w2.abs()), _is_used(second, w3.abs())
+        gains = w3.abs() @ w2.abs()
+        in0 = _is_used(rows.features, (gains.amax(0)[:, None] * w1).norm(dim=0, keepdim=True))
+        in1, in2 = _is_used(first, gains), _is_used(second, w3.abs())
         b2, b3 = b2 + w2 @ (first.mean(0) * ~in1), b3 + w3 @ (second.mean(0) * ~in2)
-        w1, b1, w2, b2, w3 = w1[in1], b1[in1], w2[in2][:, in1], b2[in2], w3[:, in2]
-        module = Perceptrons(weight1=w1, bias1=b1, weight2=w2, bias2=b2, weight=w3, bias=b3)
+        w1, b1, w2, b2, w3 = w1[in1][:, in0], b1[in1], w2[in2][:, in1], b2[in2], w3[:, in2]
+        layers = {"weight1": w1, "bias1": b1, "weight2": w2, "bias2": b2, "weight": w3, "bias": b3}
+        module = Perceptrons(used=in0.nonzero()[:, 0], **layers)
         every = torch.arange(rows.n_rows, device=scores.device)
         return Member(module, scores[rows.folds, :, every], expected_weight=0.3)
 

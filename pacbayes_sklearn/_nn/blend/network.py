@@ -80,7 +80,7 @@ class Additive(_Constant):
 
 
 class Perceptrons(_Constant):
-    """The mean score of several two-layer ReLU networks, side by side, on the first features."""
+    """The mean score of several two-layer ReLU networks, side by side, on the `used` features."""
 
     weight1: Tensor
     bias1: Tensor
@@ -88,7 +88,9 @@ class Perceptrons(_Constant):
     bias2: Tensor
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = F.linear(features[:, : self.weight1.shape[1]], self.weight1, self.bias1).relu_()
+        used = getattr(self, "used", None)  # old models read the first features
+        x = features[:, : self.weight1.shape[1]] if used is None else features.index_select(1, used)
+        hidden = F.linear(x, self.weight1, self.bias1).relu_()
         return F.linear(F.linear(hidden, self.weight2, self.bias2).relu_(), self.weight, self.bias)
 
 
