@@ -14,7 +14,7 @@ ORDER = [
     "_evidence",
     "metrics",
     "_certificate",
-    *("_sklearn_private", "_data"),
+    *("_sklearn_private", "_parameters", "_data"),
     "_guards",
     "_certify",
     "_fit",

@@ -7,7 +7,8 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from dataclasses import field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._parameters import parameter, with_parameters
 from .._portable import Portable, unpacked
-from .._sklearn_private import HasMethods, StrOptions
+from .._sklearn_private import HasMethods
 from ..bounds._numerics import Floats
 from ..exceptions import CertificateWarning
 from . import cells, tables
@@ -28,6 +30,7 @@ from .tables import FLAG_SIZE, MAX_CATEGORIES, CellColumn, Levels, OneHotRows
 
 _NUMERIC_SHARE = 0.8  # of a text column's cells that must parse for it to be read as numbers
 _MAX_FIT_ROWS = 100_000
+_TRANSFORMER = HasMethods(["fit_transform", "transform"])
 _RECENT = 4.7e8  # 1985, in seconds. After it, a timestamp's size shows what unit it is in.
 _REFUSED_IN_NAMES = re.compile(r'[][<{}":,\x00-\x1f]|^$')  # by LightGBM or XGBoost
 _LEAST_VECTOR_WIDTH, _MEASURED_ROWS = 32, 100
@@ -42,6 +45,7 @@ _SPARSE_REACH = 30
 _LARGEST = 1e15  # its square still fits in float32
 
 
+@with_parameters
 class TableEncoder(Portable, TransformerMixin, BaseEstimator):
     """Scale numbers, fill in missing values, and encode categories and text.
 
@@ -86,19 +90,10 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         as "1,111.1", or to "" if none did.
     """
 
-    _descriptions: tuple[str, ...] = ()  # of the classes, if they were added to the texts
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "text": [StrOptions({"auto", "dense"}), None, HasMethods(["fit_transform", "transform"])],
-        "flag_missing": ["boolean"],
-        "learn": ["boolean"],
-    }
-
-    def __init__(
-        self, text: Any = "auto", *, flag_missing: bool = True, learn: bool = True
-    ) -> None:
-        self.text = text
-        self.flag_missing = flag_missing
-        self.learn = learn
+    _descriptions: Any = field(default=(), init=False)  # of classes, if they are among the texts
+    text: Any = parameter({"auto", "dense"}, None, _TRANSFORMER, default="auto", kw_only=False)
+    flag_missing: bool = parameter("boolean", default=True)
+    learn: bool = parameter("boolean", default=True)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide what each column is, and learn its encoding. Only a `text` encoder gets y."""

@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,22 +32,12 @@ from .._fit.holdout import HoldOutCertifier, RangeLearner, RegressionCertifier
 from .._fit.protocol import Certifier, Learner, Schema
 from .._fit.sklearn_learner import EstimatorLearner, library_of
 from .._fit.thresholds import TARGET_SHARE, ClassErrorsCertifier, OverallErrorCertifier, level
-from .._sklearn_private import StrOptions
+from .._parameters import NON_NEGATIVE, OPEN_UNIT, parameter, with_parameters
 from ..exceptions import CertificateWarning
 from ..metrics._regression import checked_range
 from ..metrics._study import is_conventional, positive_class
 from .base import CertifiedEstimator, ClassifierMethods
-from .parameters import (
-    AUTO,
-    HOLD_OUT,
-    NON_NEGATIVE,
-    OPEN_UNIT,
-    WRAPPER,
-    Constraints,
-    documented,
-    store_parameters,
-    training_share,
-)
+from .parameters import documented, training_share
 
 PLANNING_SHARE = 0.2  # of the rows, to plan thresholds or a range for a frozen estimator
 _ALMOST_ALL = 1 - 1e-9  # a split keeps one row on each side, whatever the share
@@ -69,8 +59,12 @@ _ABOUT_COLUMNS = re.compile(  # the names of parameters, in scikit-learn and the
 _NO_COLUMNS = "auto", "from_dtype", "pairwise", "no_interactions", "[]", "()"
 
 
+@with_parameters
 class Wrapper(CertifiedEstimator):
     """An estimator that certifies the user's own `estimator`."""
+
+    estimator: Any = parameter(object, kw_only=False)
+    holdout_fraction: float | str = parameter(OPEN_UNIT, default="auto")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -200,6 +194,7 @@ def _reads_raw_columns(part: Any) -> bool:
 
 
 @documented
+@with_parameters
 class CertifiedClassifier(ClassifierMethods, Wrapper):
     """Any classifier, trained on some rows and certified on the others.
 
@@ -235,22 +230,9 @@ class CertifiedClassifier(ClassifierMethods, Wrapper):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {**HOLD_OUT, "estimator": [object]}
-
-    def __init__(
-        self,
-        estimator: Any = "auto",
-        *,
-        holdout_fraction: float | str = "auto",
-        bound: str = "binomial",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    estimator: Any = parameter(object, default="auto", kw_only=False)
+    bound: str = parameter({"binomial", "chernoff"}, default="binomial")
+    classes: Any = parameter("array-like", Mapping, None, default=None)
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         return learner_for(self, schema), HoldOutCertifier(self.bound)
@@ -265,6 +247,7 @@ class CertifiedClassifier(ClassifierMethods, Wrapper):
 
 
 @documented
+@with_parameters
 class CertifiedThresholdClassifier(ClassifierMixin, Wrapper):
     """Picks the threshold that guarantees a target, and certifies a second metric at it.
 
@@ -315,28 +298,10 @@ class CertifiedThresholdClassifier(ClassifierMixin, Wrapper):
     0.9
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **WRAPPER,
-        "metric": [StrOptions({"recall", "specificity", "precision"})],
-        "target": [OPEN_UNIT],
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        metric: str = "recall",
-        target: float = 0.9,
-        pos_label: Any = None,
-        holdout_fraction: float | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    metric: str = parameter({"recall", "specificity", "precision"}, default="recall")
+    target: float = parameter(OPEN_UNIT, default=0.9)
+    pos_label: Any = parameter(object, default=None)
+    classes: Any = parameter("array-like", Mapping, None, default=None)
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         classes, label = schema.classes.tolist(), self.pos_label
@@ -379,6 +344,7 @@ class CertifiedThresholdClassifier(ClassifierMixin, Wrapper):
 
 
 @documented
+@with_parameters
 class CertifiedAbstainingClassifier(ClassifierMixin, Wrapper):
     """Decides as many rows as it can at a guaranteed error, and certifies how many that is.
 
@@ -426,22 +392,8 @@ class CertifiedAbstainingClassifier(ClassifierMixin, Wrapper):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {**WRAPPER, "max_error": [OPEN_UNIT, Mapping]}
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        max_error: Any = 0.02,
-        holdout_fraction: float | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    max_error: Any = parameter(OPEN_UNIT, Mapping, default=0.02)
+    classes: Any = parameter("array-like", Mapping, None, default=None)
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         by_class = isinstance(self.max_error, Mapping)
@@ -479,6 +431,7 @@ class CertifiedAbstainingClassifier(ClassifierMixin, Wrapper):
 
 
 @documented
+@with_parameters
 class CertifiedRegressor(RegressorMixin, Wrapper):
     """Any regressor, trained on some rows and certified on the others, in the units of y.
 
@@ -528,30 +481,10 @@ class CertifiedRegressor(RegressorMixin, Wrapper):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **{name: rule for name, rule in WRAPPER.items() if name != "classes"},
-        "loss": [StrOptions({"absolute_error", "squared_error"})],
-        "y_range": [AUTO, "array-like"],
-        "tolerance": [NON_NEGATIVE, None],
-        "bound": [StrOptions({"gaffke", "chernoff"})],
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        loss: str = "absolute_error",
-        y_range: Any = "auto",
-        tolerance: float | None = None,
-        bound: str = "gaffke",
-        holdout_fraction: float | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        preprocessor: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    loss: str = parameter({"absolute_error", "squared_error"}, default="absolute_error")
+    y_range: Any = parameter("array-like", default="auto")
+    tolerance: float | None = parameter(NON_NEGATIVE, None, default=None)
+    bound: str = parameter({"gaffke", "chernoff"}, default="gaffke")
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         if self.tolerance is not None and self.loss != "absolute_error":

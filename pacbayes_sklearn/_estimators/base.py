@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,21 +20,31 @@ from .._data.documents import IMAGE_HINT, FrozenEncoder, as_documents, first_ste
 from .._data.validation import check_table
 from .._fit.fit import fit_estimator
 from .._fit.protocol import Certifier, Learner, Schema
+from .._parameters import COUNT, OPEN_UNIT, parameter, with_parameters
 from .._portable import Portable, unpacked
-from .parameters import COMMON, Constraints, refuses_weights
+from .._sklearn_private import HasMethods
+from .parameters import refuses_weights
+
+_STEPS = HasMethods(["fit"]), HasMethods(["fit_resample"])
 
 
+@with_parameters
 class CertifiedEstimator(OurEstimator, Portable, BaseEstimator):
-    """A subclass holds its parameters, and names a learner and a certifier in `_parts`."""
+    """A subclass adds its parameters, and names a learner and a certifier in `_parts`."""
 
-    _parameter_constraints: ClassVar[Constraints] = COMMON
+    delta: float = parameter(OPEN_UNIT, default=0.05)
+    n_candidates: int = parameter(COUNT, default=1)
+    preprocessor: Any = parameter(None, *_STEPS, default="auto")
+    random_state: Any = parameter("random_state", np.random.Generator, default=None)
+    verbose: int = parameter("verbose", default=0)
+
     _takes_images: ClassVar[bool] = False
 
     # Set by `Fit.finish`.
-    classes_: NDArray[Any]
-    certificate_: Certificate
-    certificates_: CertificateTable
-    risk_certificate_: float
+    classes_: NDArray[Any] = field(init=False)
+    certificate_: Certificate = field(init=False)
+    certificates_: CertificateTable = field(init=False)
+    risk_certificate_: float = field(init=False)
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         raise NotImplementedError

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from functools import wraps
+from typing import Any, Self
 
 import numpy as np
 from torch import nn
@@ -12,23 +12,21 @@ from .._data.encoder import TableEncoder
 from .._fit.protocol import Certifier, Learner, Schema
 from .._nn.train import adapter, runtime
 from .._nn.train.learner import ModuleCertifier, ModuleLearner, is_pretrained
-from .._sklearn_private import StrOptions
+from .._parameters import parameter, with_parameters
 from . import networks
-from .networks import PosteriorClassifier
-from .parameters import Constraints, documented, refuses_weights, store_parameters
+from .parameters import documented, refuses_weights
 
 _PREFIX = "module__"
-_STEM = "module_"  # scikit-learn sets "module_params", so such names are refused only by fit
 
 
-def _check_names(names: Iterable[str], start: str) -> None:
-    if odd := [name for name in names if not name.startswith(start)]:
-        cure = f"For the module's, write {_PREFIX}{odd[0].removeprefix(_STEM)}."
-        raise TypeError(f"Unknown parameter {odd[0]!r}. {cure}")
+@with_parameters
+class _OwnParameters(networks.OneStageClassifier):
+    module: Any = parameter(callable, kw_only=False)
+    prior: str = parameter({"learned", "random", "pretrained"}, default="learned")
 
 
 @documented
-class SelfCertifiedClassifier(PosteriorClassifier):
+class SelfCertifiedClassifier(_OwnParameters):
     """:class:`SelfCertifiedMLPClassifier` for any ``torch.nn.Module``, on tables or images.
 
     The prior's network trains in training mode, so dropout, BatchNorm and augmentation layers
@@ -69,51 +67,19 @@ class SelfCertifiedClassifier(PosteriorClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **networks.SELF_CERTIFIED,
-        "module": [callable],
-        "prior": [StrOptions({"learned", "random", "pretrained"})],
-    }
     _takes_images = True
 
-    def __init__(
-        self,
-        module: Any,
-        *,
-        prior: str = "learned",
-        prior_fraction: float | str = "auto",
-        prior_scale: float | str = "auto",
-        prior_max_iter: int | str = "auto",
-        prior_learning_rate_init: float | str = "auto",
-        objective: str = "bound",
-        bound: str = "auto",
-        weight_distribution: str = "gaussian",
-        predictor: str = "draw",
-        kl_weight: float = 1.0,
-        min_probability: float = 1e-4,
-        mc_delta: float | str = "auto",
-        n_mc_draws: int | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        class_weight: Any = None,
-        solver: str = "adam",
-        learning_rate_init: float | str = "auto",
-        momentum: float | str = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        callbacks: Any = None,
-        device: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-        **module_params: Any,
-    ) -> None:
-        store_parameters(self, {**locals(), **module_params})
-        _check_names(module_params, _STEM)
+    @wraps(_OwnParameters.__init__)  # scikit-learn reads the parameters from that signature
+    def __init__(self, *args: Any, **params: Any) -> None:
+        for name in [name for name in params if name not in self._parameter_constraints]:
+            if not name.startswith(_PREFIX):
+                cure = f"For the module's, write {_PREFIX}{name.removeprefix('module_')}."
+                raise TypeError(f"Unknown parameter {name!r}. {cure}")
+            setattr(self, name, params.pop(name))
+        super().__init__(*args, **params)
 
     def _module_params(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name.startswith(_STEM)}
+        return {name: value for name, value in vars(self).items() if name.startswith(_PREFIX)}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The estimator's parameters, those for the module included."""
@@ -121,7 +87,7 @@ class SelfCertifiedClassifier(PosteriorClassifier):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``module__name`` goes to the module's constructor."""
-        for name in [name for name in params if name.startswith(_STEM)]:
+        for name in [name for name in params if name.startswith(_PREFIX)]:
             setattr(self, name, params.pop(name))
         return super().set_params(**params)
 
@@ -162,7 +128,6 @@ class SelfCertifiedClassifier(PosteriorClassifier):
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         learner, certifier = networks.self_certified(self, schema)
-        _check_names(self._module_params(), _PREFIX)
         if isinstance(self.preprocessor, str):  # the module fixes the width, so add no columns
             as_is = schema.layout or not learner["training_share"] or self._expects_raw_numbers()
             learner["preprocessor"] = (

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from itertools import islice, pairwise
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,69 +29,24 @@ from .._nn.train.adapter import Scorer
 from .._nn.train.learner import CostedMLPLearner, MLPLearner
 from .._nn.train.loop import TrainingSettings
 from .._nn.train.mlp import ACTIVATIONS
-from .._sklearn_private import Interval, StrOptions
-from .base import CertifiedEstimator, ClassifierMethods
-from .parameters import (
-    AUTO,
+from .._parameters import (
     BELOW_ONE,
-    COMMON,
     COUNT,
-    HOLD_OUT,
     NON_NEGATIVE,
     OPEN_UNIT,
     POSITIVE,
-    Constraints,
-    default_parameters,
-    documented,
-    preprocessor_share,
-    store_parameters,
-    training_share,
+    parameter,
+    with_parameters,
 )
+from .._sklearn_private import Interval
+from .base import CertifiedEstimator, ClassifierMethods
+from .parameters import default_parameters, documented, preprocessor_share, training_share
 
 MAX_DRAWS = 10**7
 MAX_TRIALS = 10**10
 _SINGLE_NETWORK: dict[str, Any] = {"hidden": (100, 100), "activation": "relu", "dropout": 0.1}
 
-NETWORK: Constraints = {
-    **COMMON,
-    "class_weight": [StrOptions({"balanced"}), dict, None],
-    "solver": [StrOptions({"adam", "sgd"})],
-    "learning_rate_init": [AUTO, POSITIVE],
-    "momentum": [AUTO, BELOW_ONE],
-    "batch_size": [AUTO, COUNT],
-    "max_iter": [AUTO, Interval(Integral, 1, 10**6, closed="both")],
-    "callbacks": [list, tuple, None],
-    "device": [str, torch.device],
-}
-LAYERS: Constraints = {
-    "hidden_layer_sizes": ["array-like", COUNT],
-    "activation": [StrOptions(set(ACTIVATIONS))],
-}
-MLP: Constraints = {
-    **LAYERS,
-    "hidden_layer_sizes": [AUTO, *LAYERS["hidden_layer_sizes"]],
-    "effort": [StrOptions({"fast", *EFFORTS})],
-    "label_smoothing": [AUTO, BELOW_ONE],
-}
-POSTERIOR: Constraints = {
-    **NETWORK,
-    "prior_fraction": [AUTO, BELOW_ONE],
-    "prior_scale": [AUTO, Interval(Real, 1e-8, 1e3, closed="both")],
-    "weight_distribution": [StrOptions(set(DISTRIBUTIONS))],
-    "kl_weight": [NON_NEGATIVE],
-    "mc_delta": [AUTO, POSITIVE],
-    "n_mc_draws": [AUTO, COUNT],
-}
-SELF_CERTIFIED: Constraints = {
-    **POSTERIOR,
-    "prior": [StrOptions({"learned", "random"})],
-    "prior_max_iter": [AUTO, Interval(Integral, 0, 10**6, closed="both")],
-    "prior_learning_rate_init": [AUTO, POSITIVE],
-    "objective": [StrOptions({"bound", "quad", "classic", "lambda", "bbb"}), callable],
-    "min_probability": [OPEN_UNIT],
-    "bound": [StrOptions({"auto", "kl", "catoni", "binomial", *RELAXATIONS})],
-    "predictor": [StrOptions({"draw", "stochastic"})],
-}
+_SIZES, _PRIOR_EPOCHS = ("array-like", COUNT), Interval(Integral, 0, 10**6, closed="both")
 
 
 def layers(model: Any) -> dict[str, Any]:
@@ -225,8 +181,19 @@ def _in_own_precision(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, A
     return tuple(map(cast, args)), {name: cast(x) for name, x in kwargs.items()}
 
 
+@with_parameters
 class NetworkClassifier(ClassifierMethods, CertifiedEstimator):
     """An estimator whose predictor is a network."""
+
+    classes: Any = parameter("array-like", Mapping, None, default=None)
+    class_weight: Any = parameter({"balanced"}, dict, None, default=None)
+    solver: str = parameter({"adam", "sgd"}, default="adam")
+    learning_rate_init: float | str = parameter(POSITIVE, default="auto")
+    momentum: float | str = parameter(BELOW_ONE, default="auto")
+    batch_size: int | str = parameter(COUNT, default="auto")
+    max_iter: int | str = parameter(Interval(Integral, 1, 10**6, closed="both"), default="auto")
+    callbacks: Any = parameter(list, tuple, None, default=None)
+    device: Any = parameter(str, torch.device, default="auto")
 
     @property
     def module_(self) -> nn.Module:
@@ -246,8 +213,26 @@ class NetworkClassifier(ClassifierMethods, CertifiedEstimator):
         return module
 
 
+@with_parameters
+class BlendClassifier(NetworkClassifier):
+    """An estimator whose network is the default blend, unless the user describes a single one."""
+
+    hidden_layer_sizes: Any = parameter(*_SIZES, default="auto", kw_only=False)
+    activation: str = parameter(set(ACTIVATIONS), default="relu", kw_only=False)
+    effort: str = parameter({"fast", *EFFORTS}, default="auto")
+    label_smoothing: float | str = parameter(BELOW_ONE, default="auto")
+
+
+@with_parameters
 class PosteriorClassifier(NetworkClassifier):
     """An estimator that keeps a posterior."""
+
+    prior_fraction: float | str = parameter(BELOW_ONE, default="auto")
+    prior_scale: float | str = parameter(Interval(Real, 1e-8, 1e3, closed="both"), default="auto")
+    weight_distribution: str = parameter(set(DISTRIBUTIONS), default="gaussian")
+    kl_weight: float = parameter(NON_NEGATIVE, default=1.0)
+    mc_delta: float | str = parameter(POSITIVE, default="auto")
+    n_mc_draws: int | str = parameter(COUNT, default="auto")
 
     @property
     def _posterior(self) -> SampledNetwork:
@@ -322,8 +307,22 @@ class PosteriorClassifier(NetworkClassifier):
             return self.classes_[np.stack([n.labels(inputs, self.device) for n in networks])]
 
 
+@with_parameters
+class OneStageClassifier(PosteriorClassifier):
+    """An estimator with one prior and one posterior."""
+
+    prior: str = parameter({"learned", "random"}, default="learned")
+    prior_max_iter: int | str = parameter(_PRIOR_EPOCHS, default="auto")
+    prior_learning_rate_init: float | str = parameter(POSITIVE, default="auto")
+    objective: Any = parameter({"bound", "bbb", *RELAXATIONS}, callable, default="bound")
+    bound: str = parameter({"auto", "kl", "catoni", "binomial", *RELAXATIONS}, default="auto")
+    predictor: str = parameter({"draw", "stochastic"}, default="draw")
+    min_probability: float = parameter(OPEN_UNIT, default=1e-4)
+
+
 @documented
-class SelfCertifiedMLPClassifier(PosteriorClassifier):
+@with_parameters
+class SelfCertifiedMLPClassifier(BlendClassifier, OneStageClassifier):
     """A neural classifier with a PAC-Bayes certificate on its true error rate.
 
     A prior over weights is learnt on some rows, a posterior on all of them, and the rows that
@@ -356,49 +355,7 @@ class SelfCertifiedMLPClassifier(PosteriorClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **SELF_CERTIFIED,
-        **MLP,
-        "prior_dropout": [AUTO, BELOW_ONE],
-    }
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = "auto",
-        activation: str = "relu",
-        *,
-        effort: str = "auto",
-        label_smoothing: float | str = "auto",
-        prior: str = "learned",
-        prior_fraction: float | str = "auto",
-        prior_scale: float | str = "auto",
-        prior_max_iter: int | str = "auto",
-        prior_learning_rate_init: float | str = "auto",
-        prior_dropout: float | str = "auto",
-        objective: str = "bound",
-        bound: str = "auto",
-        weight_distribution: str = "gaussian",
-        predictor: str = "draw",
-        kl_weight: float = 1.0,
-        min_probability: float = 1e-4,
-        mc_delta: float | str = "auto",
-        n_mc_draws: int | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        class_weight: Any = None,
-        solver: str = "adam",
-        learning_rate_init: float | str = "auto",
-        momentum: float | str = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        callbacks: Any = None,
-        device: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    prior_dropout: float | str = parameter(BELOW_ONE, default="auto")
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         learner, certifier = self_certified(self, schema)
@@ -408,7 +365,8 @@ class SelfCertifiedMLPClassifier(PosteriorClassifier):
 
 
 @documented
-class ERMTestBoundClassifier(NetworkClassifier):
+@with_parameters
+class ERMTestBoundClassifier(BlendClassifier):
     """A neural classifier trained on some rows and certified on the others.
 
     It is the network that :class:`SelfCertifiedMLPClassifier` uses as its prior, with a
@@ -439,41 +397,10 @@ class ERMTestBoundClassifier(NetworkClassifier):
     True
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **NETWORK,
-        **MLP,
-        **HOLD_OUT,
-        "alpha": [AUTO, NON_NEGATIVE],
-        "dropout": [AUTO, BELOW_ONE],
-    }
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = "auto",
-        activation: str = "relu",
-        *,
-        effort: str = "auto",
-        label_smoothing: float | str = "auto",
-        bound: str = "binomial",
-        holdout_fraction: float | str = "auto",
-        alpha: float | str = "auto",
-        dropout: float | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        class_weight: Any = None,
-        solver: str = "adam",
-        learning_rate_init: float | str = "auto",
-        momentum: float | str = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        callbacks: Any = None,
-        device: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    bound: str = parameter({"binomial", "chernoff"}, default="binomial")
+    holdout_fraction: float | str = parameter(OPEN_UNIT, default="auto")
+    alpha: float | str = parameter(NON_NEGATIVE, default="auto")
+    dropout: float | str = parameter(BELOW_ONE, default="auto")
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = training_share(schema, self.holdout_fraction)
@@ -485,6 +412,7 @@ class ERMTestBoundClassifier(NetworkClassifier):
 
 
 @documented
+@with_parameters
 class RecursivePACBayesClassifier(PosteriorClassifier):
     """A stochastic neural classifier certified from a random prior, in stages.
 
@@ -524,40 +452,9 @@ class RecursivePACBayesClassifier(PosteriorClassifier):
     (1000, 2)
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **POSTERIOR,
-        **LAYERS,
-        "n_stages": [AUTO, Interval(Integral, 1, 30, closed="both")],
-    }
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        n_stages: int | str = "auto",
-        prior_fraction: float | str = "auto",
-        prior_scale: float | str = "auto",
-        weight_distribution: str = "gaussian",
-        kl_weight: float = 1.0,
-        mc_delta: float | str = "auto",
-        n_mc_draws: int | str = "auto",
-        delta: float = 0.05,
-        n_candidates: int = 1,
-        classes: Any = None,
-        preprocessor: Any = "auto",
-        class_weight: Any = None,
-        solver: str = "adam",
-        learning_rate_init: float | str = "auto",
-        momentum: float | str = "auto",
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        callbacks: Any = None,
-        device: Any = "auto",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    hidden_layer_sizes: Any = parameter(*_SIZES, default=(100,), kw_only=False)
+    activation: str = parameter(set(ACTIVATIONS), default="relu", kw_only=False)
+    n_stages: int | str = parameter(Interval(Integral, 1, 30, closed="both"), default="auto")
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = preprocessor_share(self.preprocessor, self.prior_fraction, schema)

@@ -1,53 +1,23 @@
-"""The parameters that estimators share: constraints, descriptions and the "auto" share of rows."""
+"""The parameters that estimators share: their descriptions, and the "auto" share of rows."""
 
 from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
-from numbers import Integral, Real
 from typing import Any, TypeVar, cast
-
-import numpy as np
 
 from .._data.preprocessing import learns_from_rows
 from .._fit.protocol import Schema
-from .._sklearn_private import HasMethods, Interval, StrOptions
 
-Constraints = dict[str, list[Any]]
 _Class = TypeVar("_Class", bound=type)
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
-
-AUTO = StrOptions({"auto"})
-OPEN_UNIT = Interval(Real, 0, 1, closed="neither")
-BELOW_ONE = Interval(Real, 0, 1, closed="left")
-POSITIVE = Interval(Real, 0, None, closed="neither")
-NON_NEGATIVE = Interval(Real, 0, None, closed="left")
-COUNT = Interval(Integral, 1, None, closed="left")
-
-COMMON: Constraints = {
-    "delta": [OPEN_UNIT],
-    "n_candidates": [COUNT],
-    "classes": ["array-like", Mapping, None],
-    "preprocessor": [AUTO, None, HasMethods(["fit"]), HasMethods(["fit_resample"])],
-    "random_state": ["random_state", np.random.Generator],
-    "verbose": ["verbose"],
-}
-WRAPPER: Constraints = {**COMMON, "holdout_fraction": [AUTO, OPEN_UNIT]}
-HOLD_OUT: Constraints = {**WRAPPER, "bound": [StrOptions({"binomial", "chernoff"})]}
 
 
 def default_parameters(cls: type) -> dict[str, Any]:
     parameters = inspect.signature(cls).parameters.values()
     return {p.name: p.default for p in parameters if p.default is not p.empty}
-
-
-def store_parameters(model: object, arguments: Mapping[str, Any]) -> None:
-    """Keep each of a constructor's `arguments` unchanged, as scikit-learn requires."""
-    for name, value in arguments.items():
-        if name not in ("self", "module_params"):
-            setattr(model, name, value)
 
 
 def refuses_weights(fit: _Fit) -> _Fit:

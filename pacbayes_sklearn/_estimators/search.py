@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, is_dataclass, replace
 from numbers import Integral, Number, Real
 from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -37,12 +37,13 @@ from .._data.split import Seeds
 from .._fit import fit as fitting
 from .._fit.callers import Step, find_callers
 from .._fit.protocol import NamedSteps, Table, Trained
+from .._parameters import parameter, with_parameters
 from .._portable import Portable, unpacked
 from .._progress import progress_bar
-from .._sklearn_private import StrOptions, _num_samples, _yield_masked_array_for_each_param
+from .._sklearn_private import _num_samples, _yield_masked_array_for_each_param
 from .._version import PACKAGE
 from .base import CertifiedEstimator, ClassifierMethods
-from .parameters import Constraints, refuses_weights, store_parameters
+from .parameters import refuses_weights
 
 MAX_CANDIDATES = 100_000
 _STANDING = attrgetter("bound_if_valid", "index")  # of a `CandidateResult`; lower is better
@@ -53,6 +54,7 @@ def _winner_has(method: str) -> Callable[[Any], bool]:
     return lambda search: hasattr(vars(search).get("best_estimator_", search.estimator), method)
 
 
+@with_parameters
 class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Fit each candidate once on all rows, and keep the one with the tightest certificate.
 
@@ -111,24 +113,12 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
     2
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        "scoring": [StrOptions({"error", "balanced_error"})],
-        "error_score": [StrOptions({"raise"}), Real],
-        "n_jobs": [Integral, None],
-        "verbose": ["verbose"],
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        scoring: str = "error",
-        error_score: Any = "raise",
-        n_jobs: int | None = None,
-        verbose: int = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    estimator: Any = parameter(object, kw_only=False)
+    param_grid: Any = parameter(object, kw_only=False)
+    scoring: str = parameter({"error", "balanced_error"}, default="error")
+    error_score: Any = parameter({"raise"}, Real, default="raise")
+    n_jobs: int | None = parameter(Integral, None, default=None)
+    verbose: int = parameter("verbose", default=0)
 
     @refuses_weights
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:

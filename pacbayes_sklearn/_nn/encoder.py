@@ -13,10 +13,9 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from numbers import Integral
 from os.path import isfile
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,9 +29,9 @@ from .._data.documents import FrozenEncoder, Picture, Scaling, as_documents, as_
 from .._data.validation import check_table
 from .._extras import needs_extra
 from .._guards.changed_model import check_row_by_row
+from .._parameters import COUNT, parameter, with_parameters
 from .._portable import Portable, unpacked
 from .._progress import progress_bar
-from .._sklearn_private import Interval, StrOptions
 from ..exceptions import CertificateWarning
 from .train import runtime
 
@@ -57,6 +56,7 @@ class _Loaded:
     lock: Any = field(default_factory=threading.RLock)
 
 
+@with_parameters
 class PretrainedEncoder(Portable, FrozenEncoder):
     """A frozen pretrained network as a preprocessor: texts or images in, vectors out.
 
@@ -101,40 +101,21 @@ class PretrainedEncoder(Portable, FrozenEncoder):
     the others.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "model": [str, os.PathLike, nn.Module],
-        "revision": [str, None],
-        "prompt": [str, None],
-        "batch_size": [Interval(Integral, 1, None, closed="left")],
-        "device": [str, torch.device],
-        "verbose": ["verbose", StrOptions({"auto"})],
-    }
+    model: Any = parameter(str, os.PathLike, nn.Module, kw_only=False)
+    revision: str | None = parameter(str, None, default=None)
+    prompt: str | None = parameter(str, None, default=None)
+    batch_size: int = parameter(COUNT, default=32)
+    device: str | torch.device = parameter(str, torch.device, default="auto")
+    verbose: int | str = parameter("verbose", default="auto")
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str] | nn.Module,
-        *,
-        revision: str | None = None,
-        prompt: str | None = None,
-        batch_size: int = 32,
-        device: str | torch.device = "auto",
-        verbose: int | str = "auto",
-    ) -> None:
-        self.model = model
-        self.revision = revision
-        self.prompt = prompt
-        self.batch_size = batch_size
-        self.device = device
-        self.verbose = verbose
+    def __post_init__(self) -> None:
         self._shared: dict[Hashable, _Loaded] = {}
         self._in_use: _Loaded | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Load the network and note its weights. Nothing is learnt from X."""
         self._validate_params()
-        runtime.device_for_fit(
-            self.device, lambda: 0, replayed=False
-        )  # refuses a GPU that is absent
+        runtime.device_for_fit(self.device, lambda: 0, replayed=False)  # refuses an absent GPU
         self._in_use = loaded = self._load(self.revision)
         network, X = loaded.network, loaded.network.read(X)
         loaded.capacity = max(loaded.capacity, _REMEMBERED_PER_TRAINING_ROW * X.shape[0])
