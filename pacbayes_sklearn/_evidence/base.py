@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
-from typing import Any, ClassVar, Protocol, Self
+from itertools import product
+from typing import Any, ClassVar, Protocol, Self, dataclass_transform
 
 import numpy as np
 from scipy.special import logsumexp
@@ -31,12 +32,17 @@ class Claimed(Protocol):
     def loss_range(self) -> tuple[float, float]: ...
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """What was observed on the certification rows, and the bound that follows from it."""
+    """What was observed on the certification rows, and the bound that follows from it.
+
+    Each subclass becomes a frozen dataclass, whose fields are what a certificate stores.
+    """
 
     known: ClassVar[dict[tuple[str, str], type[Evidence]]] = {}
-    proves: ClassVar[tuple[tuple[str, str], ...]]  # the (predictor, method) pairs that it covers
+    predictors: ClassVar[tuple[str, ...]] = ("deterministic",)  # that it covers
+    methods: ClassVar[tuple[str, ...]]  # that it has, if there are more than its default `method`
     bounds_a_mean: ClassVar[bool] = True  # so it serves any metric that is one
 
     predictor: str
@@ -44,7 +50,9 @@ class Evidence:
     n_samples: int
 
     def __init_subclass__(cls) -> None:
-        Evidence.known.update(dict.fromkeys(vars(cls).get("proves", ()), cls))
+        own = vars(dataclass(frozen=True, kw_only=True)(cls))
+        methods = own.get("methods", [own["method"]] if "method" in own else [])
+        Evidence.known.update(dict.fromkeys(product(cls.predictors, methods), cls))
 
     def __post_init__(self) -> None:
         freeze_fields(self)
@@ -152,7 +160,6 @@ def occam_penalty(log_ratio: float, spacing: float) -> float:
     return -float(logsumexp(-spacing * j - np.log(j) - np.log(j + 1))) * (1 + num.MARGIN)
 
 
-@dataclass(frozen=True, kw_only=True)
 class FixedModel(Evidence):
     """A proof for a model that is independent of the rows.
 
@@ -160,6 +167,7 @@ class FixedModel(Evidence):
     at a delta reduced by how far that draw lies from the prior.
     """
 
+    predictors = "deterministic", "draw"
     draw_fields: ClassVar = "predictor", "kl", "log_density_ratio", "level_spacing"
 
     predictor: str = "deterministic"
@@ -201,16 +209,10 @@ class FixedModel(Evidence):
             super().check(metric)
 
 
-def for_fixed_models(*methods: str) -> tuple[tuple[str, str], ...]:
-    """What a `FixedModel` with these methods `proves`."""
-    return tuple((predictor, name) for predictor in ("deterministic", "draw") for name in methods)
-
-
-@dataclass(frozen=True, kw_only=True)
 class HoldOut(FixedModel):
     """`n_errors` of the `n_samples` rows that count were failures."""
 
-    proves = (*for_fixed_models("binomial"), ("deterministic", "chernoff"))
+    methods = "binomial", "chernoff"
 
     method: str = "binomial"
     n_errors: int

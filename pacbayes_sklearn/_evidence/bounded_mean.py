@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ..bounds import _means, _planning
 from ..bounds import _numerics as num
 from ..bounds._numerics import Floats
-from .base import FixedModel, finite, for_fixed_models
+from .base import FixedModel, finite
 
 
 def tallied(losses: num.Floats, weights: num.Floats) -> dict[str, Any]:
@@ -25,7 +25,6 @@ def tallied(losses: num.Floats, weights: num.Floats) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True, kw_only=True)
 class BoundedMean(FixedModel):
     """`counts` of the units had each of these losses, which lie in [`lower`, `upper`].
 
@@ -33,7 +32,7 @@ class BoundedMean(FixedModel):
     many distinct units, similar ones were merged, and `residuals` says how far they moved.
     """
 
-    proves = for_fixed_models("gaffke", "chernoff_mean")
+    methods = "gaffke", "chernoff_mean"
 
     values: tuple[float, ...] = ()
     counts: tuple[int, ...] = ()
@@ -104,7 +103,6 @@ class BoundedMean(FixedModel):
             raise ValueError(f"losses in [{self.lower}, {self.upper}] are not {metric.target!r}.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sequential(BoundedMean):
     """A test of one limit, fixed beforehand, that may stop after any batch.
 
@@ -112,7 +110,7 @@ class Sequential(BoundedMean):
     No tighter bound follows, because the number of rows depends on how they turned out.
     """
 
-    proves = (("deterministic", "sequential"),)
+    predictors = ("deterministic",)
 
     method: str = "sequential"
     risk_limit: float

@@ -7,7 +7,6 @@ takes the place of the binomial one.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ class _AtThreshold:
             raise ValueError(f"method {self.method!r} does not bound the 'error'.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Chosen(_AtThreshold, Evidence):
     predictor: str = "deterministic"
     n_errors: int
@@ -35,14 +33,11 @@ class _Chosen(_AtThreshold, Evidence):
         return error_rate(self.n_errors, self.n_samples)
 
 
-@dataclass(frozen=True, kw_only=True)
 class OrderStatistic(_Chosen):
     """The threshold lets `n_allowed` of a class's rows fail, a number fixed by their count alone.
 
     It was the most with which `limit` could be certified, or 0 if that was out of reach.
     """
-
-    proves = (("deterministic", "order_statistic"),)
 
     method: str = "order_statistic"
     n_allowed: int
@@ -57,14 +52,11 @@ class OrderStatistic(_Chosen):
         return max(float(num.rate("limit", self.limit)), reached)
 
 
-@dataclass(frozen=True, kw_only=True)
 class FixedSequence(_Chosen):
     """Thresholds were tested against `limit` in a fixed order, within a total delta of `budget`.
 
     The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
     """
-
-    proves = (("deterministic", "fixed_sequence"),)
 
     method: str = "fixed_sequence"
     limit: float
@@ -77,14 +69,11 @@ class FixedSequence(_Chosen):
         return float(num.rate("limit", self.limit)) if passed else 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class AnyChoice(_Chosen):
     """A binomial bound that holds at once for all the exp(`log_choices`) possible choices.
 
     Where a choice is a set of `n_defining` rows, those rows do not count as evidence for it.
     """
-
-    proves = (("deterministic", "union"),)
 
     method: str = "union"
     log_choices: float
@@ -99,8 +88,8 @@ class AnyChoice(_Chosen):
         return float(num.binomial_tail_inverse(*np.array([self.n_errors, n, log_delta], float)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class _ChosenByGroup(_AtThreshold, BoundedMean):
+    predictors = ("deterministic",)
     lower: float = 0.0
     upper: float = 1.0
 
@@ -110,14 +99,11 @@ class _ChosenByGroup(_AtThreshold, BoundedMean):
     ideal_bounds = Evidence.ideal_bounds
 
 
-@dataclass(frozen=True, kw_only=True)
 class GroupSequence(_ChosenByGroup):
     """Thresholds were tested against `limit` in a fixed order, within a total delta of `budget`.
 
     The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
     """
-
-    proves = (("deterministic", "group_sequence"),)
 
     method: str = "group_sequence"
     limit: float
@@ -131,15 +117,12 @@ class GroupSequence(_ChosenByGroup):
         return float(num.rate("limit", self.limit)) if passed else 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class GroupUnion(_ChosenByGroup):
     """A bound that holds at once for all the exp(`log_choices`) possible thresholds.
 
     A group with a row that set a threshold is no evidence for it. `defining` gives the position
     in `values` of each such group.
     """
-
-    proves = (("deterministic", "group_union"),)
 
     method: str = "group_union"
     log_choices: float

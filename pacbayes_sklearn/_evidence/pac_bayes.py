@@ -35,7 +35,6 @@ def with_monte_carlo(share: float) -> dict[str, float]:
     return {"bound": 1 - share, "monte_carlo": share}
 
 
-@dataclass(frozen=True, kw_only=True)
 class _PACBayes(Evidence):
     n_errors: int
     kl: float
@@ -54,11 +53,10 @@ class _PACBayes(Evidence):
         return num.round_up(np.expm1(-beta * risk - nats / self.n_samples) / np.expm1(-beta))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Draw(_PACBayes):
     """One network from the posterior made `n_errors`. Its log density ratio replaces the KL."""
 
-    proves = (("draw", "kl"), ("draw", "catoni"))
+    predictors, methods = ("draw",), ("kl", "catoni")
 
     predictor: str = "draw"
     log_density_ratio: float
@@ -74,14 +72,13 @@ class Draw(_PACBayes):
         return self._bound(self.observed(), 0.0, spent["bound"]), self.bound(spent)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Stochastic(_PACBayes):
     """The network with the posterior's mean weights made `n_errors`.
 
     Monte Carlo estimated how often a draw errs where that network is right, and the reverse.
     """
 
-    proves = tuple(("stochastic", method) for method in ("kl", "catoni", *RELAXATIONS))
+    predictors, methods = ("stochastic",), ("kl", "catoni", *RELAXATIONS)
 
     predictor: str = "stochastic"
     mc_share: float
@@ -138,7 +135,6 @@ class Stage:
     risk_bound: float = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Recursive(Evidence):
     """Recursive PAC-Bayes (Wu, Zhang, Chérief-Abdellatif and Seldin, 2024).
 
@@ -146,7 +142,7 @@ class Recursive(Evidence):
     `kl` is the sum over the stages.
     """
 
-    proves = (("stochastic", "recursive"),)
+    predictors = ("stochastic",)
 
     predictor: str = "stochastic"
     method: str = "recursive"

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from ..bounds import _means
 from ..bounds import _numerics as num
-from .base import FixedModel, for_fixed_models
+from .base import FixedModel
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ranking(FixedModel):
     """The rows were partitioned into blocks `n_deals` times, by `bounds._auc.summarise`."""
 
-    proves = for_fixed_models("gaffke_blocks", "chernoff_blocks")
+    methods = "gaffke_blocks", "chernoff_blocks"
     bounds_a_mean = False
 
     misordered: float | None = None  # the share of all pairs, or the difference between two models
@@ -60,11 +58,9 @@ _MOST_KEPT = 512
 _REACH = 12  # the kept ranks lie within this many standard deviations of the quantile's
 
 
-@dataclass(frozen=True, kw_only=True)
 class Quantile(FixedModel):
     """The sorted losses at some `ranks`, counted from 1, which follow from their number alone."""
 
-    proves = for_fixed_models("quantile")
     bounds_a_mean = False
 
     method: str = "quantile"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from ..bounds import _means, _rates
 from ..bounds import _numerics as num
-from .base import FixedModel, for_fixed_models
+from .base import FixedModel
 from .bounded_mean import BoundedMean, tallied
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rates(FixedModel):
     """For each rate, `failures` of `sizes` rows had what it counts."""
 
@@ -44,14 +42,13 @@ class Rates(FixedModel):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, kw_only=True)
 class WeightedRates(Rates):
     """The largest of `sums`. Each is a constant, followed by a weight for each rate.
 
     Which is truly the largest does not depend on the rows, so each is bounded at the full delta.
     """
 
-    proves = for_fixed_models("weighted_rates", "pooled_rates")
+    methods = "weighted_rates", "pooled_rates"
 
     method: str = "weighted_rates"
     sums: tuple[tuple[float, ...], ...]
@@ -80,11 +77,8 @@ class WeightedRates(Rates):
         return max(-self._at_most(-own, log_each) for own in np.array(self.sums))
 
 
-@dataclass(frozen=True, kw_only=True)
 class OddsOfRates(Rates):
     """x/(1 + x), where x is `odds` times the first rate over the second."""
-
-    proves = for_fixed_models("ratio_of_rates")
 
     method: str = "ratio_of_rates"
     odds: float
@@ -102,11 +96,10 @@ class OddsOfRates(Rates):
         return self.odds / (self.odds + _rates.ratio_bound(k[::-1], n[::-1], log_delta))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Disparity(Rates):
     """The "gap" from the least rate to the largest, or 1 minus the "ratio" of the two."""
 
-    proves = for_fixed_models("gap", "ratio")
+    methods = "gap", "ratio"
 
     names: tuple[str, ...]  # of the subgroups
 
@@ -144,11 +137,8 @@ class Binned:
         return float(np.maximum(high - scores, scores - low)[np.array(self.sizes) > 0].max())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bins(Binned, Rates):
     """The furthest that a bin's rate can lie from its mean score. The intervals hold together."""
-
-    proves = for_fixed_models("binned")
 
     method: str = "binned"
     mean_scores: tuple[float, ...]  # a bin without rows has its middle here, and is left out
@@ -169,14 +159,12 @@ class Bins(Binned, Rates):
         return max(self._furthest(*self.intervals(log_delta)[::-1]), 0.0)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Judged(Rates):
     """A judge called `n_accused` of `n_judged` rows failures, and a random few have true labels.
 
     The two rates are the true ones among the accused rows and among the others.
     """
 
-    proves = for_fixed_models("judged")
     bounds_a_mean = True
 
     method: str = "judged"
@@ -201,7 +189,6 @@ class Judged(Rates):
         return 1 - self._at_most(np.subtract(self.sizes, self.failures).tolist(), log_delta)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Stratified(BoundedMean):
     """`sizes` rows were drawn from strata that make up these `shares` of the population.
 
@@ -209,7 +196,7 @@ class Stratified(BoundedMean):
     units that `values` describes are blocks of rows, and with "betting_strata" they are rows.
     """
 
-    proves = for_fixed_models("stratified_rates", "gaffke_strata", "betting_strata")
+    methods = "stratified_rates", "gaffke_strata", "betting_strata"
 
     sizes: tuple[int, ...]
     shares: tuple[float, ...]

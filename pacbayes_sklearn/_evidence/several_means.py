@@ -7,19 +7,19 @@ delta by a union bound.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from ..bounds import _numerics as num
 from ..bounds._numerics import Floats
-from .base import Claimed, Evidence, Spent, for_fixed_models
+from .base import Claimed, Evidence, FixedModel, Spent
 from .rates import Binned
 
 
-@dataclass(frozen=True, kw_only=True)
 class _OfMembers(Evidence):
+    predictors = FixedModel.predictors
     bounds_a_mean = False
 
     members: tuple[Evidence, ...]
@@ -38,15 +38,12 @@ class _OfMembers(Evidence):
             raise ValueError("each part needs evidence about the same predictor.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class WorstOf(_OfMembers):
     """The largest of the subgroups' bounds, each at the full delta (Berger 1982).
 
     The truly worst subgroup is a fixed one, and only its own bound has to hold. That is untrue of
     a posterior, which the rows have shaped, so this serves no stochastic predictor.
     """
-
-    proves = for_fixed_models("worst_of")
 
     method: str = "worst_of"
     names: tuple[str, ...]  # of the subgroups
@@ -63,7 +60,6 @@ class WorstOf(_OfMembers):
         return max(member.floor(delta / len(self.members)) for member in self.members)
 
 
-@dataclass(frozen=True, kw_only=True)
 class FunctionOfMeans(_OfMembers):
     """Each member is about a mean from `lower` to `upper`. The function rises with each."""
 
@@ -96,11 +92,8 @@ class FunctionOfMeans(_OfMembers):
         return self.lower if value is None else value - abs(value) * num.MARGIN
 
 
-@dataclass(frozen=True, kw_only=True)
 class SumOfMeans(FunctionOfMeans):
     """The largest of several weighted averages of the means. `averages` has the weights of each."""
-
-    proves = for_fixed_models("sum_of_means")
 
     method: str = "sum_of_means"
     averages: tuple[tuple[float, ...], ...]
@@ -109,11 +102,8 @@ class SumOfMeans(FunctionOfMeans):
         return float(np.max(num.rate("averages", self.averages) @ means))
 
 
-@dataclass(frozen=True, kw_only=True)
 class OddsOfMeans(FunctionOfMeans):
     """x/(1 + x), where x is `odds` times the first mean over 1 minus the second."""
-
-    proves = for_fixed_models("odds_of_means")
 
     method: str = "odds_of_means"
     odds: float
@@ -123,11 +113,8 @@ class OddsOfMeans(FunctionOfMeans):
         return float(wrong / (wrong + right)) if wrong + right else None
 
 
-@dataclass(frozen=True, kw_only=True)
 class MeanOfF1(FunctionOfMeans):
     """1 minus the mean F1 score. Each member is about 1 minus a class's Jaccard index."""
-
-    proves = for_fixed_models("mean_of_f1")
 
     method: str = "mean_of_f1"
 
@@ -135,14 +122,13 @@ class MeanOfF1(FunctionOfMeans):
         return float(np.mean(means / (2 - means)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class DisparityOfMeans(FunctionOfMeans):
     """The gap from the least rate to the largest, or 1 minus the ratio of the two.
 
     The pair that is truly furthest apart is a fixed one, so only its two bounds have to hold.
     """
 
-    proves = for_fixed_models("gap_of_means", "ratio_of_means")
+    methods = "gap_of_means", "ratio_of_means"
 
     names: tuple[str, ...]  # of the subgroups
 
@@ -168,11 +154,8 @@ class DisparityOfMeans(FunctionOfMeans):
         return self._furthest(self.lows(each), self.highs(each))
 
 
-@dataclass(frozen=True, kw_only=True)
 class BinsOfMeans(Binned, FunctionOfMeans):
     """The furthest that a bin's rate can lie from its mean score. The intervals hold together."""
-
-    proves = for_fixed_models("binned_means")
 
     method: str = "binned_means"
     mean_scores: tuple[float, ...]  # a bin without rows has its middle here, and is left out
@@ -192,7 +175,6 @@ class BinsOfMeans(Binned, FunctionOfMeans):
         return max(self._furthest(*self.intervals(delta)[::-1]), 0.0)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClassAverage(Evidence):
     """The balanced error, beside a certificate for each class.
 
@@ -200,7 +182,7 @@ class ClassAverage(Evidence):
     pooled, it is the mean of the classes' bounds, and holds whenever those do.
     """
 
-    proves = (("deterministic", "mean"), ("draw", "mean"), ("stochastic", "mean"))
+    predictors = "deterministic", "draw", "stochastic"
     bounds_a_mean = False
 
     method: str = "mean"
