@@ -1,7 +1,5 @@
 """Importing what only an optional extra installs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

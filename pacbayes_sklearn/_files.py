@@ -1,7 +1,5 @@
 """Writing a file so that a failure leaves the earlier one as it was."""
 
-from __future__ import annotations
-
 import errno
 import os
 import secrets

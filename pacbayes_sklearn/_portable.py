@@ -6,8 +6,6 @@ this package, or a `builder`, and hold its data. No recipe can name anything els
 objects and functions are left as they are, for skops to store and to list.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """The public `Certificate`, and the one way to make it. Pickles name this module."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._evidence.base import Evidence
@@ -76,7 +74,7 @@ class Certificate(Statement):
         return serialization.dumps(serialization.CERTIFICATE, serialization.write(self))
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Certificate:
+    def from_json(cls, text: str | bytes) -> "Certificate":
         """Read and verify a certificate written by :meth:`to_json`.
 
         Raises

@@ -1,7 +1,5 @@
 """Showing certificates, as plots and as HTML pages. Users' text stays text in both."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Mapping, Sequence

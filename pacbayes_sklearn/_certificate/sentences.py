@@ -1,7 +1,5 @@
 """A certificate in words."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterable, Sequence

@@ -4,8 +4,6 @@ A certificate is one flat object: its own fields, and those of its evidence. Inf
 as "inf".
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

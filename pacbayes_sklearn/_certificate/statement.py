@@ -1,7 +1,5 @@
 """A bound together with what it is about, and the check that the two follow from the evidence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

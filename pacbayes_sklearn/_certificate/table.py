@@ -1,7 +1,5 @@
 """Certificates that share one delta, and so hold together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
@@ -132,7 +130,7 @@ class CertificateTable(FrozenMap):
         return serialization.dumps(serialization.TABLE, {"certificates": bodies})
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> CertificateTable:
+    def from_json(cls, text: str | bytes) -> "CertificateTable":
         """Read and verify a table written by :meth:`to_json`, as ``Certificate.from_json`` does."""
         read: list[Certificate] = []
         with serialization.loads(text, serialization.TABLE) as (body, version):

@@ -1,7 +1,5 @@
 """The warnings that go with a certificate."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from typing import Any

@@ -1,7 +1,5 @@
 """A model's answers once they are read: how each metric is sampled, and what is recorded."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

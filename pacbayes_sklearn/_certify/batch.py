@@ -1,7 +1,5 @@
 """What a test in batches and a monitor share: each row counts once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 The proof is under "Monitoring" in ``docs/maths.md``. Stored monitors depend on the constants.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +36,7 @@ class Bettor:
     def log_evidence(self) -> float:
         return float(np.logaddexp.reduce([*self.log_wealth, math.log(_reserve(self.n_units))]))
 
-    def after(self, losses: Floats, weights: Floats, limit: float, repeats: Any = None) -> Bettor:
+    def after(self, losses: Floats, weights: Floats, limit: float, repeats: Any = None) -> "Bettor":
         """The state after a batch of independent losses in [0, 1], whose order plays no part.
 
         Each counts `repeats` times, which may be a fraction; by default, once.
@@ -63,7 +61,7 @@ class Bettor:
             tuple(log_wealth.tolist()),
         )
 
-    def after_classes(self, counts: list[tuple[int, int]], limit: float) -> Bettor:
+    def after_classes(self, counts: list[tuple[int, int]], limit: float) -> "Bettor":
         """Likewise for a balanced error, from each class's errors and rows.
 
         Every class counts as much as the one with the fewest rows, so all wait until each has one.

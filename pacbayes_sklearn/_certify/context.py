@@ -1,7 +1,5 @@
 """What a certificate says beside its number: assumptions, caveats and the auditor's record."""
 
-from __future__ import annotations
-
 import math
 import platform
 import re

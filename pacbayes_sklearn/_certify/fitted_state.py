@@ -1,7 +1,5 @@
 """What a fitted estimator keeps, and what the rest of the package may ask of it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The public functions that certify a fitted model, or its predictions."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Finding a certificate inside a Pipeline or a search, and accounting for what surrounds it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """The public `CertificateMonitor`, the claims that it watches, and how it reads a batch."""
 
-from __future__ import annotations
-
 import json
 import math
 import warnings
@@ -296,7 +294,7 @@ class CertificateMonitor(Portable):
         return serialization.dumps(FORMAT, {"certificate": certificate, "state": state})
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> CertificateMonitor:
+    def from_json(cls, text: str | bytes) -> "CertificateMonitor":
         """Resume a monitor written by :meth:`to_json`. Edited text raises `ValueError`."""
         with serialization.loads(text, FORMAT) as (body, _):
             certificate = verdict.from_any_json(json.dumps(body.get("certificate")))

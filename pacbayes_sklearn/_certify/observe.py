@@ -1,7 +1,5 @@
 """Certifying a model on rows. Only this file decides whether they are its own or new ones."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -59,7 +57,7 @@ class ModelUnderTest:
     bound_rows: Indices | None = None  # None if the rows are new
 
     @classmethod
-    def of(cls, model: Any, X: Any, y: Any, groups: Any, name: str = "model") -> ModelUnderTest:
+    def of(cls, model: Any, X: Any, y: Any, groups: Any, name: str = "model") -> "ModelUnderTest":
         owner = getattr(model, "__self__", None)
         model = owner if _is_estimator(owner) and model.__name__ == "predict" else model
         if not _is_estimator(model):

@@ -1,7 +1,5 @@
 """The four commands, each of which returns its exit status, and the cases that two of them read."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import re

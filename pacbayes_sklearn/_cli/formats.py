@@ -3,8 +3,6 @@
 In CSV and its kin, pyarrow splits the cells. Here the header is found, and each line checked.
 """
 
-from __future__ import annotations
-
 import bz2
 import csv
 import gzip

@@ -1,7 +1,5 @@
 """The commands' options, and what happens when a command fails."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import os

@@ -4,8 +4,6 @@ pyarrow imports pandas, which takes longer than reading a million rows, as soon 
 Python value or is asked for a NumPy array. So arrays cross as raw buffers, or by DLPack.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress

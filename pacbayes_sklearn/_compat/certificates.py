@@ -5,8 +5,6 @@ and shares of delta. Until format 4 a caveat was text without a kind. Each becom
 a stored certificate keeps its bound, and a stored verdict its outcome.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from dataclasses import fields

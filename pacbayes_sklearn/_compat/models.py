@@ -1,7 +1,5 @@
 """Bringing a stored estimator or encoder up to today's format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any

@@ -1,10 +1,8 @@
 """The one table from the names in stored files to where those classes are now.
 
 Pickles and skops files name a class by its module. To move or rename one that users may have
-stored, add a line here. The tests of stored files fail until it is there.
+stored, list its old name here. The tests of stored files fail until it is there.
 """
-
-from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
@@ -16,98 +14,59 @@ from typing import Any
 
 from .._version import PACKAGE
 
-# A line is about a folder, a module, or one "module:name"; the most specific line applies.
-# Lines chain, so a class that moves again needs only one more.
-MOVED = {
-    "_certificate.caveats": "_compat.certificates",
-    "_certificate.evidence": "_evidence.base",
-    "_certificate.frozen": "_evidence.frozen",
-    "_certificate.proofs": "_evidence",
-    "_certify.lookup:CountFromSearch": "_compat.models",
-    "_certify.requirements.line": "_certify.requirements.verdict",
-    "_certify.requirements.line:Line": "_certify.requirements.verdict:RequirementResult",
-    "_claims.difference": "_certify.functions",
-    "_claims.metrics": "_certify.functions",
-    "_core.overlap": "_guards.seen_rows",
-    "_core.regression": "_estimators.fitting.regression",
-    "_core.stock": "_estimators.fitting.sklearn_learner",
-    "_core.unseen": "_certify.functions",
-    "_data.column_merge": "_data.preprocessing",
-    "_data.free_text": "_data.documents",
-    "_data.levels": "_data.tables",
-    "_data.moments": "_guards.moments",
-    "_data.native_categories": "_data.encoder",
-    "_data.near_copies": "_guards.near_copies",
-    "_data.positions": "_guards.positions",
-    "_data.profile": "_guards.changed_columns",
-    "_data.row_memory": "_guards.row_memory",
-    "_data.same_table": "_guards.same_table",
-    "_data.scaling": "_data.encoder",
-    "_data.spellings": "metrics._spellings",
-    "_drawing.evidence": "_report.plots.evidence",
-    "_drawing.metrics": "_report.plots.metrics",
-    "_estimators.abstaining": "_estimators.any_classifier",
-    "_estimators.erm": "_estimators.networks",
-    "_estimators.fitting": "_fit",
-    "_estimators.mlp": "_estimators.networks",
-    "_estimators.recursive": "_estimators.networks",
-    "_estimators.regressor": "_estimators.any_classifier",
-    "_estimators.search.search": "_estimators.search",
-    "_estimators.threshold": "_estimators.any_classifier",
-    "_estimators.thresholds.abstention": "_fit.thresholds",
-    "_estimators.thresholds.binary": "_fit.thresholds",
-    "_estimators.thresholds.scores": "_fit.thresholds",
-    "_evidence.chosen_by_group": "_evidence.chosen",
-    "_evidence.class_average": "_evidence.several_means",
-    "_evidence.holdout": "_evidence.base",
-    "_evidence.quantile": "_evidence.ranking",
-    "_evidence.recursive": "_evidence.pac_bayes",
-    "_evidence.sequential": "_evidence.bounded_mean",
-    "_evidence.worst": "_evidence.several_means",
-    "_fit.boosters": "_fit.sklearn_learner",
-    "_fit.regression": "_fit.holdout",
-    "_guards.foreign_state": "_guards.changed_model",
-    "_guards.moments": "_guards.overlap",
-    "_guards.near_copies": "_guards.overlap",
-    "_guards.positions": "_guards.overlap",
-    "_guards.row_memory": "_guards.seen_rows",
-    "_guards.same_table": "_guards.overlap",
-    "_metrics.abstention": "metrics._errors",
-    "_metrics.base": "metrics._base",
-    "_metrics.costs": "metrics._costs",
-    "_metrics.difference": "metrics._derived",
-    "_metrics.errors": "metrics._errors",
-    "_metrics.one_class": "metrics._errors",
-    "_metrics.regression": "metrics._regression",
-    "_monitor.betting": "_certify.betting",
-    "_monitor.monitor": "_certify.monitor",
-    "_nn.adapter": "_nn.train.adapter",
-    "_nn.blend.trees": "_nn.blend.learner",
-    "_nn.encoders.pretrained": "_nn.encoder",
-    "_nn.mlp": "_nn.train.mlp",
-    "_nn.objectives": "_nn.train.objectives",
-    "_nn.stochastic": "_nn.pacbayes.stochastic",
-    "_nn.train.containers": "_nn.train.adapter",
-    "_nn.train.objectives": "_nn.train.loop",
-    "_nn.training": "_nn.train.loop",
-    "_plots.bars": "_report.plots.bars",
-    "_plots.curves": "_report.plots.curves",
-    "_report.plots.bars": "plotting._displays",
-    "_report.plots.curves": "plotting._displays",
-    "_report.plots.evidence": "_certificate.display",
-    "_report.plots.metrics": "_certificate.display",
-    "_search.lookup": "_certify.lookup",
-    "_search.lookup:Searched": "_certify.lookup:CountFromSearch",
-    "_search.search": "_estimators.search.search",
-    "_thresholds.abstention": "_estimators.thresholds.abstention",
-    "_thresholds.binary": "_estimators.thresholds.binary",
-    "_thresholds.scores": "_estimators.thresholds.scores",
-    "metrics._abstention": "metrics._errors",
-    "metrics._difference": "metrics._derived",
-    "metrics._one_class": "metrics._errors",
-    "metrics._prevalence": "metrics._derived",
-    "metrics._subgroups": "metrics._derived",
+# From a folder, a module or one "module:name" to all those that it has replaced. The most specific
+# entry applies. Entries chain, so a class that moves again needs only one more.
+_REPLACES = {
+    "_certificate.display": "_drawing.evidence _drawing.metrics _report.plots.evidence "
+    "_report.plots.metrics",
+    "_certify": "_monitor _search",
+    "_certify.functions": "_claims.difference _claims.metrics _core.unseen",
+    "_certify.requirements.verdict:RequirementResult": "_certify.requirements.line:Line",
+    "_compat.certificates": "_certificate.caveats",
+    "_compat.models:CountFromSearch": "_certify.lookup:CountFromSearch _search.lookup:Searched",
+    "_data.documents": "_data.free_text",
+    "_data.encoder": "_data.native_categories _data.scaling",
+    "_data.preprocessing": "_data.column_merge",
+    "_data.tables": "_data.levels",
+    "_estimators.any_classifier": "_estimators.abstaining _estimators.regressor "
+    "_estimators.threshold",
+    "_estimators.networks": "_estimators.erm _estimators.mlp _estimators.recursive",
+    "_estimators.search": "_estimators.search.search _search.search",
+    "_estimators.thresholds": "_thresholds",
+    "_evidence": "_certificate.proofs",
+    "_evidence.base": "_certificate.evidence _evidence.holdout",
+    "_evidence.bounded_mean": "_evidence.sequential",
+    "_evidence.chosen": "_evidence.chosen_by_group",
+    "_evidence.frozen": "_certificate.frozen",
+    "_evidence.pac_bayes": "_evidence.recursive",
+    "_evidence.ranking": "_evidence.quantile",
+    "_evidence.several_means": "_evidence.class_average _evidence.worst",
+    "_fit.holdout": "_core.regression _estimators.fitting.regression",
+    "_fit.sklearn_learner": "_core.stock _estimators.fitting.sklearn_learner",
+    "_fit.thresholds": "_estimators.thresholds.abstention _estimators.thresholds.binary "
+    "_estimators.thresholds.scores",
+    "_guards.changed_columns": "_data.profile",
+    "_guards.changed_model": "_guards.foreign_state",
+    "_guards.overlap": "_data.moments _data.near_copies _data.positions _data.same_table "
+    "_guards.moments _guards.near_copies _guards.positions _guards.same_table",
+    "_guards.seen_rows": "_core.overlap _data.row_memory _guards.row_memory",
+    "_nn.blend.learner": "_nn.blend.trees",
+    "_nn.encoder": "_nn.encoders.pretrained",
+    "_nn.pacbayes.stochastic": "_nn.stochastic",
+    "_nn.train.adapter": "_nn.adapter _nn.train.containers",
+    "_nn.train.loop": "_nn.objectives _nn.train.objectives _nn.training",
+    "_nn.train.mlp": "_nn.mlp",
+    "metrics._base": "_metrics.base",
+    "metrics._costs": "_metrics.costs",
+    "metrics._derived": "_metrics.difference metrics._difference metrics._prevalence "
+    "metrics._subgroups",
+    "metrics._errors": "_metrics.abstention _metrics.errors _metrics.one_class "
+    "metrics._abstention metrics._one_class",
+    "metrics._regression": "_metrics.regression",
+    "metrics._spellings": "_data.spellings",
+    "plotting._displays": "_plots.bars _plots.curves _report.plots.bars _report.plots.curves",
 }
+MOVED = {old: new for new, olds in _REPLACES.items() for old in olds.split()}
 
 
 def current_name(module: str, name: str) -> tuple[str, str]:

@@ -1,7 +1,5 @@
 """What a single cell means: nothing, a number or a piece of text."""
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 import os

@@ -1,7 +1,5 @@
 """Looking inside a user's estimator, and copying it so that a fit never changes theirs."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 from typing import Any, SupportsIndex

@@ -1,7 +1,5 @@
 """Rows that are texts or images: recognising them, identifying them and encoding text."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -131,7 +129,7 @@ class TextVectors:
     @classmethod
     def learn(
         cls, choice: BaseEstimator | str, texts: list[str], y: Any, descriptions: tuple[str, ...]
-    ) -> TextVectors:
+    ) -> "TextVectors":
         """`choice` is the ``text`` parameter of `TableEncoder`."""
         if is_ours := isinstance(choice, str):
             transformer, vectors = _word_counts(texts, descriptions, dense=choice == "dense")
@@ -313,7 +311,7 @@ class Picture:
     def __str__(self) -> str:
         return self.key
 
-    def __deepcopy__(self, memo: object) -> Picture:
+    def __deepcopy__(self, memo: object) -> "Picture":
         return self
 
 

@@ -1,7 +1,5 @@
 """``preprocessor="auto"``: turn a raw table into what a model can learn from."""
 
-from __future__ import annotations
-
 import math
 import re
 import warnings
@@ -416,7 +414,7 @@ class Squasher(TransformerMixin, BaseEstimator):
         self.learn = learn
         self.pooled = pooled
 
-    def fit(self, X: Any, y: Any = None) -> Squasher:
+    def fit(self, X: Any, y: Any = None) -> "Squasher":
         # Its rows are centre, scale, the two ends of the clip, gain and offset.
         self.table_ = np.outer([0, 1, -_LARGEST, _LARGEST, 1, 0], np.ones(X.shape[1]))
         self.is_uniform_ = self.learn and not self.pooled and _holds_unit_vectors(X)

@@ -1,7 +1,5 @@
 """Recognising tables and rows by their values, whatever their dtype or memory layout."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import zlib

@@ -1,7 +1,5 @@
 """Fitting a preprocessor on the training rows alone, and applying it in bounded memory."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -77,7 +75,7 @@ class ColumnMerge:
     width: int
 
     @classmethod
-    def learn(cls, rows: Any, n_fixed: int = 0) -> ColumnMerge | None:
+    def learn(cls, rows: Any, n_fixed: int = 0) -> "ColumnMerge | None":
         """Plan the merge from the training rows, keeping the first `n_fixed` columns as they are.
 
         A column that occurs in at most one row is dropped, so that a stored model does not show

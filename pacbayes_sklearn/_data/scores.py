@@ -1,7 +1,5 @@
 """A fitted classifier's score for each class, from its probabilities or its margins."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The independent units, rows or groups, and their split, which is drawn without seeing them."""
 
-from __future__ import annotations
-
 import secrets
 import warnings
 import zlib
@@ -29,7 +27,7 @@ class Seeds:
     root: int
 
     @classmethod
-    def of(cls, random_state: int | np.random.RandomState | np.random.Generator | None) -> Seeds:
+    def of(cls, random_state: int | np.random.RandomState | np.random.Generator | None) -> "Seeds":
         """None takes fresh entropy, and leaves numpy's global generator alone."""
         if random_state is None:
             return cls(secrets.randbits(32))
@@ -60,7 +58,7 @@ class Split:
     @classmethod
     def draw(
         cls, n_rows: int, groups: NDArray[Any] | None, training_share: float, seeds: Seeds
-    ) -> Split:
+    ) -> "Split":
         """Unless `training_share` is 0, each side gets at least one unit."""
         unit = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
         position = np.random.default_rng(seeds("split")).permutation(unit.max() + 1)[unit]
@@ -77,7 +75,7 @@ class Split:
         name = "row" if groups is None else "group"
         return cls(position, representatives, n_training if training_share else 0, name)
 
-    def after(self, n_units: int) -> Split:
+    def after(self, n_units: int) -> "Split":
         """The same order, with its first `n_units` on the training side."""
         return replace(self, n_training_units=n_units)
 

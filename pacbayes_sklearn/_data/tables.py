@@ -1,7 +1,5 @@
 """One view of arrays, sparse matrices and DataFrames, with columns of numbers or of levels."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -45,7 +43,7 @@ class CellColumn:
     declared_categorical: bool = False
 
     @classmethod
-    def of(cls, column: Column) -> CellColumn:
+    def of(cls, column: "Column") -> "CellColumn":
         if isinstance(column, CellColumn):
             return column
         return _read_cells(*np.unique(column, return_inverse=True), categorical=False)
@@ -232,7 +230,7 @@ class Levels:
     respelt: dict[Cell, int]  # by meaning, where only one level has that meaning
 
     @classmethod
-    def of(cls, column: CellColumn) -> Levels:
+    def of(cls, column: CellColumn) -> "Levels":
         """Keep the levels that occur twice, up to `MAX_CATEGORIES` slots."""
         # A batch of codes such as "007" may arrive as numbers; each maps back to its level.
         spelt = ((as_number(cell), cell) for cell in column.cells if isinstance(cell, str))
@@ -250,7 +248,9 @@ class Levels:
         return levels
 
     @classmethod
-    def named(cls, kept: list[str], pooled: Collection[str], by_number: dict[float, str]) -> Levels:
+    def named(
+        cls, kept: list[str], pooled: Collection[str], by_number: dict[float, str]
+    ) -> "Levels":
         rest = len(kept) if pooled else -1
         meanings = [_key(name or None) for name in kept]
         shared = Counter(meanings)
@@ -290,7 +290,7 @@ class OneHotRows:
     ndim: ClassVar[int] = 2
 
     @classmethod
-    def stack(cls, parts: Sequence[OneHotRows]) -> OneHotRows:
+    def stack(cls, parts: "Sequence[OneHotRows]") -> "OneHotRows":
         numbers, slots = zip(*((part.numbers, part.slots) for part in parts), strict=True)
         return cls(np.vstack(numbers), np.vstack(slots), parts[0].widths)
 
@@ -301,7 +301,7 @@ class OneHotRows:
     def __len__(self) -> int:
         return len(self.slots)
 
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> OneHotRows:
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "OneHotRows":
         return OneHotRows(self.numbers[rows], self.slots[rows], self.widths)
 
     def toarray(self) -> NDArray[np.float32]:
@@ -319,7 +319,7 @@ class OneHotRows:
         step = max(1, _SMALL_TABLE // self.shape[1])
         return (self[start : start + step].toarray() for start in range(0, len(self), step))
 
-    def dense_if_cheap(self) -> NDArray[np.float32] | OneHotRows:
+    def dense_if_cheap(self) -> "NDArray[np.float32] | OneHotRows":
         """An array, which is quicker to train on, unless it would be far larger than the table."""
         (n_rows, width), n_columns = self.shape, self.numbers.shape[1] + len(self.widths)
         cheap = n_rows * width <= _SMALL_TABLE or width <= _MODEST_GROWTH * n_columns

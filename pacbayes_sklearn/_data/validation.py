@@ -1,7 +1,5 @@
 """Checks on X, y and groups, with errors that name the cause and the cure."""
 
-from __future__ import annotations
-
 import unicodedata
 import warnings
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 The manual shows this module's name among a skops file's trusted types, so do not rename it.
 """
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """What every certified estimator shares: the order of `fit`, `predict` and `certify`."""
 
-from __future__ import annotations
-
 from dataclasses import field
 from typing import Any, ClassVar, Self
 

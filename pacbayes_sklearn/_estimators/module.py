@@ -1,7 +1,5 @@
 """The self-certified classifier for a user's own torch module."""
 
-from __future__ import annotations
-
 from functools import wraps
 from typing import Any, Self
 

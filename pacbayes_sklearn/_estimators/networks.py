@@ -1,7 +1,5 @@
 """The classifiers whose network this package designs, and what a user's own module shares."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from itertools import islice, pairwise

@@ -1,7 +1,5 @@
 """The parameters that estimators share: their descriptions, and the "auto" share of rows."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A search for the tightest certificate. Candidates with equal learners share one training run."""
 
-from __future__ import annotations
-
 import copy
 import math
 import time
@@ -164,7 +162,7 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         fitting.warn_after_fit(last_step(best.model), callers, stacklevel=4)
         return self
 
-    def _tabulate(self, outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
+    def _tabulate(self, outcomes: "list[CandidateResult]", settings: list[dict[str, Any]]) -> None:
         fields = {"risk_certificate": "risk_bound", "empirical_risk": "empirical_risk", "kl": "kl"}
         self.results_: dict[str, list[Any]] = {"params": settings} | {
             column: [getattr(outcome.certificate, name, np.nan) for outcome in outcomes]
@@ -229,7 +227,7 @@ def _prepare(final: Any, n_searched: int, fresh_seed: int) -> None:
     final.random_state = fresh_seed if seed is None else Seeds.of(copy.deepcopy(seed)).root
 
 
-def _report_failures(outcomes: list[CandidateResult], settings: list[dict[str, Any]]) -> None:
+def _report_failures(outcomes: "list[CandidateResult]", settings: list[dict[str, Any]]) -> None:
     failed = [outcome for outcome in outcomes if outcome.error is not None]
     if not failed:
         return

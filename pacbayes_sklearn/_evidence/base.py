@@ -3,8 +3,6 @@
 The proofs themselves are in ``docs/maths.md``.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
@@ -40,7 +38,7 @@ class Evidence:
     Each subclass becomes a frozen dataclass, whose fields are what a certificate stores.
     """
 
-    known: ClassVar[dict[tuple[str, str], type[Evidence]]] = {}
+    known: ClassVar["dict[tuple[str, str], type[Evidence]]"] = {}
     predictors: ClassVar[tuple[str, ...]] = ("deterministic",)  # that it covers
     methods: ClassVar[tuple[str, ...]]  # that it has, if there are more than its default `method`
     bounds_a_mean: ClassVar[bool] = True  # so it serves any metric that is one
@@ -90,7 +88,7 @@ class Evidence:
             raise ValueError(f"method {self.method!r} does not bound the {metric.target!r}.")
 
     @staticmethod
-    def from_fields(values: Mapping[str, Any]) -> Evidence:
+    def from_fields(values: Mapping[str, Any]) -> "Evidence":
         """The evidence that has these fields. Others may be present if they are empty."""
         given = {name: value for name, value in freeze(values).items() if value not in (None, ())}
         predictor, method = given.get("predictor"), given.get("method")

@@ -1,7 +1,5 @@
 """Bounds on the mean of a loss that takes more values than 0 and 1."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any, Self

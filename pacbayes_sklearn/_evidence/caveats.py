@@ -6,8 +6,6 @@ doubt by name. A caveat that is *void* means that an assumption is known to be b
 certificate has the trivial bound.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ The plain binomial bound at that threshold would be too small. For groups of row
 takes the place of the binomial one.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

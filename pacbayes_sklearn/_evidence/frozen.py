@@ -1,7 +1,5 @@
 """Read-only copies of JSON-like values."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

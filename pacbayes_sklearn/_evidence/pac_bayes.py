@@ -1,7 +1,5 @@
 """The PAC-Bayes bounds, for one drawn network, for the stochastic predictor, and in stages."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -156,7 +154,7 @@ class Recursive(Evidence):
     def observed(self) -> float:
         return self.stages[-1].rates[1 if len(self.stages) > 1 else 0]
 
-    def completed(self, spent: Spent) -> Recursive:
+    def completed(self, spent: Spent) -> "Recursive":
         sizes = [stage.n_samples for stage in self.stages]
         if sizes[:1] != [self.n_samples] or sizes != sorted(set(sizes), reverse=True):
             raise ValueError(f"stages must start from all rows and shrink; got sizes {sizes}.")

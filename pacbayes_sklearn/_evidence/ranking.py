@@ -1,7 +1,5 @@
 """Bounds that follow from how values rank: on 1 - AUC, and on a quantile of a loss."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Bounds from several independent samples, such as classes, subgroups, bins or strata."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, Self

@@ -4,8 +4,6 @@ The means may come from any sampling design, and need not be independent of one 
 delta by a union bound.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -196,7 +194,7 @@ class ClassAverage(Evidence):
     def uses_of_delta(self) -> dict[str, float]:
         return {"classes" if self.pooled is None else "bound": 1.0}
 
-    def completed(self, spent: Spent) -> ClassAverage:
+    def completed(self, spent: Spent) -> "ClassAverage":
         return replace(self, n_samples=sum(self.sizes))
 
     def figures(self) -> dict[str, int]:

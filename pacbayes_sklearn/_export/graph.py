@@ -1,7 +1,5 @@
 """An ONNX graph under construction, and the tensors that its parts pass to each other."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence

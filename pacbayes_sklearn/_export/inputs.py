@@ -4,8 +4,6 @@
 to check with, so they are made up from what it knows of each column.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 import warnings

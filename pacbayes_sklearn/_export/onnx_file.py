@@ -1,7 +1,5 @@
 """The public `to_onnx`. It can be imported without the packages that it needs."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 They reveal a file that was edited, converted or mixed up. They are not a signature.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Convert a fitted model part by part. A part with no case of its own goes to skl2onnx."""
 
-from __future__ import annotations
-
 import copy
 import io
 import logging

@@ -6,8 +6,6 @@ are then looked up in float64, so that tied votes also end alike. The trees of L
 and CatBoost come from their converters, and their thresholds and categories are then corrected.
 """
 
-from __future__ import annotations
-
 import copy
 import json
 import re

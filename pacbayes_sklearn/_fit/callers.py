@@ -7,8 +7,6 @@ more, and imbalanced-learn sets none. The call stack has all of it, and only thi
 A caller that cannot be accounted for makes the certificate void.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The steps of `fit` for any of this package's estimators, from its arguments to certificates."""
 
-from __future__ import annotations
-
 import copy
 import dis
 import inspect
@@ -254,7 +252,7 @@ class Fit:
     callers: Callers
 
     @classmethod
-    def plan(cls, model: Any, table: Table, seeds: Seeds, callers: Callers) -> Fit:
+    def plan(cls, model: Any, table: Table, seeds: Seeds, callers: Callers) -> "Fit":
         model._validate_params()
         if isinstance(model.preprocessor, type):
             name = model.preprocessor.__name__

@@ -1,7 +1,5 @@
 """The hold-out: a learnt model as it stands, on the rows that it never saw."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any

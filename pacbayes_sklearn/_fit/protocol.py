@@ -4,8 +4,6 @@ A `Learner` is handed the training rows and can reach no others. A `Certifier` m
 row. That division is what the guarantee rests on.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Any scikit-learn estimator as a learner, with what CatBoost, LightGBM and XGBoost need to fit."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Callable, Iterable
@@ -336,7 +334,7 @@ class StandIn(BaseEstimator):
             raise AttributeError(name)
         return getattr(self.booster, name)
 
-    def __sklearn_clone__(self) -> StandIn:
+    def __sklearn_clone__(self) -> "StandIn":
         return StandIn(clone(self.booster), self.seed, self.classes)
 
     def __sklearn_tags__(self) -> Tags:

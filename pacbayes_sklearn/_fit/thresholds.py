@@ -1,7 +1,5 @@
 """Choosing a threshold on the certification rows, with a guarantee. See ``docs/maths.md``."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -332,7 +330,7 @@ class ThresholdSequence:
     @classmethod
     def plan(
         cls, scores: Floats, wrong: Mask, n_bound: int, limit: float, by_margin: bool
-    ) -> ThresholdSequence:
+    ) -> "ThresholdSequence":
         """Choose the thresholds from training rows, each scored by a model that never saw it.
 
         The strictest thresholds accept too few rows to pass, so half of delta enters where a

@@ -1,7 +1,5 @@
 """What the training rows' columns looked like, and a warning for a batch that differs."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from dataclasses import dataclass, replace
@@ -65,7 +63,7 @@ class Categories:
     words_only: bool  # no level was a number
 
     @classmethod
-    def of(cls, column: tables.CellColumn, literal: bool) -> Categories:
+    def of(cls, column: tables.CellColumn, literal: bool) -> "Categories":
         # A text that is repeated is still one person's words, so free text keeps no levels.
         levels = Levels.named([], [""], {}) if is_free_text(column) else Levels.of(column)
         common = [levels.slot(cell) != levels.rest for cell in column.cells]
@@ -106,7 +104,7 @@ class Profile:
     offsets: tuple[float | None, ...] = ()  # from UTC, of each of `dates`; None if it had no zone
 
     @classmethod
-    def of(cls, X: Any, encoder: TableEncoder | None, group_size: float = 1) -> Profile:
+    def of(cls, X: Any, encoder: TableEncoder | None, group_size: float = 1) -> "Profile":
         """Learn from independent rows. Other spellings of a value count only with an `encoder`."""
         pooled = len(X.shape) > 2 or sparse.issparse(tables.as_numeric(tables.thin(X, 1)))
         X = tables.thin(X, _row_limit(X, _FIT_ROWS, _FIT_CELLS))

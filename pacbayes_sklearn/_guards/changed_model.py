@@ -5,8 +5,6 @@
 class may keep its state anywhere.
 """
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import sys

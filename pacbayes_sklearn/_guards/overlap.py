@@ -7,8 +7,6 @@ a Bloom filter. A near copy lands in its original's cell in many views. A new ro
 about as often as one of the fit's rows lands in another's, which is counted during the fit.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -102,7 +100,7 @@ class Positions:
     has_unique_values: bool  # in some column, so that rows are unlikely to recur by chance
 
     @classmethod
-    def of(cls, X: Any) -> Positions:
+    def of(cls, X: Any) -> "Positions":
         numbers, words = _read(X)
         if sparse.issparse(numbers):
             sizes = np.abs(numbers.data[np.isfinite(numbers.data) & (numbers.data != 0)])
@@ -212,7 +210,7 @@ class Moments:
     whitening: NDArray[np.float32]  # turns that error into independent standard normals
 
     @classmethod
-    def of(cls, points: Floats) -> Moments:
+    def of(cls, points: Floats) -> "Moments":
         features = _features(points)
         means = features.mean(axis=0, dtype=np.float64)
         variances, directions = np.linalg.eigh(np.cov(features.T, bias=True))
@@ -264,7 +262,7 @@ class NearCopies:
     highest_rates: Floats  # the same, in the class where each is highest
 
     @classmethod
-    def of(cls, X: Any, codes: NDArray[np.int64]) -> NearCopies:
+    def of(cls, X: Any, codes: NDArray[np.int64]) -> "NearCopies":
         limit, n_rows = _row_limit(X), len(codes)
         random = np.random.default_rng(0)
         rows = np.sort(random.permutation(n_rows)[:limit])
@@ -393,7 +391,7 @@ class Sums:
     tolerance: float
 
     @classmethod
-    def of(cls, checksums: RowChecksums, n_fractional: int, *, ordered: bool) -> Sums:
+    def of(cls, checksums: RowChecksums, n_fractional: int, *, ordered: bool) -> "Sums":
         hashes, angles = checksums
         hashes = scramble(hashes + salts(len(hashes)) if ordered else hashes)
         angles = angles + 2 * np.pi * fractions(hashes)[:, None]
@@ -412,7 +410,7 @@ class Spelling:
     gap: Cell = None  # its word for a missing value, such as "None", which is read back as NaN
 
     @classmethod
-    def of(cls, values: dict[Cell, Cell]) -> Spelling:
+    def of(cls, values: dict[Cell, Cell]) -> "Spelling":
         literal = frozenset(value for value, n in Counter(values.values()).items() if n > 1)
         gaps = [cell for cell, value in values.items() if value is None]
         gaps = [cell for cell in gaps if cell not in ("?", "-", ".")] or gaps  # those are read back
@@ -443,7 +441,7 @@ class SameTable:
     bound_ranks: NDArray[np.integer] | None = None  # of the certification rows, sorted by checksum
 
     @classmethod
-    def of(cls, X: Any, y: NDArray[Any], bound_rows: Indices) -> SameTable:
+    def of(cls, X: Any, y: NDArray[Any], bound_rows: Indices) -> "SameTable":
         sample = tables.thin(np.arange(len(y)), _MOST_ROWS)
         rows, n = np.r_[sample, bound_rows], len(sample)
         X, target = tables.take(X, rows), _target(y[rows])

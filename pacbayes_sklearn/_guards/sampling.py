@@ -4,8 +4,6 @@ A case may stand in a table more than once, the table may change over its own da
 with true labels may not have been picked at random.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Telling new rows from those that a fit saw, even if that fit lies inside another estimator."""
 
-from __future__ import annotations
-
 import hashlib
 import zlib
 from collections.abc import Callable, Iterator
@@ -42,11 +40,11 @@ class SeenRows:
     bound_rows: Indices
     # The oldest stored models lack the rest.
     group_of_row: Indices | None = None  # an index into `groups`
-    memory: RowMemory | None = None
+    memory: "RowMemory | None" = None
     first_bound_rows: str | None = None  # the fingerprint of those whose answers are remembered
 
     @classmethod
-    def of(cls, trained: Any) -> SeenRows:
+    def of(cls, trained: Any) -> "SeenRows":
         table, rows = trained.table, trained.split.bound_rows
         groups = group_of_row = None
         if table.groups is not None:
@@ -190,7 +188,7 @@ class LabelMarks:
     counts: bytes | None  # None for a target with few repeats
 
     @classmethod
-    def of(cls, y: NDArray[Any]) -> LabelMarks:
+    def of(cls, y: NDArray[Any]) -> "LabelMarks":
         _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
         head = codes[:_SCANNED].astype(np.uint8).tobytes()
         as_given, when_sorted = len(zlib.compress(head)), len(zlib.compress(bytes(sorted(head))))
@@ -208,7 +206,7 @@ class RowMemory:
     labels: LabelMarks
 
     @classmethod
-    def of(cls, X: Any, y: NDArray[Any], codes: NDArray[np.int64], bound: Indices) -> RowMemory:
+    def of(cls, X: Any, y: NDArray[Any], codes: NDArray[np.int64], bound: Indices) -> "RowMemory":
         return cls(NearCopies.of(X, codes), SameTable.of(X, y, bound), LabelMarks.of(y))
 
 
@@ -236,7 +234,7 @@ class Inner:
         except (TypeError, ValueError):  # some wrapper changes X in a way of its own
             return None
 
-    def behind(self, *steps: Callable[[Any], Any], **more: Any) -> Inner:
+    def behind(self, *steps: Callable[[Any], Any], **more: Any) -> "Inner":
         known = {name: value for name, value in more.items() if value}
         return replace(self, steps=(*steps, *self.steps), **known)
 

@@ -1,7 +1,5 @@
 """`PretrainedEncoder`, and the kinds of frozen network that it loads and runs."""
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import json
@@ -48,7 +46,7 @@ _AWKWARD_TEXT = "Où est  Zoë's CAFÉ?\tNo. 1,024 - 東京, Привет 🙂\n
 class _Loaded:
     """A network and a cache of its vectors. An encoder's copies share it. It is never pickled."""
 
-    network: FrozenNetwork
+    network: "FrozenNetwork"
     vectors: OrderedDict[str, NDArray[np.float32]] = field(default_factory=OrderedDict)
     capacity: int = _LEAST_REMEMBERED
     probe: NDArray[np.float32] | None = None  # the vector of a made-up row
@@ -228,7 +226,9 @@ class PretrainedEncoder(Portable, FrozenEncoder):
             loaded.probe = vectors[0]
         return loaded.probe
 
-    def _check(self, network: FrozenNetwork, rows: Sequence[Any], vectors: Any, like: Any) -> None:
+    def _check(
+        self, network: "FrozenNetwork", rows: Sequence[Any], vectors: Any, like: Any
+    ) -> None:
         """Refuse a network unless the first `rows` get these `vectors` in other batches too."""
 
         def ask(chosen: NDArray[np.intp]) -> NDArray[np.float32]:
@@ -256,7 +256,7 @@ class PretrainedEncoder(Portable, FrozenEncoder):
                     yield from zip(batch, vectors, strict=True)
                     bar.update(len(batch))
 
-    def _run(self, network: FrozenNetwork, rows: Sequence[Any], n_rows: int, example: Any) -> Any:
+    def _run(self, network: "FrozenNetwork", rows: Sequence[Any], n_rows: int, example: Any) -> Any:
         """The vectors of one batch, in a job of `n_rows`."""
         device = runtime.device_for_prediction(self.device, lambda: network.work(n_rows))
         try:

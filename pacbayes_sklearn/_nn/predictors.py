@@ -4,8 +4,6 @@ Predictions are defined in float64, where the rounding that varies with the batc
 small to change a label.
 """
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import math
@@ -153,7 +151,7 @@ class FixedNetwork(NetworkPredictor):
         self.network = copy.deepcopy(network).to("cpu", self.dtype).eval()
 
     @classmethod
-    def mean_of(cls, posterior: StochasticNetwork) -> FixedNetwork:
+    def mean_of(cls, posterior: StochasticNetwork) -> "FixedNetwork":
         weights = posterior.centre.double() + posterior.shift.detach().double()
         return cls(posterior.fixed(weights, precision(posterior.network)))
 

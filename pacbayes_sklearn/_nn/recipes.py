@@ -3,8 +3,6 @@
 Stored files depend on the names of the builders.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

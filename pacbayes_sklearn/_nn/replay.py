@@ -5,8 +5,6 @@ step takes whatever changes between steps through `per_step`, and never reads a 
 on the host. Only steps that are known to keep those rules are recorded.
 """
 
-from __future__ import annotations
-
 import functools
 import logging
 from collections.abc import Callable, Hashable, Iterator

@@ -6,8 +6,6 @@ mean. Where partitions differ much, the bound reported is a low quantile over ma
 at a smaller δ. The proof is in ``docs/maths.md``.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ Arguments are float64 arrays that have been checked. With `weights` m in (0, 1],
 is the ratio E[m·v]/E[m]. The proofs are in ``docs/maths.md``.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

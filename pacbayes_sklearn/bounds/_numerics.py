@@ -1,7 +1,5 @@
 """Argument checks and one-sided float64 arithmetic behind :mod:`bounds`."""
 
-from __future__ import annotations
-
 import hashlib
 from bisect import bisect_left
 from collections.abc import Callable

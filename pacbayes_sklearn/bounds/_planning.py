@@ -1,7 +1,5 @@
 """Proving that a mean loss is below a limit: the rows that it takes, and when a test may stop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The public functions. They check their arguments, and other files do the longer arithmetic."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import numpy as np

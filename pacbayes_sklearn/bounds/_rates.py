@@ -11,8 +11,6 @@ Results for two rates lie on a lattice that does not depend on δ, and the ranki
 arithmetic that IEEE 754 rounds in one way. So every machine finds the same bound.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence

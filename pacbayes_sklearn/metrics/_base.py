@@ -1,7 +1,5 @@
 """What every metric is. Most are the mean of a loss over some of the rows."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -76,7 +74,7 @@ class Metric(Portable):
     0.951
     """
 
-    known: ClassVar[dict[str, type[Metric]]] = {}
+    known: ClassVar["dict[str, type[Metric]]"] = {}
     target: ClassVar[str]
     wording: ClassVar[str]  # this and `meaning` may use the fields, as in {label!r}
     meaning: ClassVar[str] = "It is an average of a measure that the issuer defined."
@@ -171,14 +169,14 @@ class Metric(Portable):
 
     # From a user's request to the metric that is certified.
 
-    def _for(self, study: Any) -> Metric:
+    def _for(self, study: Any) -> "Metric":
         """With its labels spelt as the classes of a `Study` are, and its open settings filled."""
         if "label" not in (item.name for item in fields(self)):
             return self
         changes: dict[str, Any] = {"label": study.spelt(vars(self)["label"])}
         return replace(self, **changes)
 
-    def _settled(self, sample: Sample) -> Metric:
+    def _settled(self, sample: Sample) -> "Metric":
         """With any setting that is read from all the rows, before they are split in subgroups."""
         return self
 
@@ -291,7 +289,7 @@ class Metric(Portable):
         return {"target": self.target, "label": label, "settings": settings}
 
     @staticmethod
-    def restore(target: str, label: str | None, settings: Mapping[str, Any]) -> Metric:
+    def restore(target: str, label: str | None, settings: Mapping[str, Any]) -> "Metric":
         """The inverse of `stored`, except that labels stay text."""
         arguments = {**settings, **({} if label is None else {"label": label})}
         kind, definition = Metric.known.get(target), arguments.pop("definition", None)
@@ -309,11 +307,11 @@ class Metric(Portable):
         )
 
     @classmethod
-    def _from_settings(cls, **settings: Any) -> Metric:
+    def _from_settings(cls, **settings: Any) -> "Metric":
         return cls(**settings)
 
     @classmethod
-    def _from_text(cls, *arguments: Any, **keywords: Any) -> Metric:
+    def _from_text(cls, *arguments: Any, **keywords: Any) -> "Metric":
         """From what stood between the brackets of a metric that was written as text."""
         return cls(*arguments, **keywords)
 

@@ -1,7 +1,5 @@
 """Losses that the user defines: a table of costs or gains, or any bounded function."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -65,7 +63,7 @@ class Cost(Metric):
     def __hash__(self) -> int:
         return hash((frozenset(self.costs.items()), self.name))
 
-    def _for(self, study: Any) -> Cost:
+    def _for(self, study: Any) -> "Cost":
         costs = {(study.spelt(t), study.spelt(p)): c for (t, p), c in self.costs.items()}
         if len(costs) < len(self.costs):
             raise ValueError(f"The {self.name} spells one outcome in two ways. List each once.")
@@ -110,7 +108,7 @@ class Cost(Metric):
         return {**super().stored(), "settings": {"name": self.name, "costs": costs}}
 
     @classmethod
-    def _from_settings(cls, **settings: Any) -> Cost:
+    def _from_settings(cls, **settings: Any) -> "Cost":
         costs = {(true, answer): cost for true, answer, cost in settings.pop("costs", ())}
         return cls(costs, **settings)
 
@@ -229,7 +227,7 @@ class Loss(Metric):
         return {**super().stored(), "settings": settings}
 
     @classmethod
-    def _from_settings(cls, **settings: Any) -> Loss:
+    def _from_settings(cls, **settings: Any) -> "Loss":
         return (GivenLoss if settings.pop("is_given", False) else Loss)(_not_stored, **settings)
 
     @classmethod

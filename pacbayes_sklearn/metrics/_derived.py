@@ -1,7 +1,5 @@
 """Metrics that are made from another: a difference, another prevalence, and across subgroups."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -189,7 +187,7 @@ class Difference(Derived):
         return {**inner, "target": self.target, "settings": settings}
 
     @classmethod
-    def _from_settings(cls, **settings: Any) -> Difference:
+    def _from_settings(cls, **settings: Any) -> "Difference":
         return cls(Metric.restore(settings.pop("of", ""), settings.pop("label", None), settings))
 
 
@@ -238,7 +236,7 @@ class AtPrevalence(Composite, Derived):
         terms = f"the share of {self.classes[0]!r}; each class must look in use as it does here"
         return [("Prevalence", terms), *each, *own]
 
-    def within(self, subgroup: str) -> AtPrevalence:
+    def within(self, subgroup: str) -> "AtPrevalence":
         """At the prevalence that was declared for one subgroup."""
         names = [name for name, *_ in self.by_subgroup]
         if (position := Names(names).find(subgroup)) is None:

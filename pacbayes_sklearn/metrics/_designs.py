@@ -1,7 +1,5 @@
 """How the rows were sampled. A design knows how to bound one mean, from either side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Metrics of predicted classes: rates of one class, error rates, and means over the classes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Metrics by name, and as text such as "worst(recall('sick'))". Nothing is executed."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The one list of what cannot be certified. The errors, the tests and the manual all read it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """How far a predicted number lies from the true one, and the limits that were declared for it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from numbers import Real

@@ -1,7 +1,5 @@
 """The rows that a metric is measured on, once they have been read and checked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -24,12 +22,12 @@ class Coded:
 
     values: Sequence[Any]
     codes: Array
-    as_given: Coded | None = None  # the column before its labels were matched to the classes
+    as_given: "Coded | None" = None  # the column before its labels were matched to the classes
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> Coded:
+    def __getitem__(self, rows: Any) -> "Coded":
         as_given = None if self.as_given is None else self.as_given[rows]
         return Coded(self.values, self.codes[rows], as_given)
 

@@ -1,7 +1,5 @@
 """Metrics of a model's scores for the positive class."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """When two labels are the same one, though a file or a person spelt them differently."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable

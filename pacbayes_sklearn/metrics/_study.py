@@ -1,7 +1,5 @@
 """What the user declared about a problem and its sample, before any row is read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

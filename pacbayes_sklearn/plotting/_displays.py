@@ -1,7 +1,5 @@
 """Plots of an estimator's certificates: their parts, and how they change with its settings."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The columns that a user handed over, in any container, as integer codes or as numbers."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -3,8 +3,6 @@
 Every door follows this one policy, which ``docs/labels.md`` sets out for users.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

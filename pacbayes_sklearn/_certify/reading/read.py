@@ -1,7 +1,5 @@
 """From a study and its columns to checked answers. All certifying starts here."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The limits that a user states, as arguments or in a TOML file, and the rows that they need."""
 
-from __future__ import annotations
-
 import difflib
 import tomllib
 from collections.abc import Collection, Mapping, Sequence

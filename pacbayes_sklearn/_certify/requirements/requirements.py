@@ -1,7 +1,5 @@
 """The public `Requirements`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -95,7 +93,7 @@ class Requirements(Portable):
                 object.__setattr__(self, name, getattr(study, name))
 
     @classmethod
-    def from_toml(cls, path: str | os.PathLike[str]) -> Requirements:
+    def from_toml(cls, path: str | os.PathLike[str]) -> "Requirements":
         """Read a TOML file with the parameters as keys, and `at_least` and `at_most` as tables."""
         try:
             return cls(**read_toml(path, [item.name for item in fields(cls)]))

@@ -1,7 +1,5 @@
 """The test that `Requirements.start` begins."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -198,7 +196,7 @@ class SequentialTest(Portable):
         return serialization.dumps(FORMAT, plain)
 
     @classmethod
-    def from_json(cls, text: str | bytes, *, metrics: Sequence[Metric] = ()) -> SequentialTest:
+    def from_json(cls, text: str | bytes, *, metrics: Sequence[Metric] = ()) -> "SequentialTest":
         """Resume a test written by :meth:`to_json`. Edited text raises `ValueError`.
 
         JSON holds no code. If a requirement is on a ``Loss`` or ``Metric`` of your own, pass

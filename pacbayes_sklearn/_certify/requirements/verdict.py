@@ -1,7 +1,5 @@
 """The public `Verdict`, and what it says about each requirement."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -259,7 +257,7 @@ class Verdict(Portable):
     data: str = ""
 
     @classmethod
-    def _of(cls, findings: Sequence[Finding], terms: Any) -> Verdict:
+    def _of(cls, findings: Sequence[Finding], terms: Any) -> "Verdict":
         """From each line's certificate, limit and number of rows, and the requirements' words."""
         lines = (RequirementResult(*own, len(findings), tuple(terms.accept)) for own in findings)
         return cls(tuple(lines), terms.purpose, terms.data)
@@ -432,7 +430,7 @@ class Verdict(Portable):
         return serialization.dumps(FORMAT, {**stated, "accept": self.accepted, "lines": lines})
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Verdict:
+    def from_json(cls, text: str | bytes) -> "Verdict":
         """Read a verdict written by :meth:`to_json`, and work its outcome out again.
 
         Raises

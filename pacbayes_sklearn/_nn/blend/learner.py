@@ -1,7 +1,5 @@
 """Training the members on folds, and joining them into one network, and that with trees."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Sequence
@@ -57,7 +55,7 @@ class Effort:
     n_centres: int
 
     @staticmethod
-    def of(name: str, n_rows: int, n_classes: int) -> Effort:
+    def of(name: str, n_rows: int, n_classes: int) -> "Effort":
         base = EFFORTS[name if n_rows > _SMALL_TABLE else "auto"]
         width = base.width * 3 // 2 if n_rows > 3000 else base.width
         n_centres = min(base.n_centres + 100 * (n_classes - 2), max(base.n_centres, 1000))

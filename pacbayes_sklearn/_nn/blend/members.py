@@ -1,7 +1,5 @@
 """Training the blend's members: steps, perceptrons, kernels, and models of whole vectors."""
 
-from __future__ import annotations
-
 import math
 import threading
 import warnings

@@ -3,8 +3,6 @@
 Pickles depend on the names in this file.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 
@@ -52,18 +50,18 @@ class Ramps(_Constant):
         return lines.clamp_min_(self.low).clamp_max_(self.high)  # three times as fast as `clamp_`
 
     @classmethod
-    def none(cls, device: torch.device) -> Ramps:
+    def none(cls, device: torch.device) -> "Ramps":
         empty = torch.zeros(0, dtype=torch.float32, device=device)
         return cls(column=empty.long(), slope=empty, offset=empty, low=empty, high=empty)
 
     def __len__(self) -> int:
         return len(self.column)
 
-    def reading(self, column: Tensor) -> Ramps:
+    def reading(self, column: Tensor) -> "Ramps":
         """The same features, for a table that has their columns at these positions."""
         return Ramps(**{**dict(self.named_buffers()), "column": column})
 
-    def then(self, other: Ramps) -> Ramps:
+    def then(self, other: "Ramps") -> "Ramps":
         return Ramps(**{n: torch.cat([v, other.get_buffer(n)]) for n, v in self.named_buffers()})
 
 

@@ -1,7 +1,5 @@
 """The training rows as every member sees them, in folds; and weights for out-of-fold scores."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@
 which is the prior of the next.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable, Sequence

@@ -5,8 +5,6 @@ rows, sampled uniformly, under one draw of all the weights. Either way, the tria
 and their values lie in [0, 1].
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence

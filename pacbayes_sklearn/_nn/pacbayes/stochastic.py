@@ -3,8 +3,6 @@
 Stored models depend on the exact numbers of `Stream`.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 import warnings
@@ -57,7 +55,7 @@ class StochasticNetwork(nn.Module):
         self.shift = nn.Parameter(torch.zeros_like(centre))
         self.rho = nn.Parameter(rho.clone())
 
-    def train(self, mode: bool = True) -> StochasticNetwork:
+    def train(self, mode: bool = True) -> "StochasticNetwork":
         return super().train(False)
 
     @torch.no_grad()
@@ -172,7 +170,7 @@ class StochasticNetwork(nn.Module):
         return network
 
     @torch.no_grad()
-    def moved(self, other: StochasticNetwork, share: float = 1.0) -> StochasticNetwork:
+    def moved(self, other: "StochasticNetwork", share: float = 1.0) -> "StochasticNetwork":
         """A copy whose posterior lies `share` of the way to `other`'s. Nothing else is taken."""
         result = copy.deepcopy(self)
         result.shift.lerp_(other.shift, share)
@@ -180,7 +178,7 @@ class StochasticNetwork(nn.Module):
         return result
 
     @torch.no_grad()
-    def as_prior(self) -> StochasticNetwork:
+    def as_prior(self) -> "StochasticNetwork":
         """A copy whose prior is this posterior."""
         result = copy.deepcopy(self)
         result.prior_shift.copy_(self.shift)

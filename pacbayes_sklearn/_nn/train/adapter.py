@@ -4,8 +4,6 @@ A torch `Dataset` or a dict of tensors becomes one array, so that its rows are s
 checked like those of any other table.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 import operator
@@ -52,7 +50,7 @@ class Layout:
     arguments: dict[str | int, Argument]
 
     @classmethod
-    def of(cls, arrays: Arrays) -> Layout:
+    def of(cls, arrays: Arrays) -> "Layout":
         mask = arrays.get(_MASK, np.empty(0))
         pads_at_the_end = mask.ndim == 2 and mask[:, 0].all()
         arguments = {}

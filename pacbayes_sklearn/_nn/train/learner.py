@@ -1,7 +1,5 @@
 """The learners of one network: an MLP on a table, or a user's own torch module."""
 
-from __future__ import annotations
-
 import copy
 import math
 import statistics

@@ -3,8 +3,6 @@
 None of these choices can affect a certificate's validity. No other module imports skorch.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 import reprlib
@@ -155,12 +153,12 @@ class Schedule:
     @classmethod
     def of_steps(
         cls, solver: str, rate: float, steps: float, batch: int, n_rows: int, **for_adam: float
-    ) -> Schedule:
+    ) -> "Schedule":
         epochs = math.ceil(steps / math.ceil(n_rows / batch))
         options = for_adam if solver == "adam" else {"momentum": 0.95}
         return cls(solver, rate, epochs, batch, **options)
 
-    def optimizer(self, groups: Groups) -> torch.optim.Optimizer:
+    def optimizer(self, groups: "Groups") -> torch.optim.Optimizer:
         # Fused kernels need weights in the usual memory order, which channels_last is not.
         fused = all(weight.is_contiguous() for group in groups for weight in group["params"])
         shared: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": fused}
@@ -348,7 +346,7 @@ class Trainer(ClassifierMixin, NeuralNet):
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("epoch_timer", callbacks.EpochTimer())]
 
-    def initialize_optimizer(self, triggered_directly: Any = None) -> Trainer:
+    def initialize_optimizer(self, triggered_directly: Any = None) -> "Trainer":
         schedule = self._phase.schedule
         self.optimizer_ = schedule.optimizer(self._phase.rule(self.module_, schedule))
         own = any(isinstance(callback, callbacks.LRScheduler) for _, callback in self.callbacks_)

@@ -1,7 +1,5 @@
 """The multi-layer perceptron, with generators of its own."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 from functools import partial

@@ -3,8 +3,6 @@
 A fit neither reads nor changes torch's global state.
 """
 
-from __future__ import annotations
-
 import copy
 import logging
 import re
