@@ -4,12 +4,9 @@ from typing import Any
 
 from .._evidence.base import Evidence
 from .._evidence.frozen import FrozenMap
-from .._evidence.pac_bayes import Stage
 from . import sentences, serialization
 from .display import notebook
 from .statement import Statement
-
-__all__ = ["Certificate", "ClassCertificates", "Stage", "issue"]
 
 
 class Certificate(Statement):

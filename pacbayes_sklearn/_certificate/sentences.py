@@ -6,11 +6,9 @@ from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from .._evidence.base import Evidence
-from ..metrics._base import Metric
+from ..metrics._base import Facts, Metric
 from ..metrics._derived import innermost
 from .statement import Statement
-
-Facts = list[tuple[str, str]]
 
 WIDTH = 72  # of a summary
 _WIDEST_NAME = 20  # a longer one gets a line of its own

@@ -125,6 +125,13 @@ def read(
     return cls(evidence=Evidence.from_fields(evidence), **values)
 
 
+def read_all(cls: type[_S], bodies: list[Any], version: int, what: str) -> list[_S]:
+    """Certificates that were issued together. The first holds the context that they share."""
+    first = [read(cls, body, version, None, f"{what} 0") for body in bodies[:1]]
+    others = enumerate(bodies[1:], 1)
+    return first + [read(cls, body, version, first[0], f"{what} {i}") for i, body in others]
+
+
 @dataclass(frozen=True)
 class _StoredCaveat:
     kind: str

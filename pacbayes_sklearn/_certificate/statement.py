@@ -130,10 +130,9 @@ class Statement(Portable):
         is_void = any(caveat.kind == VOID for caveat in self.limitations)
         if self.is_overstated or is_void or not self.n_samples:
             return -math.inf
-        evidence = self.evidence
-        return (
-            self._metric._least_risk(evidence, delta) if self.two_sided else evidence.floor(delta)
-        )
+        if self.two_sided:
+            return self._metric._least_risk(self.evidence, delta)
+        return self.evidence.floor(delta)
 
     def _reissued(self, **changes: Any) -> Self:
         """The same evidence on other terms, such as another `delta`. Every bound is made here."""
@@ -219,9 +218,7 @@ class Statement(Portable):
                 and all(getattr(part, name) == getattr(self, name) for name in shared)
                 for part in self.parts
             ):
-                raise ValueError(
-                    "the classes' certificates do not share this one's delta and rows."
-                )
+                raise ValueError("the classes' certificates have another delta or other rows.")
 
     def _figures(self) -> dict[str, Any]:
         """The derived numbers by name, each after those that it rests on."""

@@ -132,15 +132,10 @@ class CertificateTable(FrozenMap):
     @classmethod
     def from_json(cls, text: str | bytes) -> "CertificateTable":
         """Read and verify a table written by :meth:`to_json`, as ``Certificate.from_json`` does."""
-        read: list[Certificate] = []
         with serialization.loads(text, serialization.TABLE) as (body, version):
             if list(body) != ["certificates"] or not isinstance(body["certificates"], list):
                 raise ValueError('Malformed table: it must hold one list, "certificates".')
-            for i, item in enumerate(body["certificates"]):
-                outer = read[0] if read else None
-                read.append(
-                    serialization.read(Certificate, item, version, outer, f"certificate {i}")
-                )
+            read = serialization.read_all(Certificate, body["certificates"], version, "certificate")
         for certificate in read:  # first, since a key is read from a certificate's metric
             certificate.verify()
         table = cls(read)

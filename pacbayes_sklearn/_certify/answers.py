@@ -202,9 +202,8 @@ class Answers:
 def _confusion(sample: Sample) -> list[list[int]]:
     """A row for each true class and a column for each answer. The last of each is for no class."""
     size = len(sample.classes) + 1
-    y, predicted = (
-        np.minimum(own.codes.view(np.uint32), size - 1) for own in (sample.y, sample.predicted)
-    )
+    columns = sample.y, sample.predicted
+    y, predicted = (np.minimum(own.codes.view(np.uint32), size - 1) for own in columns)
     return np.bincount(y * size + predicted, minlength=size**2).reshape(size, size).tolist()
 
 

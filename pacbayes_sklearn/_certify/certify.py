@@ -12,14 +12,9 @@ from .._evidence.base import Evidence, FixedModel, HoldOut
 from .._evidence.frozen import freeze
 from .._evidence.several_means import ClassAverage
 from ..bounds import _numerics as num
+from ..metrics import _derived
 from ..metrics._base import Metric
-from ..metrics._derived import (
-    AtPrevalence,
-    OverSubgroups,
-    has_own_prevalences,
-    in_subgroup,
-    innermost,
-)
+from ..metrics._derived import AtPrevalence, OverSubgroups, has_own_prevalences, innermost
 from ..metrics._designs import Rows
 from ..metrics._errors import BalancedError, ClassError, Error, OverClasses, pooled_classes
 from ..metrics._refusals import STOCHASTIC, TWO_SIDED, refuse
@@ -113,7 +108,7 @@ class Issuer:
         _require_a_fitting_prevalence(metric, subgroup)
         if isinstance(metric, BalancedError) and self._answers.origin.sampler:
             return self.per_class(metric, subgroup, share).balanced
-        metric = in_subgroup(metric, subgroup)
+        metric = _derived.in_subgroup(metric, subgroup)
         return issue(
             self._evidence(metric, rows, design),
             baseline_error=None if subgroup is not None else self._baseline(metric, design),

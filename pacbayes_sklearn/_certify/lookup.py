@@ -125,16 +125,16 @@ def search_terms(
     return count, caveats
 
 
-def innermost(estimator: Any) -> Any:
+def final_estimator(estimator: Any) -> Any:
     """The classifier at the end of unfitted Pipelines and searches."""
     if isinstance(estimator, Pipeline):
-        return innermost(estimator.steps[-1][1])
-    return innermost(estimator.estimator) if is_search(estimator) else estimator
+        return final_estimator(estimator.steps[-1][1])
+    return final_estimator(estimator.estimator) if is_search(estimator) else estimator
 
 
 def require_one_delta(estimator: Any, settings: list[dict[str, Any]]) -> None:
     """The candidates' failure probabilities add up, so they must all use the same delta."""
-    finals = [innermost(clone(estimator).set_params(**clone(params))) for params in settings]
+    finals = [final_estimator(clone(estimator).set_params(**clone(own))) for own in settings]
     deltas = {final.delta for final in finals if is_certified(final)}
     if len(deltas) > 1:
         raise ValueError(
@@ -201,7 +201,7 @@ def paid_certificate(nesting: Nesting, own: Certificate | None = None) -> Certif
 
 
 def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
-    """The certificate of the classifier at the end of a fitted Pipeline or search.
+    """The `Certificate` of the classifier at the end of a fitted Pipeline or search.
 
     It is that classifier's ``certificate_``, after a check that neither the classifier nor the
     steps ahead of it have changed since they were fitted together.
@@ -212,10 +212,6 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
         One of this package's classifiers, inside any nesting of Pipelines and searches.
     per_class : bool, default=False
         Return what ``certify_per_class()`` does.
-
-    Returns
-    -------
-    Certificate
 
     Warns
     -----

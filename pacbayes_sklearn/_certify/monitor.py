@@ -166,10 +166,6 @@ class CertificateMonitor(Portable):
             The other model's predictions, for a certificate about a difference.
         loss : metrics.Loss or list of them, default=None
             Your own loss again, since a certificate does not store its function.
-
-        Returns
-        -------
-        self
         """
         given = {"y": y_true, "predicted": y_pred, "scores": scores, "decided": decided}
         if is_empty(given):

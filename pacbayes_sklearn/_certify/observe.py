@@ -19,8 +19,8 @@ from .._evidence.caveats import Caveat
 from .._guards import changed_model, seen_rows
 from .._guards.changed_model import DEPENDS_ON_BATCH, ForeignState, depends_on_batch, digest
 from .._guards.sampling import drift_caveats, repeats_in_table
-from .._guards.seen_rows import certified_inside
-from ..metrics._derived import innermost
+from .._guards.seen_rows import certified_inside, check_overlap
+from ..metrics._derived import INCUMBENTS, innermost
 from ..metrics._sample import Array, Coded
 from ..metrics._scores import RocAuc, TopPrecision
 from ..metrics._spellings import Names
@@ -35,7 +35,6 @@ from .reading.columns import as_array, coded
 from .reading.labels import ModelScores
 from .reading.read import gather, read
 
-_INCUMBENTS = {"predicted": "incumbent", "scores": "incumbent_scores"}
 _IDENTIFYING = "estimator", "parameters", "seed", "weights_sha256"
 _MAY_HAVE_TRAINED = Caveat(
     "unknown_challenger",
@@ -121,9 +120,7 @@ class ModelUnderTest:
     ) -> Origin:
         """Its origin, once the rows are compared with any that a fit inside it remembers."""
         model = getattr(self.model, "__self__", self.model)
-        n_repeated, caveats = seen_rows.check_overlap(
-            model, X, y, groups, strict=strict, known=identity
-        )
+        n_repeated, caveats = check_overlap(model, X, y, groups, strict=strict, known=identity)
         record = model_record(model)
         return replace(
             self.origin(),
@@ -140,7 +137,9 @@ class ModelUnderTest:
         ask = self.model.predict if _is_estimator(self.model) else self.model
         with suppress(TypeError, KeyError, IndexError):  # X may be of a kind that has no subsets
             has_gap = hasattr(X, "shape") and changed_model.rows_with_gaps(X)
-            if depends_on_batch(lambda rows: _flat(ask(take(X, rows))), _flat(answers), has_gap):
+            if depends_on_batch(
+                lambda rows: _flat(ask(_rows_of(X, rows))), _flat(answers), has_gap
+            ):
                 advice = "The bound holds only if each row's answer ignores the other rows."
                 return [Caveat("depends_on_batch", f"{DEPENDS_ON_BATCH}. {advice}")]
         return []
@@ -165,7 +164,7 @@ def observe(
 
     rows, groups_at_fit = _shared_rows(tested, groups)
     if rows is not None:
-        X, columns.rows = take(X, rows), rows
+        X, columns.rows = _rows_of(X, rows), rows
         columns.given.pop("groups", None)
         if groups_at_fit is not None:
             columns.add_answers("groups", groups_at_fit, X)
@@ -173,8 +172,8 @@ def observe(
     wanted = study.columns - columns.given.keys()
     answered = ours.answers(X, study, wanted)
     for other in tested[1:]:
-        asked = {own for own, theirs in _INCUMBENTS.items() if theirs in wanted} or {"predicted"}
-        keys = _INCUMBENTS if _is_estimator(other.model) else dict.fromkeys(asked, "incumbent")
+        asked = {own for own, theirs in INCUMBENTS.items() if theirs in wanted} or {"predicted"}
+        keys = INCUMBENTS if _is_estimator(other.model) else dict.fromkeys(asked, "incumbent")
         answered |= {keys[k]: v for k, v in other.answers(X, study, asked).items() if k in keys}
     for key, values in answered.items():
         columns.add_answers(key, values, X)
@@ -246,7 +245,7 @@ def model_record(model: Any) -> dict[str, Any]:
     return record
 
 
-def take(values: Any, rows: Indices) -> Any:
+def _rows_of(values: Any, rows: Indices) -> Any:
     """Some rows of a table or of a column, in the form in which it came."""
     if hasattr(values, "iloc"):
         return values.iloc[rows]

@@ -33,21 +33,8 @@ from pyarrow import csv as arrow_csv
 
 from .._data.cells import NUMERAL
 from .._extras import needs_extra
-from . import InputError
-from .table import (
-    AMBIGUOUS_NUMBER,
-    Batch,
-    Table,
-    Wanted,
-    as_arrow,
-    as_numpy,
-    as_text,
-    bare,
-    matches,
-    matching,
-    positions,
-    text_array,
-)
+from . import InputError, table
+from .table import Batch, Table, Wanted, as_arrow, as_numpy, as_text, bare, matching, text_array
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -156,7 +143,7 @@ def _folder(folder: Path) -> tuple[str, Iterator[Batch]]:
 def _cell_text(value: object, decimal: str) -> str:
     """A typed cell as text. The number 1.125 gets another zero, so that it is not ambiguous."""
     if isinstance(value, float):
-        text = repr(value) + "0" * bool(re.match(AMBIGUOUS_NUMBER, repr(value)))
+        text = repr(value) + "0" * bool(re.match(table.AMBIGUOUS_NUMBER, repr(value)))
         return "" if value != value else text.replace(".", decimal)
     return "" if value is None else str(value)
 
@@ -230,7 +217,7 @@ def find_header(lines: Sequence[str], wanted: Wanted, separators: str) -> tuple[
     for separator in separators:
         for start in range(min(len(lines), _MAX_TITLE_LINES)):
             cells, end = _row_at(lines, start, separator)
-            n_named = sum(bool(matches(cells, *pair)) for pair in wanted.items())
+            n_named = sum(bool(table.matches(cells, *pair)) for pair in wanted.items())
             ranks[n_named, separator, start] = n_named, min(sum(map(bool, cells)), 2), -end, start
     return max(ranks, key=ranks.__getitem__, default=(0, ",", 0))
 
@@ -249,7 +236,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
         header.pop()
     if not header:
         raise InputError("The file is empty.")
-    found = positions(header, wanted)
+    found = table.positions(header, wanted)
     answers = [i for option, i in found.items() if option in _ANSWERS]
     # The rows may end in separators that the header lacks, or the other way round.
     first_row = next(filter(any, (_row_at(top, i, separator)[0] for i in range(end, len(top)))), [])
@@ -325,7 +312,7 @@ def _split(
         block = re.sub(f'[{separator}] +(?="(?!"[^{separator}\n]))', separator, block)
     # An empty line comes first, so that there is a row; and last, where an open quote takes it in.
     content, names = f"\n{block.removesuffix(chr(10))}\n\n".encode(), list(map(str, range(width)))
-    table = arrow_csv.read_csv(
+    cells = arrow_csv.read_csv(
         pa.BufferReader(content),
         arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
         arrow_csv.ParseOptions(
@@ -336,12 +323,12 @@ def _split(
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    heights = np.ones(len(table) + len(misfits), dtype=np.intp)
+    heights = np.ones(len(cells) + len(misfits), dtype=np.intp)
     fits, last = np.delete(np.arange(len(heights)), list(misfits)), len(heights) - 1
     if len(heights) < content.count(b"\n"):
-        heights[fits] += sum(as_numpy(pc.count_substring(cells, "\n")) for cells in table.columns)
+        heights[fits] += sum(as_numpy(pc.count_substring(own, "\n")) for own in cells.columns)
     numbers, fits = first - 1 + np.cumsum(heights) - heights, fits[(fits > 0) & (fits < last)]
-    rows = table.combine_chunks().to_batches()[0].slice(1, len(fits))
+    rows = cells.combine_chunks().to_batches()[0].slice(1, len(fits))
     others = {numbers[row]: text for row, text in misfits.items() if row < last}
     return rows, numbers[fits], heights[fits], others, numbers[last]
 

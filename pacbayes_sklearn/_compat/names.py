@@ -39,6 +39,7 @@ _REPLACES = {
     "_evidence.chosen": "_evidence.chosen_by_group",
     "_evidence.frozen": "_certificate.frozen",
     "_evidence.pac_bayes": "_evidence.recursive",
+    "_evidence.pac_bayes:Stage": "_certificate.core:Stage",
     "_evidence.ranking": "_evidence.quantile",
     "_evidence.several_means": "_evidence.class_average _evidence.worst",
     "_fit.holdout": "_core.regression _estimators.fitting.regression",

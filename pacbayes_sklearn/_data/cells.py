@@ -171,3 +171,12 @@ def looks_numeric(cell: Cell) -> bool:
 def as_category(cell: Cell) -> str:
     """A cell as a category name. 1, 1.0 and "1" are one category; missing is another."""
     return cell if isinstance(cell, str) else "" if cell is None else repr(cell).removesuffix(".0")
+
+
+def from_tensor(data: Any) -> Any:
+    """A torch tensor of any kind as an array. Anything else stays as it is."""
+    if not hasattr(data, "detach"):
+        return data
+    data = data.detach().cpu().to_dense()
+    is_narrow = data.is_floating_point() and data.itemsize < 4  # NumPy lacks most of those types
+    return (data.float() if is_narrow else data).numpy()

@@ -189,9 +189,8 @@ def first_step(step: BaseEstimator) -> BaseEstimator:
         return first_step(step.estimator)
     if not is_certified(step, or_search=True):
         return step
-    own, inner = (
-        vars(step).get(f"{name}_", vars(step).get(name)) for name in ("preprocessor", "estimator")
-    )
+    state = vars(step)
+    own, inner = (state.get(f"{k}_", state.get(k)) for k in ("preprocessor", "estimator"))
     return first_step(inner if isinstance(own, str | None) else own)
 
 
@@ -316,9 +315,7 @@ class Picture:
 
 
 def as_pictures(rows: Any, scaling: Scaling = scaled_by_type) -> NDArray[np.object_]:
-    pictures = (
-        row if isinstance(row, Picture) else Picture(row, i, scaling) for i, row in enumerate(rows)
-    )
+    pictures = (x if isinstance(x, Picture) else Picture(x, i, scaling) for i, x in enumerate(rows))
     return np.fromiter(pictures, dtype=object)
 
 

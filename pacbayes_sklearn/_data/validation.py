@@ -14,18 +14,11 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..exceptions import CertificateWarning
-from .cells import is_missing, read_cell
+from .cells import from_tensor, is_missing, read_cell
 from .split import warn_of_odd_groups
 
 MAX_CLASSES = 1000
 _ALWAYS_ENOUGH_CLASSES = 10
-
-
-def _from_tensor(data: Any) -> Any:
-    if not hasattr(data, "detach"):
-        return data
-    data = data.detach().cpu().to_dense()
-    return (data.float() if str(data.dtype) == "torch.bfloat16" else data).numpy()
 
 
 def check_table(X: Any, *, allow_nd: bool = False) -> Any:
@@ -40,7 +33,7 @@ def check_table(X: Any, *, allow_nd: bool = False) -> Any:
         raise TypeError("X is a lazy frame. Pass X.collect() instead.")
     if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict; it must be a table. Pass pandas.DataFrame(X) instead.")
-    X = _from_tensor(X)
+    X = from_tensor(X)
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(X.mask, np.nan, X.data if X.dtype.kind in "biuf" else X.data.astype(object))
     if isinstance(X, list | tuple):
@@ -71,9 +64,7 @@ def _refuse_rows_that_are_not_sequences(X: Any) -> None:
                 "or a vectoriser."
             )
         if isinstance(row, Mapping):
-            raise ValueError(
-                "X is a list of dicts; it must be a table. Pass pandas.DataFrame(X) instead."
-            )
+            raise ValueError("X is a list of dicts; it must be a table. Pass pandas.DataFrame(X).")
         if np.asarray(X).dtype.kind in "OV":
             raise ValueError(
                 f"X is one-dimensional, and each row is one {type(row).__name__}. Expected a 2D "
@@ -87,7 +78,7 @@ def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse. Pass one value for each row, as a dense 1-D array.")
-    values = _from_tensor(values)
+    values = from_tensor(values)
     is_list = isinstance(values, list | tuple)
     array = np.asarray(values, dtype=object if is_list else None)
     if name != "y" and (array.ndim == 0 or array.shape[1:] not in ((), (1,))):
@@ -111,24 +102,26 @@ def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
         raise ValueError(f"{name} mixes text with other values. Convert it to one type.")
     array = array if is_text[0] and not is_list else np.array(array.tolist())
     if name == "y" and array.dtype == object and not is_text[0]:
-        raise ValueError(
-            f"Unknown label type {type(array[0]).__name__} in y. Convert it with y.astype(str)."
-        )
+        raise ValueError(f"Unknown label type {type(array[0]).__name__} in y. Pass y.astype(str).")
     return array
 
 
-def check_order(values: Any, name: str, X: Any) -> None:
-    """Warn if pandas' indices show that `values` lists the rows of X in another order."""
-    if not (hasattr(values, "iloc") and hasattr(X, "iloc")):
-        return
-    ours, theirs = X.index, values.index
-    if ours.is_unique and not ours.equals(theirs) and ours.isin(theirs).all():
-        warnings.warn(
-            f"{name} has the index of X in another order, but rows are matched by position. Pass "
-            f"{name}.loc[X.index] to match by index, or {name}.to_numpy() if the order is right.",
-            CertificateWarning,
-            stacklevel=4,
-        )
+def check_order(X: Any, y: Any, groups: Any) -> None:
+    """Notice pandas' indices listing the rows of X in another order.
+
+    As in scikit-learn, y is paired by position. Wrongly paired groups would void the bound.
+    """
+    for name, values in ("y", y), ("groups", groups):
+        if not (hasattr(values, "iloc") and hasattr(X, "iloc") and X.index.is_unique):
+            continue
+        if not X.index.equals(values.index) and X.index.isin(values.index).all():
+            problem = (
+                f"{name} has the index of X in another order. Pass {name}.loc[X.index] to pair the "
+                f"rows by index, or {name}.to_numpy() to pair them by position."
+            )
+            if name == "groups":
+                raise ValueError(problem)
+            warnings.warn(problem, CertificateWarning, stacklevel=4)
 
 
 def check_quantities(y: NDArray[Any]) -> NDArray[np.float64]:

@@ -317,11 +317,9 @@ class CertifiedThresholdClassifier(ClassifierMixin, Wrapper):
                 stacklevel=4,
             )
         positive = classes.index(positive_class(label, classes))
-        budget = level(self, TARGET_SHARE)
+        terms = float(self.target), positive, level(self, TARGET_SHARE)
         learner = scoring_learner(self, schema, plans=self.metric == "precision")
-        return learner, thresholds.ThresholdCertifier(
-            self.metric, float(self.target), positive, budget
-        )
+        return learner, thresholds.ThresholdCertifier(self.metric, *terms)
 
     @property
     def threshold_(self) -> float:

@@ -67,7 +67,7 @@ class SelfCertifiedClassifier(_OwnParameters):
 
     _takes_images = True
 
-    @wraps(_OwnParameters.__init__)  # scikit-learn reads the parameters from that signature
+    @wraps(_OwnParameters.__init__)  # type: ignore[misc]  # scikit-learn reads that signature
     def __init__(self, *args: Any, **params: Any) -> None:
         for name in [name for name in params if name not in self._parameter_constraints]:
             if not name.startswith(_PREFIX):

@@ -402,7 +402,7 @@ class ERMTestBoundClassifier(BlendClassifier):
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = training_share(schema, self.holdout_fraction)
-        chosen = {"weight_decay": self.alpha, "smoothing": self.label_smoothing}
+        chosen: Any = {"weight_decay": self.alpha, "smoothing": self.label_smoothing}
         settings = training_settings(self, "network", **chosen)
         fields = learner_settings(self, schema, share, settings)
         own = "alpha", "dropout", "learning_rate_init", "max_iter"
@@ -452,7 +452,7 @@ class RecursivePACBayesClassifier(PosteriorClassifier):
 
     hidden_layer_sizes: Any = parameter(*_SIZES, default=(100,), kw_only=False)
     activation: str = parameter(set(ACTIVATIONS), default="relu", kw_only=False)
-    n_stages: int | str = parameter(Interval(Integral, 1, 30, closed="both"), default="auto")
+    n_stages: Any = parameter(Interval(Integral, 1, 30, closed="both"), default="auto")
 
     def _parts(self, schema: Schema) -> tuple[Learner, Certifier]:
         share = preprocessor_share(self.preprocessor, self.prior_fraction, schema)

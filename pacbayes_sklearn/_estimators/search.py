@@ -28,7 +28,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._certificate.core import Certificate
 from .._certify.certify import classes_on_bound_rows
 from .._certify.fitted_state import FittedModel
-from .._certify.lookup import innermost, require_one_delta
+from .._certify.lookup import final_estimator, require_one_delta
 from .._data.copies import OurEstimator, clone, has_parameters
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
@@ -205,7 +205,7 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
     certify_per_class = ClassifierMethods.certify_per_class
 
     def __sklearn_tags__(self) -> Tags:
-        inner = get_tags(innermost(self.estimator))
+        inner = get_tags(final_estimator(self.estimator))
         return replace(super().__sklearn_tags__(), input_tags=replace(inner.input_tags))
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -165,7 +165,7 @@ class FixedModel(Evidence):
     at a delta reduced by how far that draw lies from the prior.
     """
 
-    predictors = "deterministic", "draw"
+    predictors: ClassVar[tuple[str, ...]] = "deterministic", "draw"
     draw_fields: ClassVar = "predictor", "kl", "log_density_ratio", "level_spacing"
 
     predictor: str = "deterministic"

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class BoundedMean(FixedModel):
     many distinct units, similar ones were merged, and `residuals` says how far they moved.
     """
 
-    methods = "gaffke", "chernoff_mean"
+    methods: ClassVar[tuple[str, ...]] = "gaffke", "chernoff_mean"
 
     values: tuple[float, ...] = ()
     counts: tuple[int, ...] = ()
@@ -49,13 +49,9 @@ class BoundedMean(FixedModel):
 
     def _arrays(self) -> _means.Cells:
         lower, upper = finite("lower", self.lower), finite("upper", self.upper)
-        values = num.checked(
-            "values", self.values, "in range", lambda v: (v >= lower) & (v <= upper)
-        )
+        values = num.checked("values", self.values, "in range", lambda v: v == v.clip(lower, upper))
         counts = num.count("counts", self.counts)
-        weights = (
-            np.ones_like(values) if self.weights is None else num.rate("weights", self.weights)
-        )
+        weights = num.rate("weights", self.weights or np.ones_like(values))
         if not values.shape == counts.shape == weights.shape or not weights.all():
             raise ValueError("each value needs one count and one positive weight.")
         if not self._can_have_units(counts.sum()):

@@ -44,27 +44,31 @@ class OrderStatistic(_Chosen):
     def bound(self, spent: Spent) -> float:
         if self.n_errors > self.n_allowed:
             raise ValueError(f"{self.n_errors} rows failed, where {self.n_allowed} may.")
-        reached = bounds.binomial_bound(
-            self.n_allowed, n_samples=self.n_samples, delta=spent["bound"]
-        )
+        delta = spent["bound"]
+        reached = bounds.binomial_bound(self.n_allowed, n_samples=self.n_samples, delta=delta)
         return max(float(num.rate("limit", self.limit)), reached)
 
 
-class FixedSequence(_Chosen):
+class _InFixedOrder(Evidence):
     """Thresholds were tested against `limit` in a fixed order, within a total delta of `budget`.
 
     The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
     """
 
-    method: str = "fixed_sequence"
     limit: float
     level: float
     budget: float
 
-    def bound(self, spent: Spent) -> float:
-        at_level = bounds.binomial_bound(self.n_errors, n_samples=self.n_samples, delta=self.level)
-        passed = at_level <= self.limit and self.level <= self.budget <= spent["bound"]
+    def bound(self: Any, spent: Spent) -> float:
+        passed = self._at_level() <= self.limit and self.level <= self.budget <= spent["bound"]
         return float(num.rate("limit", self.limit)) if passed else 1.0
+
+
+class FixedSequence(_InFixedOrder, _Chosen):
+    method: str = "fixed_sequence"
+
+    def _at_level(self) -> float:
+        return bounds.binomial_bound(self.n_errors, n_samples=self.n_samples, delta=self.level)
 
 
 class AnyChoice(_Chosen):
@@ -97,22 +101,11 @@ class _ChosenByGroup(_AtThreshold, BoundedMean):
     ideal_bounds = Evidence.ideal_bounds
 
 
-class GroupSequence(_ChosenByGroup):
-    """Thresholds were tested against `limit` in a fixed order, within a total delta of `budget`.
-
-    The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
-    """
-
+class GroupSequence(_InFixedOrder, _ChosenByGroup):
     method: str = "group_sequence"
-    limit: float
-    level: float
-    budget: float
 
-    def bound(self, spent: Spent) -> float:
-        log_level = math.log(num.open_rate("level", self.level))
-        at_level = _means.gaffke(*self._arrays(), self.upper, log_level)
-        passed = at_level <= self.limit and self.level <= self.budget <= spent["bound"]
-        return float(num.rate("limit", self.limit)) if passed else 1.0
+    def _at_level(self) -> float:
+        return _means.gaffke(*self._arrays(), self.upper, float(num.log_delta(self.level)))
 
 
 class GroupUnion(_ChosenByGroup):

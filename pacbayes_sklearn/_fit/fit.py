@@ -47,8 +47,7 @@ def read_table(model: Any, X: Any, y: Any, groups: Any) -> Table:
     """Check the arguments of `fit`."""
     model._validate_params()
     X, y, layout = model._as_arrays(X, y)
-    validation.check_order(y, "y", X)
-    validation.check_order(groups, "groups", X)
+    validation.check_order(X, y, groups)
     return with_labels(model, model._as_table(X), y, groups, layout)
 
 
@@ -74,8 +73,7 @@ def any_learns(steps: Sequence[Step]) -> bool:
 def plan_split(model: Any, X: Any, y: Any, groups: Any) -> tuple[Table, float]:
     """The labels, and the share of rows to train on. Neither may depend on what a step learnt."""
     model._validate_params()
-    validation.check_order(y, "y", X)
-    validation.check_order(groups, "groups", X)
+    validation.check_order(X, y, groups)
     labels, plain = with_labels(model, np.zeros((_num_samples(X), 1)), y, groups), copy.copy(model)
     plain.preprocessor = None  # an automatic one would be chosen by columns that do not exist yet
     return labels, plain._parts(replace(labels.schema, steps_need_rows=True))[0].training_share
@@ -173,8 +171,8 @@ def _survives_cloning(part: Any) -> bool:
 
 
 def _has_learnt(part: Any) -> bool:
-    usual = "n_features_in_", "feature_names_in_"
-    usual += tuple(part.get_params(deep=False) if has_parameters(part) else ())
+    params = part.get_params(deep=False) if has_parameters(part) else ()
+    usual = "n_features_in_", "feature_names_in_", *params
     return any(k not in usual and not isinstance(v, bool) for k, v in vars(part).items())
 
 

@@ -34,12 +34,8 @@ class HoldOutCertifier:
     def certify(self, trained: Trained) -> FitResult:
         answers = trained.answers()
         overall, *classes = error_evidence(trained, answers, bound=self.bound)
-        return FitResult(
-            predictor=trained.learned.predictor,
-            answers=answers,
-            findings=[Finding(overall)],
-            class_evidence=classes,
-        )
+        model, found = trained.learned.predictor, [Finding(overall)]
+        return FitResult(predictor=model, findings=found, answers=answers, class_evidence=classes)
 
 
 class WithinRange:

@@ -270,14 +270,9 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
         y, groups, resampled = front.resampled_y, None, True
     if table.descriptions and len(rows):
         X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
+    earlier = [] if (texts := table.descriptions) else [step for _, step in table.steps]
     preprocessing, inputs, labels = fit_preprocessor(
-        learner.preprocessor,
-        X,
-        y,
-        seeds("preprocessor"),
-        learner.is_network,
-        table.descriptions,
-        [] if table.descriptions else [step for _, step in table.steps],
+        learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network, texts, earlier
     )
     if preprocessing.may_mix_rows:
         check_preprocessor(preprocessing, X)

@@ -1,7 +1,7 @@
 """Choosing a threshold on the certification rows, with a guarantee. See ``docs/maths.md``."""
 
-import bisect
 import math
+from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +19,7 @@ from .._evidence.chosen import AnyChoice, FixedSequence, GroupSequence, GroupUni
 from .._guards import changed_model
 from ..bounds import _means, binomial_bound, required_sample_size
 from ..bounds._numerics import Floats
+from ..metrics._base import Metric
 from ..metrics._errors import Coverage, DecidedError, Precision, Recall, Specificity, WrongDecisions
 from ..metrics._sample import Mask
 from .protocol import Finding, FitResult, Learned, Learner, OuterLearner, Trained, TrainingRows
@@ -297,7 +298,7 @@ def class_threshold(
         return units.at_target(failed, in_class, limit=limit, level=level, budget=level)
 
     rows = np.flatnonzero(in_class)[np.argsort(scores[in_class], kind="stable")]
-    row = int(rows[bisect.bisect(rows, False, lo=1, key=fails) - 1])  # the first rejects none
+    row = int(rows[bisect(rows, False, lo=1, key=fails) - 1])  # the first rejects none
     return ClassThreshold(float(thresholds[row]), row, evidence)
 
 
@@ -306,9 +307,7 @@ def _order_statistic(
 ) -> ClassThreshold:
     rows = np.flatnonzero(counted)
     n = len(rows)
-    n_passing = bisect.bisect(
-        range(n), False, key=lambda k: not binomial_passes(k, n, limit, level)
-    )
+    n_passing = bisect(range(n), False, key=lambda k: not binomial_passes(k, n, limit, level))
     allowed = max(n_passing - 1, 0)
 
     def evidence(failed: Mask) -> Evidence:
@@ -409,6 +408,10 @@ def _count_accepted(
     return every, bad
 
 
+def _findings(target: tuple[Evidence, Metric], second: tuple[Evidence, Metric]) -> list[Finding]:
+    return [Finding(*target, TARGET_SHARE), Finding(*second, 1 - TARGET_SHARE)]
+
+
 def _chosen(rule: ScoreRule, answers: Any, findings: list[Finding], caveats: Any) -> FitResult:
     """The result of a fit whose certification rows also chose its rule."""
     own = {"answers": answers, "caveats": tuple(caveats), "chose_on_bound_rows": True}
@@ -464,10 +467,7 @@ class ThresholdCertifier:
         own, other = (Recall, Specificity) if for_recall else (Specificity, Recall)
         other_evidence = units.on_other_class(wrong, ~in_class, found.row)
         what = f"rows {'of' if for_recall else 'outside'} class {label!r}"
-        findings = [
-            Finding(found.evidence(wrong), own(label), TARGET_SHARE),
-            Finding(other_evidence, other(label), 1 - TARGET_SHARE),
-        ]
+        findings = _findings((found.evidence(wrong), own(label)), (other_evidence, other(label)))
         caveats = found.caveats(what, len(trained.table.y))
         return _chosen(rule, rule.labels_of(scores), findings, caveats)
 
@@ -482,10 +482,7 @@ class ThresholdCertifier:
         alarms = rule.accepts(scores)
         own = units.at_target(~is_positive, alarms, limit=limit, level=level, budget=self.level)
         recall = units.at_listed_threshold(~alarms, is_positive, sequence.n_choices)
-        findings = [
-            Finding(own, Precision(label), TARGET_SHARE),
-            Finding(recall, Recall(label), 1 - TARGET_SHARE),
-        ]
+        findings = _findings((own, Precision(label)), (recall, Recall(label)))
         caveats = () if alarms.any() else (sequence.shortfall(*trial, len(trained.table.y)),)
         return _chosen(rule, rule.labels_of(scores), findings, caveats)
 
@@ -529,18 +526,14 @@ class OverallErrorCertifier:
         out_of_fold = learned.scores.max(axis=1), learned.scores.argmax(axis=1) != learned.codes
         by_margin, limit = scores_by_margin(learned.predictor), self.max_error
         sequence = ThresholdSequence.plan(*out_of_fold, units.n_units, limit, by_margin)
-        trial = units, scores.max(axis=1), scores.argmax(axis=1) != codes, limit, self.level
+        wrong = scores.argmax(axis=1) != codes
+        trial = units, scores.max(axis=1), wrong, limit, self.level
         threshold, level = sequence.test(*trial)
         rule = ConfidenceRule(learned.predictor, [threshold])
         labels, decided = rule.decide(scores)
-        error = units.at_target(
-            labels != codes, decided, limit=limit, level=level, budget=self.level
-        )
+        error = units.at_target(wrong, decided, limit=limit, level=level, budget=self.level)
         coverage = units.at_listed_threshold(~decided, np.ones_like(decided), sequence.n_choices)
-        findings = [
-            Finding(error, DecidedError(), TARGET_SHARE),
-            Finding(coverage, Coverage(), 1 - TARGET_SHARE),
-        ]
+        findings = _findings((error, DecidedError()), (coverage, Coverage()))
         caveats = () if decided.any() else (sequence.shortfall(*trial, len(trained.table.y)),)
         return _chosen(rule, labels, findings, caveats)
 

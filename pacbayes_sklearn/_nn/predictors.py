@@ -18,7 +18,6 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .blend.network import Additive, BlendNetwork, Perceptrons, RadialUnits
 from .pacbayes.stochastic import DISTRIBUTIONS, RealDraws, StochasticNetwork, Stream, row_keys
@@ -117,9 +116,8 @@ class NetworkPredictor:
         with runtime.plain_torch(grad=False), runtime.full_precision_for(self.dtype):
             for block in blocks:
                 n_rows += block.shape[0]
-                parts += runtime.run_on(
-                    answers, runtime.device_for_prediction(name, work), name == "auto"
-                )
+                device = runtime.device_for_prediction(name, work)
+                parts += runtime.run_on(answers, device, name == "auto")
         return torch.cat(parts)
 
     def probabilities(
@@ -189,8 +187,6 @@ class SampledNetwork(NetworkPredictor):
         self.dtype = precision(posterior.network)
         self.network = copy.deepcopy(posterior).cpu()
         self.seed = seed
-        if isinstance(self.network.network, BlendNetwork):
-            self.network.network.double()  # so that `_of_blend` can run it as it is
 
     def mean(self) -> FixedNetwork:
         return FixedNetwork.mean_of(self.network)
@@ -222,31 +218,8 @@ class SampledNetwork(NetworkPredictor):
 
         return under_real_draws
 
-    def _of_blend(self, blend: BlendNetwork, x: Tensor, for_labels: bool) -> Tensor:
-        """What `_scorer` gives, with no copy to keep up and no torch calls to watch."""
-
-        def drawn(scores: Tensor, rows: Tensor | slice) -> Tensor:
-            posterior, n_classes = self.network, blend.shares.out_features
-            mean = posterior.centre.double() + posterior.shift.double()
-            variance = F.softplus(posterior.rho.double(), threshold=50).square_()
-            centre, spread = (
-                F.linear(inputs, flat[:-n_classes].view(n_classes, -1), flat[-n_classes:])
-                for inputs, flat in ((scores, mean), (scores * scores, variance))
-            )
-            noise = Stream(row_keys(x[rows], self.seed, CPU)).gaussian(centre)
-            return torch.addcmul(centre, spread.sqrt_(), noise)
-
-        if for_labels:
-            return blend.deciding_scores(x.double(), drawn)
-        scores = blend.member_scores(x.double())
-        return blend.overruled(scores, drawn(scores, slice(None)))
-
     def _logits(self, block: Any, device: torch.device, for_labels: bool) -> Iterator[Tensor]:
-        inner: Any = self.network.network
-        chunks = _chunks(block, inner, device)
-        is_quick = isinstance(inner, BlendNetwork) and self.network.per_row and device == CPU
-        if is_quick and inner.shares.weight.dtype == torch.float64:
-            return (self._of_blend(inner, x, for_labels) for x in chunks)
+        chunks = _chunks(block, self.network.network, device)
         run = partial(runtime.in_halves, self._scorer(device))
         keys = partial(row_keys, seed=self.seed, device=device)
         return (run(x.to(device, self.dtype, copy=True), keys(x)) for x in chunks)

@@ -191,9 +191,7 @@ class Loss(Metric):
 
     def __post_init__(self) -> None:
         if not callable(self.function):
-            raise TypeError(
-                f"Loss takes a function of (y_true, y_pred); got {self.function!r:.80}."
-            )
+            raise TypeError(f"Loss takes a function of two arrays; got {self.function!r:.80}.")
         if not (_is_finite(self.lower) and _is_finite(self.upper) and self.lower < self.upper):
             raise ValueError(
                 f"Loss needs finite limits with lower < upper; got {self.lower} and {self.upper}. "

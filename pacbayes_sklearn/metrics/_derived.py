@@ -46,6 +46,12 @@ class Derived(Metric):
     def from_risk(self, risk: float) -> float:
         return self.of.from_risk(risk)
 
+    def describe(self) -> str:
+        return self.wording.format(of=self.of.describe(), self=self)
+
+    def explain(self) -> str:
+        return f"{self.of.explain()} {super().explain()}"
+
     def remarks(self, risk_bound: float) -> Facts:
         return self.of.remarks(risk_bound)
 
@@ -86,7 +92,7 @@ def with_innermost(metric: Metric, inner: Metric) -> Metric:
     return inner
 
 
-_INCUMBENTS = {"predicted": "incumbent", "scores": "incumbent_scores"}
+INCUMBENTS = {"predicted": "incumbent", "scores": "incumbent_scores"}
 
 
 class Difference(Derived):
@@ -111,6 +117,7 @@ class Difference(Derived):
     """
 
     target = "difference"
+    meaning = "The incumbent is the model that this one was compared with."
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,7 +132,7 @@ class Difference(Derived):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return *self.of.columns, *(_INCUMBENTS[c] for c in self.of.columns if c in _INCUMBENTS)
+        return *self.of.columns, *(INCUMBENTS[c] for c in self.of.columns if c in INCUMBENTS)
 
     @property
     def counts_every_row(self) -> bool:
@@ -142,9 +149,6 @@ class Difference(Derived):
     def describe(self) -> str:
         return f"{self.of.describe().rstrip(',')}, minus the incumbent's,"
 
-    def explain(self) -> str:
-        return f"{self.of.explain()} The incumbent is the model that this one was compared with."
-
     def remarks(self, risk_bound: float) -> Facts:
         verdict = "is better than" if risk_bound < 0 else "is not shown to be better than"
         return [("Compared", f"this model {verdict} the incumbent"), *self.of.remarks(risk_bound)]
@@ -154,7 +158,7 @@ class Difference(Derived):
 
     def _needs_labels(self, sample: Sample) -> Mask:
         needed = self.of._needs_labels(sample) | self.of._needs_labels(_swapped(sample))
-        if not self.counts_every_row or _INCUMBENTS.keys() & self.columns != {"predicted"}:
+        if not self.counts_every_row or INCUMBENTS.keys() & self.columns != {"predicted"}:
             return needed
         differ = sample.predicted != sample.incumbent
         if self._runs_users_code and getattr(sample.predicted, "as_given", None):
@@ -193,7 +197,7 @@ class Difference(Derived):
 
 def _swapped(sample: Sample) -> Sample:
     """The incumbent in the place of the model."""
-    answers = {own: getattr(sample, theirs) for own, theirs in _INCUMBENTS.items()}
+    answers = {own: getattr(sample, theirs) for own, theirs in INCUMBENTS.items()}
     return replace(sample, **answers, unanswered=None, no_class=None)
 
 
@@ -214,6 +218,7 @@ class AtPrevalence(Composite, Derived):
     by_subgroup: Any = found_later()  # (name, low, high) for each
 
     target = "at_prevalence"
+    meaning = "The prevalence is the share of rows that are {classes[0]!r}."
     columns = property(lambda self: tuple(dict.fromkeys(("y", *self.of.columns))))
     proof = (WeightedRates, OddsOfRates, SumOfMeans, OddsOfMeans)
 
@@ -224,11 +229,6 @@ class AtPrevalence(Composite, Derived):
     def describe(self) -> str:
         where = "its own prevalence" if self.by_subgroup else prevalence_text(self.low, self.high)
         return f"{self.of.describe()} at {where}"
-
-    def explain(self) -> str:
-        return (
-            f"{self.of.explain()} The prevalence is the share of rows that are {self.classes[0]!r}."
-        )
 
     def remarks(self, risk_bound: float) -> Facts:
         own = [row for row in self.of.remarks(risk_bound) if row[0] != "Prevalence"]
@@ -257,9 +257,7 @@ class AtPrevalence(Composite, Derived):
 
     def _evidence(self, sample: Sample, design: Rows) -> Evidence:
         if isinstance(self.of, Precision | NPV):
-            kinds = (
-                (Specificity, Recall) if isinstance(self.of, Precision) else (Recall, Specificity)
-            )
+            kinds = (Specificity, Recall)[:: 1 if isinstance(self.of, Precision) else -1]
             means = [kind(self.classes[0])._mean(sample) for kind in kinds]
             if not design.has_shortcuts:
                 return OddsOfMeans.of([*map(design.bound_mean, means)], odds=self._odds())
@@ -445,13 +443,9 @@ class Gap(Disparate):
     """
 
     target = "gap"
+    wording = "largest gap between {self._which} in the {of}"
+    meaning = "The gap is its highest value in a subgroup minus its lowest."
     higher_is_better = False
-
-    def describe(self) -> str:
-        return f"largest gap between {self._which} in the {self.of.describe()}"
-
-    def explain(self) -> str:
-        return f"{self.of.explain()} The gap is its highest value in a subgroup minus its lowest."
 
 
 class Ratio(Disparate):
@@ -475,16 +469,9 @@ class Ratio(Disparate):
     """
 
     target = "ratio"
+    wording = "lowest ratio between {self._which} of the {of}"
+    meaning = "The ratio is its lowest value in a subgroup over its highest, so 100% is parity."
     higher_is_better = True
-
-    def describe(self) -> str:
-        return f"lowest ratio between {self._which} of the {self.of.describe()}"
-
-    def explain(self) -> str:
-        return (
-            f"{self.of.explain()} The ratio is its lowest value in a subgroup divided by its "
-            "highest, so 100% is parity."
-        )
 
     def _for(self, study: Any) -> Metric:
         if isinstance(self.of, SelectionRate) and (self.of.label, study.pos_label) == (None, None):
@@ -515,6 +502,8 @@ class Worst(OverSubgroups):
     """
 
     target = "worst"
+    wording = "{of} in the worst of the {self._which}"
+    meaning = "The claim is about the subgroup in which that is worst."
     proof = WorstOf
     _is_bounded_part_by_part = True
 
@@ -523,22 +512,14 @@ class Worst(OverSubgroups):
         if isinstance(self.of, Calibration):  # its mean scores would let chance pick the worst
             raise ValueError("Worst cannot take a Calibration. Ask for that alone, with by=.")
 
-    def describe(self) -> str:
-        return f"{self.of.describe()} in the worst of the {self._which}"
-
-    def explain(self) -> str:
-        return f"{self.of.explain()} The claim is about the subgroup in which that is worst."
-
     def _evidence(self, sample: Sample, design: Rows) -> Evidence:
         parts = self._parts(sample)
         members = [design.evidence(in_subgroup(self.of, name), parts[name]) for name in parts]
         return WorstOf.of(members, names=[*parts], worst_possible=self.loss_range[1])
 
     def _least_risk(self, evidence: Any, delta: float) -> float:
-        parts, each = (
-            zip(evidence.names, evidence.members, strict=True),
-            delta / len(evidence.names),
-        )
+        each = delta / len(evidence.names)
+        parts = zip(evidence.names, evidence.members, strict=True)
         return max(in_subgroup(self.of, name)._least_risk(own, each) for name, own in parts)
 
     def _details(self, evidence: Any, spent: Spent) -> Facts:

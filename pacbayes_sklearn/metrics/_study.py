@@ -139,9 +139,7 @@ class Study:
         metric = metric._for(self)
         label = getattr(innermost(metric), "label", None)
         if "scores" in metric.columns and label is not None and label != self.positive:
-            raise ValueError(
-                f"Scores are for pos_label, so {metric.key!r} needs pos_label={label!r}."
-            )
+            raise ValueError(f"Scores are for pos_label: {metric.key!r} needs pos_label={label!r}.")
         if self.prevalence is None:
             return metric
         if len(self.classes) != 2:

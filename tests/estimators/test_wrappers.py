@@ -181,7 +181,7 @@ def test_bad_settings():
     with pytest.warns(CertificateWarning, match="pos_label='yes' or pos_label='no'"):
         threshold().fit(X, words)
     for model, labels, message in [
-        (threshold(pos_label="Yes"), words, "pos_label must name"),
+        (threshold(pos_label="Maybe"), words, "pos_label must name"),
         (threshold(), np.arange(1500) % 3, "y == label"),
         (threshold(target=90), y, "target"),
         (abstaining(max_error={"maybe": 0.1}), words, "max_error must map"),

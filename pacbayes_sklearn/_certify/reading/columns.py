@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.cells import is_missing
+from ..._data.cells import from_tensor, is_missing
 from ...metrics._sample import Array, Coded, Mask
 
 _WIDEST_LOOKUP = 1 << 16  # whole numbers within this range are coded without sorting
@@ -154,9 +154,7 @@ def as_array(values: Any, name: str, is_table: bool = False) -> Array:
     """One entry for each row. Text in a list stays as objects, which take no padding."""
     if hasattr(values, "tocsr"):
         raise TypeError(f"{name} is sparse. Pass one value for each row, as a dense 1-D array.")
-    if hasattr(values, "detach"):  # a tensor, which may be of a type that NumPy lacks
-        values = values.detach().cpu().to_dense()
-        values = (values.double() if values.is_floating_point() else values).numpy()
+    values = from_tensor(values)
     if isinstance(values, list | tuple):
         first = values[0]
         if isinstance(first[0] if isinstance(first, list) and first else first, Mapping):

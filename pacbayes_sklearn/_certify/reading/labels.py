@@ -83,10 +83,8 @@ class Labels:
             for key in self._coded.keys() - {"y"}:
                 self._check_answers(key)
             self._note_absent_classes()
-        self.fields: dict[str, Any] = {
-            **self._coded,
-            "labelled": None if labelled.all() else labelled,
-        }
+        self.fields: dict[str, Any] = dict(self._coded)
+        self.fields["labelled"] = None if labelled.all() else labelled
         if predicted is not None:
             unanswered, no_class = predicted.codes < 0, self._is_no_class(predicted)
             if study.admits_new_classes:

@@ -8,19 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ...bounds._planning import MOST_ROWS, RateTest, rows_needed
+from ...metrics import _errors
 from ...metrics._base import Metric
 from ...metrics._derived import Derived, innermost, with_innermost
-from ...metrics._errors import (
-    F1,
-    NPV,
-    Coverage,
-    DecidedError,
-    Error,
-    Precision,
-    Recall,
-    SelectionRate,
-    Specificity,
-)
+from ...metrics._errors import F1, NPV, Error, Precision, Recall, SelectionRate, Specificity
 from ...metrics._names import as_metric
 from ...metrics._study import Study, is_number
 from .verdict import risk_limit
@@ -113,7 +104,7 @@ def read_toml(path: Any, keys: Collection[str]) -> dict[str, Any]:
 def require_coverage(metrics: Collection[Metric]) -> None:
     """A limit on the decided rows alone is worth nothing, unless enough rows must be decided."""
     inner = [innermost(metric) for metric in metrics]
-    if any(isinstance(m, DecidedError) for m in inner) and Coverage() not in inner:
+    if any(isinstance(m, _errors.DecidedError) for m in inner) and _errors.Coverage() not in inner:
         raise ValueError(
             "For a model that may abstain, the error counts only the rows that it decides, which "
             'could be very few. Also require a share of them, as in at_least={"coverage": 0.8}.'

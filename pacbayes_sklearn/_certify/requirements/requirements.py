@@ -125,10 +125,6 @@ class Requirements(Portable):
         **columns
             Its ``by``, ``groups``, ``sample_weight``, ``strata``, ``incumbent``, ``judge`` and
             ``scores``.
-
-        Returns
-        -------
-        Verdict
         """
         from ..observe import observe
 
@@ -147,10 +143,6 @@ class Requirements(Portable):
         **columns
             Its ``by``, ``groups``, ``sample_weight``, ``strata``, ``incumbent``,
             ``incumbent_scores``, ``judge``, ``scores`` and ``decided``.
-
-        Returns
-        -------
-        Verdict
         """
         _refuse_others(columns, *COLUMNS)
         answers = read(self._study(), gather({"y": y, "predicted": predicted, **columns}))
@@ -216,10 +208,6 @@ class Requirements(Portable):
             The model whose predictions will come. The verdict then holds its fingerprint, and
             takes its classes and count of candidates. It is not run, and its rows are not checked.
 
-        Returns
-        -------
-        SequentialTest
-
         Examples
         --------
         >>> test = Requirements(at_most={"error": 0.1}).start()
@@ -234,9 +222,7 @@ class Requirements(Portable):
             from ..observe import before_any_rows
 
             study, n_candidates, record = before_any_rows(model, study)
-        kept: dict[str, Any] = {
-            item.name: getattr(self, item.name, None) for item in fields(Settings)
-        }
+        kept: Any = {item.name: getattr(self, item.name, None) for item in fields(Settings)}
         kept |= {"classes": study.classes, "n_candidates": self.n_candidates or n_candidates}
         return SequentialTest(self._limits, Settings(**kept | {"model_record": record}))
 

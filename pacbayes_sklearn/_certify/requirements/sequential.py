@@ -127,10 +127,6 @@ class SequentialTest(Portable):
         ----------
         y, predicted, scores, decided, incumbent, incumbent_scores, groups, sample_weight
             As for :func:`certify_predictions`. A group must arrive whole, in one batch.
-
-        Returns
-        -------
-        self
         """
         given = {"y": y, "predicted": predicted, "scores": scores, "decided": decided}
         given |= {"incumbent": incumbent, "incumbent_scores": incumbent_scores}
@@ -207,9 +203,7 @@ class SequentialTest(Portable):
         limits = []
         for i, own in enumerate(stored.limits):
             if own.metric is None and len(metrics) != len(stored.limits):
-                raise ValueError(
-                    "JSON cannot hold your own loss. Pass metrics=requirements.metrics."
-                )
+                raise ValueError("JSON cannot hold your loss. Pass metrics=requirements.metrics.")
             metric = metrics[i] if own.metric is None else as_metric(own.metric)
             side = "at_least" if own.at_least else "at_most"
             limits.append((with_direction(metric, side), own.limit))
@@ -265,10 +259,8 @@ def _evidence_so_far(
     line: RequirementResult | None, metric: Metric, limit: float, unit: str
 ) -> Any:
     if line is None:
-        lower, upper = metric.loss_range
-        return Sequential(
-            n_samples=0, lower=lower, upper=upper, risk_limit=risk_limit(metric, limit)
-        )
+        (lower, upper), most = metric.loss_range, risk_limit(metric, limit)
+        return Sequential(n_samples=0, lower=lower, upper=upper, risk_limit=most)
     c = line.certificate
     if (unit, freeze(metric.stored())) != (c.unit, freeze(c._metric.stored())):
         raise ValueError(

@@ -441,14 +441,10 @@ class Verdict(Portable):
         """
         with serialization.loads(text, FORMAT) as (body, version):
             stored = serialization.from_plain(_Stored, body, "verdict")
-            findings: list[Finding] = []
-            for i, line in enumerate(stored.lines):
-                outer = findings[0][0] if findings else None
-                read = serialization.read(
-                    Certificate, line.certificate, version, outer, f"line {i}"
-                )
-                findings.append((read, line.limit, line.n_rows))
-        verdict = cls._of(findings, stored)
+            bodies = [line.certificate for line in stored.lines]
+            read = serialization.read_all(Certificate, bodies, version, "line")
+        pairs = zip(read, stored.lines, strict=True)
+        verdict = cls._of([(own, line.limit, line.n_rows) for own, line in pairs], stored)
         verdict.verify()
         stated, found = (
             [own.outcome, *((line.direction, line.outcome) for line in own.lines)]

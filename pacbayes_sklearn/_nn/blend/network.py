@@ -4,7 +4,7 @@ Pickles depend on the names in this file.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from ..pacbayes.stochastic import StochasticNetwork
 from ..train.runtime import DeviceRows, rows_per_chunk
 
 _CERTAIN = 1e30  # the score of a class that was answered early
-RowWiseLayer = Callable[[Tensor, Tensor | slice], Tensor]
 
 
 class _Constant(nn.Module):
@@ -181,12 +180,10 @@ class LastLayer(nn.Module):
         return self._modules.get("early_answer")  # type: ignore[return-value]  # old models lack it
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.overruled(x, self.shares.forward(x))
-
-    def overruled(self, member_scores: Tensor, scores: Tensor) -> Tensor:
+        scores = self.shares.forward(x)
         if self.early is None:
             return scores
-        early_scores, answers, excess = self.early.forward(member_scores)
+        early_scores, answers, excess = self.early.forward(x)
         is_overruled = (excess > 0) & (scores.argmax(1) != answers)
         return torch.where(is_overruled[:, None], early_scores, scores)
 
@@ -214,17 +211,13 @@ class BlendNetwork(LastLayer):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(self.member_scores(x))
 
-    def deciding_scores(
-        self, x: Tensor, last_layer: RowWiseLayer | None = None, rounding: Tensor | float = 0
-    ) -> Tensor:
+    def deciding_scores(self, x: Tensor, rounding: Tensor | float = 0) -> Tensor:
         """Scores with the same top class as `forward`'s. Rows with an early answer stop there.
 
-        `last_layer` may stand in for `shares`. It gets member scores, and their rows' positions.
         A row gets NaN if an error of `rounding` in its lead could decide whether it stops.
         """
-        last_layer = last_layer or (lambda scores, _: self.shares.forward(scores))
         if self.early is None:
-            return last_layer(self.member_scores(x), slice(None))
+            return self.forward(x)
         features, members = self.features.forward(x), list(self.members)
         n_quick = self.early.weight.shape[1] // self.shares.out_features
         quick_scores = torch.cat([member.forward(features) for member in members[:n_quick]], dim=1)
@@ -233,7 +226,7 @@ class BlendNetwork(LastLayer):
         if len(rest := (excess <= 0).nonzero()[:, 0]):
             features = features[rest]
             slow = [member.forward(features) for member in members[n_quick:]]
-            scores[rest] = last_layer(torch.cat([quick_scores[rest], *slow], dim=1), rest)
+            scores[rest] = self.shares.forward(torch.cat([quick_scores[rest], *slow], dim=1))
         return scores.masked_fill_((excess.abs() < rounding)[:, None], torch.nan)
 
     @property

@@ -27,6 +27,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from ..._data.cells import from_tensor
 from ..._guards.changed_model import depends_on_batch
 from .runtime import DeviceRows, copy_sharing_weights, leaves, on_cpu, rows_per_chunk, trainable
 
@@ -137,13 +138,9 @@ def _by_name(item: Any) -> Mapping[Any, Any]:
 
 
 def _stacked(name: str | int, values: Any) -> NDArray[Any]:
-    def on_host(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-
     try:
-        array = np.asarray([*map(on_host, values)] if isinstance(values, list) else on_host(values))
+        is_list = isinstance(values, list)
+        array = np.asarray([*map(from_tensor, values)] if is_list else from_tensor(values))
     except ValueError:
         raise ValueError(
             f"The rows of X's input {name!r} differ in shape. Give them one shape, as a tokenizer "
