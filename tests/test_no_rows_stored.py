@@ -10,6 +10,8 @@ import pytest
 import torch
 from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import make_pipeline as with_sampler
+from imblearn.under_sampling import RandomUnderSampler
+from lightgbm import LGBMClassifier
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
@@ -191,9 +193,11 @@ def test_a_samplers_copies_do_not_make_names_into_levels():
     rare, names = np.arange(300) % 10 == 0, [f"person{i}x" for i in range(300)]
     table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=300), "name": names})
     model = CertifiedClassifier(LogisticRegression(), random_state=0)
+    both = RandomOverSampler(sampling_strategy=0.5), RandomUnderSampler()
     for fitted in (
         with_sampler(RandomOverSampler(), model).fit(table, rare)[-1],
         clone(model).set_params(preprocessor=RandomOverSampler()).fit(table, rare),
+        with_sampler(*both, clone(model)).fit(table, rare)[-1],
     ):
         stored = pickle.dumps(fitted)
         assert not any(name.encode() in stored for name in names)
@@ -211,3 +215,13 @@ def test_no_centre_is_one_patients_mean():
     for units in kernels(model):
         centres = (units.pull / units.metric).numpy()[:, :30]
         assert np.nanmax(1 - cdist(means, centres, "correlation")) < 0.95
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LGBMClassifier(verbose=-1)])
+def test_a_column_of_group_names_leaves_none_in_the_model(estimator):
+    rng, names = np.random.default_rng(0), [f"person{i // 6}x" for i in range(360)]
+    table = pd.DataFrame({"x": rng.normal(size=360), "name": names, "ward": ["A&E", "ICU"] * 180})
+    model = CertifiedClassifier(estimator, random_state=0).fit(table, table["x"] > 0, names)
+    stored = pickle.dumps(model)
+    assert b"ICU" in stored
+    assert not any(name.encode() in stored for name in names)

@@ -160,8 +160,9 @@ def observed(c: Statement) -> str:
     members = getattr(c.evidence, "members", [c.evidence])
     if n_judged := sum(getattr(own, "n_judged", 0) for own in members):
         return f"about {value}, estimated from {size:,} true labels and a judge's {n_judged:,}"
-    if c.sampling == "stratified" and c.observed is not None:
-        return f"about {value}, estimated from {size:,} rows in strata"
+    if c.sampling == "stratified":
+        estimate = "no estimate" if c.observed is None else f"about {value}, estimated"
+        return f"{estimate} from {size:,} rows in strata"
     return f"{value} on {size:,} {c.unit}s"
 
 

@@ -1,13 +1,12 @@
 """The warnings that go with a certificate."""
 
 import math
-import warnings
 from typing import Any
 
 from .._certificate.core import Certificate
 from .._certificate.sentences import amount, baseline, claim
 from .._certificate.table import members_of
-from .._evidence.caveats import warn_of
+from .._evidence.caveats import warn, warn_of
 from ..bounds import required_sample_size
 from ..exceptions import VacuousCertificateWarning
 
@@ -25,20 +24,19 @@ def aims_at_another_metric(estimator: Any) -> bool:
     return not is_error or any(params.get(name) is not None for name in _CLASS_WEIGHTS)
 
 
-def warn_about(certified: Any, stacklevel: int = 3) -> None:
+def warn_about(certified: Any) -> None:
     """Warn of the caveats of a certificate, a table or per-class certificates, and of a weak one.
 
     Where a cost is certified, the model is judged by that, and not by its error rate.
     """
     members = members_of(getattr(certified, "balanced", certified))
-    warn_of(members[0].limitations, stacklevel)
+    warn_of(members[0].limitations)
     c = next((c for c in members if c.target in ("cost", "gain")), members[0])
     if c.baseline_error is not None and c.risk_bound >= c.baseline_error and not c._is_void:
-        warnings.warn(
+        warn(
             f"The certified {claim(c)}, which is valid, but does not beat a constant answer: "
             f"{baseline(c)}. {_cause(c, c.baseline_error)}",
             VacuousCertificateWarning,
-            stacklevel=stacklevel,
         )
 
 

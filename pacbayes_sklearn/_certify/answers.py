@@ -147,7 +147,8 @@ class Answers:
         sampling = "random" if sample.weights is None else "weighted"
         sampling = sampling if sample.strata is None else "stratified"
         usual = [*context.assumptions(unit, sampling), context.UNSEEN, context.FIXED]
-        own = [*([] if origin.fit else usual), *origin.assumptions, *self.assumptions]
+        usual = usual[: sampling == "stratified"] if origin.fit else usual  # a fit has the others
+        own = [*usual, *origin.assumptions, *self.assumptions]
         own += [context.WEIGHTS] * (sampling == "weighted")
         return {
             "unit": unit,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..bounds._numerics import Floats
+from ..bounds._numerics import Floats, Integers
 
 N_BETS = 40
 _LEAST_RISE = 1 / 64  # in the odds of a failure; the most cautious bet is the best one for it
@@ -61,7 +61,7 @@ class Bettor:
             tuple(log_wealth.tolist()),
         )
 
-    def after_classes(self, counts: list[tuple[int, int]], limit: float) -> "Bettor":
+    def after_classes(self, counts: Integers, limit: float) -> "Bettor":
         """Likewise for a balanced error, from each class's errors and rows.
 
         Every class counts as much as the one with the fewest rows, so all wait until each has one.

@@ -23,7 +23,7 @@ from .._guards.changed_columns import Profile
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows
 from ..metrics._base import Metric
 
-_IDLE = "random_state", "n_jobs", "verbose", "memory", "device"  # they change no output
+_IDLE = "random_state", "n_jobs", "verbose", "memory", "device", "cv"  # not used by transform
 
 
 def step_seal(step: Any) -> str:
@@ -120,7 +120,7 @@ class FittedModel(FittedState):
         if self.profile:
             if self.profile.takes_only_numbers and self.estimator.preprocessor == "auto":
                 X = as_numbers_again(X)
-            self.profile.check(X, stacklevel=3)
+            self.profile.check(X)
         return self.preprocessing.blocks(X)
 
     def decisions(self, X: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:

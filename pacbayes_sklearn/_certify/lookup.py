@@ -223,15 +223,6 @@ def get_certificate(fitted: Any, *, per_class: bool = False) -> Any:
     ------
     ValueError
         If the classifier changed after `fit`, or a search kept no model.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from sklearn.model_selection import GridSearchCV
-    >>> from pacbayes_sklearn import ERMTestBoundClassifier
-    >>> search = GridSearchCV(ERMTestBoundClassifier(random_state=0), {"dropout": [0, 0.2]}, cv=2)
-    >>> get_certificate(search.fit(*load_breast_cancer(return_X_y=True))).n_candidates
-    2
     """
     nesting = unwrap(fitted)
     nesting.model.check_unchanged()

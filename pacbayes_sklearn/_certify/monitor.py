@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,7 @@ from .._certificate.display import EvidenceDisplay
 from .._certificate.statement import Statement
 from .._certificate.table import Certified, members_of
 from .._data.split import group_key
-from .._evidence.caveats import warn_of
+from .._evidence.caveats import warn, warn_of
 from .._evidence.frozen import freeze
 from .._evidence.several_means import SumOfMeans
 from .._guards.sampling import FLAGGED_ROWS_ONLY
@@ -66,6 +65,7 @@ class State:
     alarm: Alarm | None = None
     history: tuple[Point, ...] = ()
     recent_batches: tuple[str, ...] = ()  # their digests
+    n_flagged: int = 0  # as in `Study`
 
 
 class CertificateMonitor(Portable):
@@ -126,7 +126,7 @@ class CertificateMonitor(Portable):
         self._certificate: Certified | Verdict = certificate
         self._state: State = State(float(alpha), (Bettor(),) * len(self._statements))
         for caution, kind in self._cautions():
-            warnings.warn(caution, kind, stacklevel=2)
+            warn(caution, kind)
 
     def update(
         self,
@@ -172,7 +172,7 @@ class CertificateMonitor(Portable):
             return self
         given |= {"by": by, "groups": groups, "sample_weight": sample_weight}
         claims, state = self._statements, self._state
-        batch = read_batch(claims, given | {"incumbent": incumbent, "loss": loss})
+        batch = read_batch(claims, given | {"incumbent": incumbent, "loss": loss}, state.n_flagged)
         memory = remembered(state.recent_batches, batch, _REMEMBERED_BATCHES)
         bettors = [*map(partial(_after, batch), state.bettors, claims, batch.study.metrics)]
         each = [bettor.log_evidence for bettor in bettors]
@@ -183,7 +183,7 @@ class CertificateMonitor(Portable):
             alarm = Alarm(now.n_rows, int(np.argmax(each)))
         if FLAGGED_ROWS_ONLY in batch.caveats and alarm == state.alarm:
             raise ValueError(f"{FLAGGED_ROWS_ONLY.text} The batch was not counted.")
-        warn_of([caveat for caveat in batch.caveats if caveat.name == "warning"], 2)
+        warn_of([caveat for caveat in batch.caveats if caveat.name == "warning"])
         self._state = replace(
             state,
             bettors=tuple(bettors),
@@ -192,6 +192,7 @@ class CertificateMonitor(Portable):
             alarm=alarm,
             history=(*_thinned(state.history), now),
             recent_batches=memory,
+            n_flagged=batch.study.n_flagged,
         )
         return self
 
@@ -306,7 +307,10 @@ def _after(batch: Answers, bettor: Bettor, c: Statement, metric: Metric) -> Bett
     limit, rows = _scaled(c, c.risk_bound), batch.sample.within(c.subgroup)
     design = batch.design(metric)
     if isinstance(metric, BalancedError):
-        return bettor.after_classes(metric._by_class(rows), limit)
+        counts = np.array(metric._by_class(rows))  # a new class's errors go to the largest
+        is_new_error = (rows.y.codes >= len(rows.classes)) & (rows.y != rows.predicted)
+        counts[counts[:, 1].argmax()] += np.count_nonzero(is_new_error)
+        return bettor.after_classes(counts, limit)
     losses, weights = units(c, metric, rows, design)
     return bettor.after(_scaled(c, losses), weights, limit)
 
@@ -396,7 +400,7 @@ def _is_not_stored(metric: Metric) -> bool:
     return isinstance(metric, Described) or (isinstance(metric, Loss) and metric._runs_users_code)
 
 
-def read_batch(claims: Sequence[Statement], given: dict[str, Any]) -> Answers:
+def read_batch(claims: Sequence[Statement], given: dict[str, Any], n_flagged: int) -> Answers:
     """The arguments of one call to `update`. The study has a metric for each claim."""
     needed = set().union(*map(_needs, claims))
     for name, (topic, content) in _EXTRAS.items():
@@ -414,6 +418,7 @@ def read_batch(claims: Sequence[Statement], given: dict[str, Any]) -> Answers:
         classes=record.get("classes") or None,
         pos_label=record.get("pos_label"),
         max_weight=record.get("max_weight"),
+        n_flagged=n_flagged,
         admits_new_classes=True,
     )
     batch = read(study, gather(given, names={"y": "y_true", "predicted": "y_pred"}))
@@ -446,10 +451,8 @@ def _as_recorded(sample: Sample, recorded: Sequence[str] | None, watched: list[s
     present = np.unique(sample.by)
     strays = [sample.subgroups[i] for i in present if codes[i] < 0]
     if strays and (recorded or len(strays) == len(present)):
-        warnings.warn(
+        warn(
             f"by holds {strays[:5]}, but the certificate knows only {names.names!r:.200}. Those "
-            "rows count for no subgroup. If they were recoded, those are no longer watched.",
-            CertificateWarning,
-            stacklevel=4,
+            "rows count for no subgroup. If they were recoded, those are no longer watched."
         )
     return replace(sample, by=codes[sample.by], subgroups=tuple(names.names))

@@ -374,7 +374,7 @@ def certify_as_fitted(
         answers = observe(Study(metrics=metric), tested, X, y, groups=groups, strict=strict)
         issuer = Issuer(answers, terms)
         certificate = issuer.one(issuer.metrics[0])
-    warn_about(certificate, stacklevel=4)
+    warn_about(certificate)
     return certificate
 
 
@@ -394,5 +394,5 @@ def certify_classes(
         study = Study(metrics="balanced_error")
         issuer = Issuer(observe(study, tested, X, y, groups=groups, strict=strict), terms)
         result = issuer.per_class(issuer.metrics[0])
-    warn_about(result, stacklevel=4)
+    warn_about(result)
     return result

@@ -19,7 +19,7 @@ from .._certify.answers import Answers, Origin
 from .._certify.reading.columns import Columns
 from .._certify.reading.read import read
 from .._certify.requirements.verdict import Verdict, from_any_json
-from .._data.cells import as_number
+from .._data.cells import MISSING_WORDS, as_number
 from .._evidence.caveats import Caveat
 from .._files import write_whole
 from .._guards.sampling import drift_in_column, repeated_ids
@@ -32,7 +32,7 @@ from ..metrics._spellings import meaning
 from ..metrics._study import Study
 from . import InputError, show
 from .formats import read_table
-from .table import Table, as_arrow, as_numpy, bare, flag
+from .table import AMBIGUOUS_NUMBER, Table, as_arrow, as_numpy, bare, flag, matches
 
 _EXIT_STATUS = {"pass": 0, "fail": 3, "undecided": 4}  # every command gives 1 and 2 for errors
 
@@ -53,6 +53,8 @@ def _numbers(option: str, words: list[str] | None) -> Any:
     if words is None:
         return None
     names, _, texts = zip(*(word.rpartition("=") for word in words), strict=True)
+    if unclear := next(filter(re.compile(AMBIGUOUS_NUMBER).match, texts), None):
+        raise InputError(f"In --{option}, the point in {unclear} may separate thousands. Drop it.")
     try:
         numbers = [[*map(float, text.split(":"))] if ":" in text else float(text) for text in texts]
     except ValueError:
@@ -184,9 +186,10 @@ def read_cases(args: Namespace, study: Study) -> Answers:
         _refuse_doubtful_label(table, columns)
     assumptions = [_ONE_MODEL]
     lacks_range = any(vars(innermost(metric)).get("upper", 0) is None for metric in study.metrics)
-    if lacks_range and args.loss and not args.loss_range and np.isin(columns["loss"], (0, 1)).all():
-        if bare(name := table.names["loss"]).startswith(_NAMES_OF_A_PASS):
-            raise InputError(f"--loss takes 1 for a failure, but {name!r} seems to mark passes.")
+    is_binary = "loss" in columns and np.isin(columns["loss"], (0, 1)).all()
+    if is_binary and bare(name := table.names["loss"]).startswith(_NAMES_OF_A_PASS):
+        raise InputError(f"--loss takes 1 for a failure, but {name!r} seems to mark passes.")
+    if is_binary and lacks_range and args.loss and not args.loss_range:
         study = replace(study, loss_range=(0, 1))
         assumptions.append(f"Column {name!r} is 1 for a failure, 0 for a pass, and never more.")
         show(f"It is assumed that column {name!r} is 1 for a failure, and 0 for a pass.\n")
@@ -207,6 +210,8 @@ def read_cases(args: Namespace, study: Study) -> Answers:
 def _wanted(args: Namespace, study: Study) -> dict[str, str | None]:
     """The columns that the metrics need, named or not, and those that the user asks for."""
     needed, given = study.columns, vars(args)
+    if args.incumbent and "incumbent_scores" in needed:  # its scores are checked against it
+        needed = {*needed, "incumbent"}
     examples = {"scores": "roc_auc", "incumbent": "difference(error)", "loss": "loss"}
     examples |= {"incumbent_scores": "difference(roc_auc)", "loss_range": "loss"}
     for option, example in examples.items():
@@ -256,18 +261,20 @@ def _refuse_doubtful_label(table: Table, columns: dict[str, Any]) -> None:
     """
     label, predicted, scores = columns["label"], columns.get("prediction"), columns.get("scores")
     classes, follows_scores = {meaning(value) for value in label.values}, False
+    # PyCaret and Hugging Face pipelines write their answers under this name.
+    is_suspect = bare(table.names["label"]) in ("label", "labels")
     if scores is not None and len(classes) == 2:
-        first, second = (scores[label.codes == code] for code in (0, 1))
-        follows_scores = first.max() <= second.min() or second.max() <= first.min()
+        ends = [0.02, 0.98] if is_suspect else [0, 1]  # a few answers may have been overridden
+        a, b = (np.quantile(scores[label.codes == i], ends, method="nearest") for i in (0, 1))
+        follows_scores = a[1] <= b[0] or b[1] <= a[0]
+    answers = matches(table.header, "prediction", None)
     if predicted is not None:
         is_suspect = np.array_equal(label.codes, predicted.codes)
-    else:  # PyCaret and Hugging Face pipelines write their answers under this name
-        is_suspect = bare(table.names["label"]) in ("label", "labels")
     for i, cells in table.samples.items() if is_suspect or follows_scores else ():
-        values = {meaning(cell) for cell in set(cells) if cell}
-        is_alike = is_suspect and values == classes and len(values) > 1
-        is_unused = table.header[i] not in table.names.values()
-        if is_unused and (is_alike or (follows_scores and len(values) == 2)):
+        values = {meaning(cell) for cell in set(cells)} - MISSING_WORDS
+        is_alike = (is_suspect and values == classes) or (follows_scores and len(values) <= 5)
+        is_known = table.header[i] in table.names.values() or i in answers
+        if is_alike and len(values) > 1 and not is_known:
             raise InputError(
                 f"Column {table.names['label']!r} may hold the model's own answers, and column "
                 f"{table.header[i]!r} the true labels. Name the column of true labels with --label."

@@ -3,7 +3,6 @@
 In CSV and its kin, pyarrow splits the cells. Here the header is found, and each line checked.
 """
 
-import bz2
 import csv
 import gzip
 import hashlib
@@ -38,7 +37,7 @@ from .table import Batch, Table, Wanted, as_arrow, as_numpy, as_text, bare, matc
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
+    b"BZh": partial(pa.input_stream, compression="bz2"),
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
 }

@@ -196,7 +196,8 @@ class Table:
 
     def numbers(self, option: str, decimal: str | None, may_lack: bool) -> NDArray[np.float64]:
         """A column's numbers. If it `may_lack` some, words such as NA become NaN."""
-        decimal = "." if pa.types.is_primitive(self._cells[option][0].type) else decimal  # not text
+        kind = self._cells[option][0].type
+        decimal = "." if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) else decimal
         cells, mark = self._take(option), decimal or "."
         for word, digit in (("true", "1"), ("false", "0")) * (option == "loss"):
             cells = pc.replace_substring_regex(cells, f"(?i)^{word}$", digit)

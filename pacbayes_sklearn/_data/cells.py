@@ -173,8 +173,10 @@ def as_category(cell: Cell) -> str:
     return cell if isinstance(cell, str) else "" if cell is None else repr(cell).removesuffix(".0")
 
 
-def from_tensor(data: Any) -> Any:
-    """A torch tensor of any kind as an array. Anything else stays as it is."""
+def for_numpy(data: Any) -> Any:
+    """The same values, in a form that NumPy reads correctly if they are torch's or pyarrow's."""
+    if hasattr(getattr(data, "type", None), "index_type"):  # it would fill in the missing ones
+        return data.cast(data.type.value_type)
     if not hasattr(data, "detach"):
         return data
     data = data.detach().cpu().to_dense()

@@ -6,6 +6,8 @@ from typing import Any, SupportsIndex
 
 from sklearn import base
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
 
 
 def has_parameters(value: object) -> bool:
@@ -102,4 +104,10 @@ def seeded_copy(estimator: base.BaseEstimator, seed: int) -> Any:
     unset = [k for k, v in params.items() if k.rpartition("__")[2] == "random_state" and v is None]
     if unset:
         result.set_params(**{name: (seed + i) % 2**32 for i, name in enumerate(unset)})
+    for part in parts(result):
+        is_unseeded = isinstance(part, TargetEncoder) and part.random_state == "deprecated"
+        if is_unseeded and isinstance(part.cv, int) and part.shuffle:  # from scikit-learn 1.9
+            part.cv = KFold(part.cv, shuffle=True)
+        if getattr(cv := vars(part).get("cv"), "shuffle", False) and cv.random_state is None:
+            cv.random_state = seed % 2**32
     return result

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import field
@@ -15,11 +14,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._evidence.caveats import warn
 from .._parameters import parameter, with_parameters
 from .._portable import Portable, unpacked
 from .._sklearn_private import HasMethods
 from ..bounds._numerics import Floats
-from ..exceptions import CertificateWarning
 from . import cells, tables
 from .cells import as_category, as_number, read_cell
 from .documents import VECTOR_LENGTH, TextVectors, as_documents, as_table, as_texts, is_free_text
@@ -95,6 +94,9 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide what each column is, and learn its encoding. Only a `text` encoder gets y."""
+        return self._fit(X, y, None)
+
+    def _fit(self, X: Any, y: Any, groups: NDArray[Any] | None) -> Self:
         self._validate_params()
         X, is_documents = as_table(X), as_documents(X) is not None
         validate_data(self, X, skip_check_array=True)
@@ -106,7 +108,9 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
         self.text_: dict[int, str] = {}
         self.free_text_: dict[int, TextVectors] = {}
         X = tables.thin(X, _MAX_FIT_ROWS)
-        y = None if y is None else tables.thin(np.asarray(y), _MAX_FIT_ROWS)
+        y, groups = (
+            v if v is None else tables.thin(np.asarray(v), _MAX_FIT_ROWS) for v in (y, groups)
+        )
         if tables.as_numeric(X) is None:
             examples = tables.examples(X)
             for j, column in enumerate(tables.columns(X)):
@@ -122,7 +126,7 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
                     parsed = next(filter(cells.needs_parsing, texts), "") if mark else ""
                     self.text_[j] = re.sub(r"\d", "1", parsed)
                 if mark is None:
-                    self.levels_[j] = Levels.of(CellColumn.of(column))
+                    self.levels_[j] = Levels.of(CellColumn.of(column).once_in_each(groups))
                 elif cells.is_time(examples[j]):
                     early = read_numbers(column, mark)[0] < _RECENT
                     self.times_[j] = cells.is_date(examples[j]) and not early.any()
@@ -256,12 +260,10 @@ class TableEncoder(Portable, TransformerMixin, BaseEstimator):
             values, unread = read_numbers(column, mark, self.times_.get(j))
             next(next_numbers)[:] = values
             if unread is not None:
-                warnings.warn(
+                warn(
                     f"Text such as {unread[:80]!r} in {tables.column_name(X, j)}, which otherwise "
                     "holds numbers, is treated as missing. Correct those cells, or give the "
-                    "column a categorical dtype.",
-                    CertificateWarning,
-                    stacklevel=2,
+                    "column a categorical dtype."
                 )
         return _finite(numbers, X, numeric), slots if self.levels_ else None
 
@@ -296,14 +298,18 @@ class NativeCategories(Portable, TransformerMixin, BaseEstimator):
         self.declared = declared
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.reader_ = TableEncoder(text="dense").fit(X)
+        return self._fit(X, y, None)
+
+    def _fit(self, X: Any, y: Any, groups: NDArray[Any] | None) -> Self:
+        self.reader_ = TableEncoder(text="dense")._fit(X, None, groups)
         X = as_table(X, allow_nd=False)
         self.names_ = plain_names(tables.column_labels(X) or range(X.shape[1]))
         self.levels_: dict[int, Levels] = {}
         self.categories_: dict[int, NDArray[Any]] = {}  # what the booster gets for each slot
         for j, column in enumerate(tables.columns(X)):
             if j in self.declared or not self.reader_.decimal_marks_[j]:
-                self.levels_[j], self.categories_[j] = _native_levels(CellColumn.of(column))
+                counted = CellColumn.of(column).once_in_each(groups)
+                self.levels_[j], self.categories_[j] = _native_levels(counted)
         return self
 
     def transform(self, X: Any) -> Any:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,9 @@ def learns_from_rows(step: Any) -> bool:
             for _, _, columns in step.transformers
         )
         return picks or any(map(learns_from_rows, inner))
-    has_tags = hasattr(step, "__sklearn_tags__")
+    # A class that has a `fit` of its own, and only inherits its tags, may have outgrown them.
+    defined = ({"fit", "__sklearn_tags__"} & {*vars(kind)} for kind in type(step).__mro__)
+    has_tags = "__sklearn_tags__" in next(filter(None, defined), ())
     return hasattr(step, "fit_resample") or not has_tags or bool(get_tags(step).requires_fit)
 
 
@@ -201,6 +203,7 @@ def fit_preprocessor(
     for_network: bool,
     descriptions: tuple[str, ...] = (),
     earlier: Sequence[Any] = (),
+    groups: NDArray[Any] | None = None,
 ) -> tuple[Preprocessing, Any, NDArray[Any]]:
     """Fit a copy on these rows. Return it, with the (resampled) inputs and labels to train on.
 
@@ -223,14 +226,7 @@ def fit_preprocessor(
                 if hasattr(step, "fit_resample"):
                     inputs, labels = step.fit_resample(_widened(inputs), labels)
                 elif isinstance(step, TableEncoder | NativeCategories):
-                    # A sampler's copies would make each name a level, which the model stores.
-                    ahead = reversed([*earlier, *every_step[:i]])
-                    sampler = next((s for s in ahead if hasattr(s, "fit_resample")), None)
-                    if (drawn := getattr(sampler, "sample_indices_", None)) is None:
-                        step.fit(inputs, labels)
-                    else:
-                        once = np.sort(np.unique(drawn, return_index=True)[1])
-                        step.fit(tables.take(inputs, once), np.asarray(labels)[once])
+                    _fit_encoder(step, inputs, labels, [*earlier, *every_step[:i]], groups)
                     inputs = inputs if automatic else step.transform(_widened(inputs))
                 elif isinstance(step, FrozenEncoder):
                     inputs = step.fit_transform(inputs)
@@ -247,6 +243,17 @@ def fit_preprocessor(
     if automatic:
         return result, result.transform(inputs), np.asarray(labels)
     return result, _as_inputs(inputs) if for_network else inputs, np.asarray(labels)
+
+
+def _fit_encoder(encoder: Any, X: Any, y: Any, ahead: list[Any], groups: Any) -> None:
+    """A name must not become a stored level because a sampler copied it, or one group has it."""
+    if samplers := [step for step in ahead if hasattr(step, "fit_resample")]:
+        drawn, groups = np.arange(len(y)), None
+        for sampler in takewhile(lambda own: hasattr(own, "sample_indices_"), samplers[::-1]):
+            drawn = sampler.sample_indices_[drawn]
+        once = np.sort(np.unique(drawn, return_index=True)[1])
+        X, y = tables.take(X, once), np.asarray(y)[once]
+    encoder._fit(X, y, groups)
 
 
 def _widened(X: Any) -> Any:

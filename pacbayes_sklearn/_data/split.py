@@ -1,7 +1,6 @@
 """The independent units, rows or groups, and their split, which is drawn without seeing them."""
 
 import secrets
-import warnings
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..exceptions import CertificateWarning
+from .._evidence.caveats import warn
 from ..metrics._spellings import value_of
 from .cells import as_number, is_date
 
@@ -123,7 +122,7 @@ def warn_of_odd_groups(names: Sequence[Any], sizes: NDArray[np.intp]) -> None:
             "than hospitals. (If these are weights: the argument is not sample_weight.)"
         )
     if problems:
-        warnings.warn(" ".join(problems), CertificateWarning, stacklevel=5)
+        warn(" ".join(problems))
 
 
 def group_key(group: Any) -> Any:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from typing import Any, ClassVar
 
@@ -47,6 +47,13 @@ class CellColumn:
         if isinstance(column, CellColumn):
             return column
         return _read_cells(*np.unique(column, return_inverse=True), categorical=False)
+
+    def once_in_each(self, groups: NDArray[Any] | None) -> "CellColumn":
+        """With one row for each cell that a group has."""
+        if groups is None:
+            return self
+        pairs = np.unique(groups, return_inverse=True)[1] * len(self.cells) + self.codes
+        return replace(self, codes=np.unique(pairs) % len(self.cells))
 
     def counts(self) -> NDArray[np.intp]:
         return np.bincount(self.codes, minlength=len(self.cells))

@@ -1,7 +1,6 @@
 """Checks on X, y and groups, with errors that name the cause and the cure."""
 
 import unicodedata
-import warnings
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -13,8 +12,8 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..exceptions import CertificateWarning
-from .cells import from_tensor, is_missing, read_cell
+from .._evidence.caveats import warn
+from .cells import for_numpy, is_missing, read_cell
 from .split import warn_of_odd_groups
 
 MAX_CLASSES = 1000
@@ -33,7 +32,7 @@ def check_table(X: Any, *, allow_nd: bool = False) -> Any:
         raise TypeError("X is a lazy frame. Pass X.collect() instead.")
     if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict; it must be a table. Pass pandas.DataFrame(X) instead.")
-    X = from_tensor(X)
+    X = for_numpy(X)
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(X.mask, np.nan, X.data if X.dtype.kind in "biuf" else X.data.astype(object))
     if isinstance(X, list | tuple):
@@ -78,7 +77,7 @@ def check_column(values: Any, name: str, n_rows: int) -> NDArray[Any]:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse. Pass one value for each row, as a dense 1-D array.")
-    values = from_tensor(values)
+    values = for_numpy(values)
     is_list = isinstance(values, list | tuple)
     array = np.asarray(values, dtype=object if is_list else None)
     if name != "y" and (array.ndim == 0 or array.shape[1:] not in ((), (1,))):
@@ -121,7 +120,7 @@ def check_order(X: Any, y: Any, groups: Any) -> None:
             )
             if name == "groups":
                 raise ValueError(problem)
-            warnings.warn(problem, CertificateWarning, stacklevel=4)
+            warn(problem)
 
 
 def check_quantities(y: NDArray[Any]) -> NDArray[np.float64]:
@@ -181,7 +180,7 @@ def _warn_if_alike(distinct: NDArray[Any], message: str) -> None:
     for text in distinct.tolist() if isinstance(distinct[0], str | bytes) else ():
         plain = "".join(unicodedata.normalize("NFKC", str(read_cell(text))).casefold().split())
         if (other := spellings.setdefault(plain, text)) != text:
-            warnings.warn(message.format(other, text), CertificateWarning, stacklevel=5)
+            warn(message.format(other, text))
             return
 
 

@@ -4,7 +4,6 @@ The manual shows this module's name among a skops file's trusted types, so do no
 """
 
 import re
-import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -25,13 +24,13 @@ from sklearn.utils.metaestimators import available_if
 from .._data.copies import clone, is_certified, parts
 from .._data.encoder import NativeCategories, TableEncoder
 from .._data.preprocessing import learns_from_rows
+from .._evidence.caveats import warn
 from .._fit import sklearn_learner, thresholds
 from .._fit.holdout import HoldOutCertifier, RangeLearner, RegressionCertifier
 from .._fit.protocol import Certifier, Learner, Schema
 from .._fit.sklearn_learner import EstimatorLearner, library_of
 from .._fit.thresholds import TARGET_SHARE, ClassErrorsCertifier, OverallErrorCertifier, level
 from .._parameters import NON_NEGATIVE, OPEN_UNIT, parameter, with_parameters
-from ..exceptions import CertificateWarning
 from ..metrics._regression import checked_range
 from ..metrics._study import is_conventional, positive_class
 from .base import CertifiedEstimator, ClassifierMethods
@@ -310,11 +309,9 @@ class CertifiedThresholdClassifier(ClassifierMixin, Wrapper):
             )
         if label is None and not is_conventional(classes):
             label = classes[1]
-            warnings.warn(
+            warn(
                 f"pos_label is not set, so {label!r} is taken as the positive class. Pass "
-                f"pos_label={label!r} or pos_label={classes[0]!r}.",
-                CertificateWarning,
-                stacklevel=4,
+                f"pos_label={label!r} or pos_label={classes[0]!r}."
             )
         positive = classes.index(positive_class(label, classes))
         terms = float(self.target), positive, level(self, TARGET_SHARE)

@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, is_dataclass, replace
 from numbers import Integral, Number, Real
@@ -32,6 +31,7 @@ from .._certify.lookup import final_estimator, require_one_delta
 from .._data.copies import OurEstimator, clone, has_parameters
 from .._data.documents import frozen_encoders
 from .._data.split import Seeds
+from .._evidence.caveats import warn
 from .._fit import fit as fitting
 from .._fit.callers import Step, find_callers
 from .._fit.protocol import NamedSteps, Table, Trained
@@ -159,7 +159,7 @@ class CertificateSearch(OurEstimator, Portable, ClassifierMixin, MetaEstimatorMi
         self.best_params_ = settings[best.index]
         self.certificate_, self.risk_certificate_ = best.certificate, best.certificate.risk_bound
         self._tabulate(outcomes, settings)
-        fitting.warn_after_fit(last_step(best.model), callers, stacklevel=4)
+        fitting.warn_after_fit(last_step(best.model), callers)
         return self
 
     def _tabulate(self, outcomes: "list[CandidateResult]", settings: list[dict[str, Any]]) -> None:
@@ -234,10 +234,9 @@ def _report_failures(outcomes: "list[CandidateResult]", settings: list[dict[str,
     first = f"The first, {settings[failed[0].index]}, raised {failed[0].error!r}"
     if len(failed) == len(outcomes):
         raise ValueError(f"All {len(failed)} candidates failed. {first}") from failed[0].error
-    warnings.warn(
+    warn(
         f"{len(failed)} of {len(outcomes)} candidates failed, and still share delta. {first}",
         FitFailedWarning,
-        stacklevel=3,
     )
 
 

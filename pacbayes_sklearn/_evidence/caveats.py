@@ -9,7 +9,11 @@ certificate has the trivial bound.
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
+from .._version import PACKAGE
 from ..exceptions import CertificateWarning, DataLeakageWarning
 
 REMARK, DOUBT, VOID = "remark", "doubt", "void"
@@ -47,7 +51,14 @@ class Caveat:
         return NAMES[self.name][0]
 
 
-def warn_of(caveats: Iterable[Caveat], stacklevel: int) -> None:
+def warn(text: str, category: type[Warning] = CertificateWarning) -> None:
+    """The warning points at the line that called this package."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(currentframe()))
+    n_inside = len([*takewhile(lambda name: name.startswith(f"{PACKAGE}."), modules)])
+    warnings.warn(text, category, stacklevel=n_inside + 1)
+
+
+def warn_of(caveats: Iterable[Caveat]) -> None:
     for caveat in dict.fromkeys(caveats):
         if category := NAMES[caveat.name][1]:
-            warnings.warn(caveat.text, category, stacklevel=stacklevel + 1)
+            warn(caveat.text, category)

@@ -3,7 +3,6 @@
 import copy
 import dis
 import inspect
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,14 +29,13 @@ from .._data.encoder import TableEncoder
 from .._data.identity import identify, is_among
 from .._data.preprocessing import learns_from_rows, transformed
 from .._data.split import Indices, Seeds, Split
-from .._evidence.caveats import VOID, Caveat, warn_of
+from .._evidence.caveats import VOID, Caveat, warn, warn_of
 from .._guards import seen_rows
-from .._guards.changed_model import KNOWN_LIBRARIES, check_row_by_row, rows_with_gaps
+from .._guards.changed_model import KNOWN_LIBRARIES, check_row_by_row, content_hash, rows_with_gaps
 from .._guards.sampling import drift_caveats, repeats_in_table
 from .._guards.seen_rows import REMEMBERED_ANSWERS, SeenRows, try_to_identify
 from .._sklearn_private import _check_method_params, _num_samples, _safe_indexing
 from .._version import MODEL_FORMAT
-from ..exceptions import CertificateWarning
 from ..metrics._errors import Error
 from .callers import Callers, Step, find_callers
 from .protocol import Certifier, FitResult, Front, Learner, NamedSteps, Table, Trained, train
@@ -92,8 +90,8 @@ def table_behind(
     except Exception as error:
         error.add_note(
             f"The Pipeline's steps are fitted again, on the {len(split.training_rows):,} training "
-            "rows alone, so that the other rows can certify the model. Each step must be clonable, "
-            'and must accept rows unlike those: give an encoder handle_unknown="ignore".'
+            "rows alone, so that the others can certify the model. Give an encoder handle_unknown="
+            '"ignore", and put a step that was fitted on other rows in FrozenEstimator.'
         )
         raise
     table = read_table(model, outputs, labels.y, labels.groups)
@@ -114,17 +112,18 @@ def fit_copies(
             fitted.append((name, original))
             continue
         is_frozen = isinstance(original, FrozenEstimator)
-        if params is not None and any(map(_survives_cloning, _foreign_parts(original))):
+        step = original if is_frozen else seeded_copy(original, seeds(f"step {i}"))
+        methods = "fit_resample", "fit_transform", "fit"
+        method = next(method for method in methods if hasattr(step, method))
+        arguments = _check_method_params(X, (params or {}).get(method, {}), rows)
+        containers, output = _containers(step), getattr(step, method)(inputs, y, **arguments)
+        keeps_state = any(map(_survives_cloning, _foreign_parts(original)))
+        if params is not None and (keeps_state or _containers(step) != containers):
             raise ValueError(
                 f"The Pipeline step {name!r} has seen the certification rows, and a clone of it "
                 "may keep what it learnt. Pass it unfitted as preprocessor=. Or derive it from "
                 "BaseEstimator, and let its fit set only attributes whose names end in _."
             )
-        step = original if is_frozen else seeded_copy(original, seeds(f"step {i}"))
-        methods = "fit_resample", "fit_transform", "fit"
-        method = next(method for method in methods if hasattr(step, method))
-        arguments = _check_method_params(X, (params or {}).get(method, {}), rows)
-        output = getattr(step, method)(inputs, y, **arguments)
         if method == "fit_resample":
             output, y = output
         output = step.transform(inputs) if method == "fit" else output
@@ -152,6 +151,13 @@ def _foreign_parts(step: Any) -> list[Any]:
         if hasattr(part, "transform")
         and type(part).__module__.partition(".")[0] not in KNOWN_LIBRARIES
     ]
+
+
+def _containers(step: Any) -> str:
+    """A hash of the dicts and sets that a clone inherits, and that `fit` might add to."""
+    parts = (part for part in _foreign_parts(step) if has_parameters(part))
+    held = (v for own in parts for v in (vars(type(own)) | own.get_params(deep=False)).values())
+    return content_hash([value for value in held if isinstance(value, dict | set)])
 
 
 def _survives_cloning(part: Any) -> bool:
@@ -183,7 +189,7 @@ def adopt(steps: Sequence[Step], fitted: NamedSteps) -> None:
         for own, new in pairs or [(step.estimator, done)]:
             if hasattr(own, "__dict__") and not isinstance(own, FrozenEstimator):
                 params = own.get_params(deep=False) if pairs else {}
-                kept = [k for k, value in params.items() if k == "random_state" or [*parts(value)]]
+                kept = [k for k, v in params.items() if k in ("random_state", "cv") or [*parts(v)]]
                 own.__dict__ = vars(new) | {k: v for k, v in vars(own).items() if k in kept}
 
 
@@ -224,18 +230,18 @@ def fit_estimator(model: Any, X: Any, y: Any, groups: Any) -> None:
     warn_after_fit(model, callers)
 
 
-def warn_after_fit(model: Any, callers: Callers, stacklevel: int = 5) -> None:
+def warn_after_fit(model: Any, callers: Callers) -> None:
     for step in model._model.preprocessing.steps:
         for note in step.notes_ if isinstance(step, TableEncoder) else ():
-            warnings.warn(note, CertificateWarning, stacklevel=stacklevel)
+            warn(note)
     certificate = model.certificate_
     has_other_aim = callers.has_other_aim or any(map(aims_at_another_metric, parts(model)))
     if callers.is_member:  # nobody asked for its certificate
-        warn_of((c for c in certificate.limitations if c.kind != VOID), stacklevel)
+        warn_of(c for c in certificate.limitations if c.kind != VOID)
     elif has_other_aim and certificate.target == "error":
-        warn_of(certificate.limitations, stacklevel)
+        warn_of(certificate.limitations)
     else:
-        warn_about(certificate, stacklevel + 1)
+        warn_about(certificate)
 
 
 @dataclass(frozen=True)
@@ -319,7 +325,7 @@ class Fit:
                     raise
                 return answers[some]  # a function that learns nothing may have overwritten raw_X
 
-        if not self.learner.is_network:  # which treats each row alone
+        if not trained.preprocessing.for_network:  # a network treats each row alone
             has_gap = rows_with_gaps(tables.take(table.X, rows[: len(answers)]))
             check(lambda some: predict(trained.blocks(rows[some])), answers, has_gap=has_gap)
         # A stochastic predictor would magnify the steps' rounding.

@@ -163,14 +163,6 @@ class OuterLearner(Learner):
 
     inner: Learner
 
-    @property
-    def is_network(self) -> bool:  # type: ignore[override]
-        return self.inner.is_network
-
-    @property
-    def merges_columns(self) -> bool:  # type: ignore[override]
-        return self.inner.merges_columns
-
     @classmethod
     def around(cls, inner: Learner, **own: Any) -> Self:
         shared = {"training_share": inner.training_share, "preprocessor": inner.preprocessor}
@@ -258,7 +250,7 @@ class Certifier(Protocol):
 
 def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     """Split the table, and hand the training rows to the preprocessor and the learner."""
-    front, share = table.front, learner.training_share
+    front, share, inner = table.front, learner.training_share, getattr(learner, "inner", learner)
     split = front.split if front else Split.draw(len(table.y), table.groups, share, seeds)
     rows = split.training_rows
     # With no training rows the preprocessor is stateless. It is shown a few for their shape.
@@ -271,8 +263,9 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     if table.descriptions and len(rows):
         X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
     earlier = [] if (texts := table.descriptions) else [step for _, step in table.steps]
+    context = texts, earlier, groups if len(rows) else None
     preprocessing, inputs, labels = fit_preprocessor(
-        learner.preprocessor, X, y, seeds("preprocessor"), learner.is_network, texts, earlier
+        learner.preprocessor, X, y, seeds("preprocessor"), inner.is_network, *context
     )
     if preprocessing.may_mix_rows:
         check_preprocessor(preprocessing, X)
@@ -280,7 +273,7 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     groups = None if resampled else groups
     if not len(rows):
         inputs, labels = copy.deepcopy(tables.take(inputs, slice(0))), labels[:0].copy()
-    if learner.merges_columns and (merge := ColumnMerge.learn(inputs, vectors_from or 0)):
+    if inner.merges_columns and (merge := ColumnMerge.learn(inputs, vectors_from or 0)):
         preprocessing, inputs = replace(preprocessing, merge=merge), merge(inputs)
     encoded = isinstance(preprocessing.fitted, TableEncoder)
     given = TrainingRows(inputs, labels, table.classes, groups, encoded, resampled, vectors_from)

@@ -1,7 +1,6 @@
 """What the training rows' columns looked like, and a warning for a batch that differs."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +12,8 @@ from .._data import cells, tables
 from .._data.documents import is_free_text
 from .._data.encoder import TableEncoder, read_numbers
 from .._data.tables import Levels
+from .._evidence.caveats import warn
 from ..bounds._numerics import Floats
-from ..exceptions import CertificateWarning
 from ..metrics._sample import Mask
 from .overlap import chance_of_at_least, quantiles
 
@@ -144,7 +143,7 @@ class Profile:
         """Whether the table held nothing else, and no encoder would read another form."""
         return not (self.readers or self.mark or self.pooled)
 
-    def check(self, X: Any, stacklevel: int = 2) -> None:
+    def check(self, X: Any) -> None:
         """Warn if a column of X has far more unusual cells than chance explains."""
         findings = []
         if X.shape[0] >= _MIN_ROWS:
@@ -153,12 +152,10 @@ class Profile:
             findings = self._changes_of_type(X)
         if findings:
             more = f" So do {len(findings) - _SHOWN} more columns." * (len(findings) > _SHOWN)
-            warnings.warn(
+            warn(
                 f"X differs from the rows that fit saw. {' '.join(findings[:_SHOWN])}{more} The "
                 "certificate does not cover such rows. Give each column the type, unit and "
-                "spelling that it had at fit; if the data itself has changed, refit.",
-                CertificateWarning,
-                stacklevel=stacklevel + 1,
+                "spelling that it had at fit; if the data itself has changed, refit."
             )
 
     def _oddities(self, values: Floats, unseen: Mask) -> Mask:

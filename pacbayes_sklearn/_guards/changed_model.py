@@ -95,12 +95,12 @@ class ForeignState:
     def note(self, model: object, answers: NDArray[Any]) -> None:
         """Called after each prediction. Only the first, on the certification rows, counts."""
         if self.answers is None:
-            self.answers = _hash(answers)
+            self.answers = content_hash(answers)
             self.pieces = dict(self.pieces.items() & _hashes(model).items())
 
     def fingerprint(self, model: object, digest: str) -> str:
         now = _hashes(model)
-        return _hash([digest, self.answers, {name: now.get(name) for name in self.pieces}])
+        return content_hash([digest, self.answers, {name: now.get(name) for name in self.pieces}])
 
 
 def library_versions(model: object) -> dict[str, str]:
@@ -135,7 +135,7 @@ def _hashes(model: object, prepare: Callable[[Any], Any] = lambda part: part) ->
     hashes: dict[str, str] = {}
     for i, part in enumerate(_unread_parts(model)):
         with suppress(Exception):  # it cannot be copied or read, so only its answers count
-            hashes |= {f"{i}.{name}": _hash(x) for name, x in _pieces(prepare(part)).items()}
+            hashes |= {f"{i}.{name}": content_hash(x) for name, x in _pieces(prepare(part)).items()}
     return hashes
 
 
@@ -170,7 +170,7 @@ def _booster_state(model: Any) -> object:
     return None
 
 
-def _hash(value: object, done: dict[int, tuple[object, str]] | None = None) -> str:
+def content_hash(value: object, done: dict[int, tuple[object, str]] | None = None) -> str:
     """The SHA-256 of any object's content. `done` keeps objects alive, so no id is reused."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -180,7 +180,7 @@ def _hash(value: object, done: dict[int, tuple[object, str]] | None = None) -> s
     done = done or {}
     if id(value) not in done:
         done[id(value)] = value, ""  # for a part that refers back to it
-        hashes = [_hash(item, done) for item in _contents(value)]
+        hashes = [content_hash(item, done) for item in _contents(value)]
         is_unordered = isinstance(value, Mapping | set | frozenset)
         joined = "".join(sorted(hashes) if is_unordered else hashes)
         done[id(value)] = value, hashlib.sha256(joined.encode()).hexdigest()

@@ -16,6 +16,7 @@ from scipy.special import chdtrc, gammaln
 from .._data.cells import as_number, as_quantity, is_date, is_missing, read_cell
 from .._evidence.caveats import Caveat
 from ..bounds._numerics import Floats
+from ..metrics._costs import Cost
 from ..metrics._derived import innermost
 from ..metrics._errors import F1, Recall
 from ..metrics._sample import Array, Mask, Sample
@@ -30,7 +31,7 @@ _MOST_ROWS_A_CASE = 20  # on average; a column with more rows for each value nam
 
 _ID = r"(id|uu?id|guid)"
 _CASE = (
-    r"(case|patient|person|participant|customer|client|user|account|question|prompt|problem"
+    r"(case|mrn|patient|person|participant|customer|client|user|account|question|prompt|problem"
     r"|example|sample|record|document|doc|image|file|transaction)"
 )
 _NAMES_A_CASE = re.compile(
@@ -107,6 +108,15 @@ def repeated_ids(
         "or pass that column as the groups."
     )
     return [Caveat("repeated_cases", caveat)]
+
+
+def repeated_scores(scores: Floats) -> list[Caveat]:
+    """A doubt if scores that are too irregular to be rounded all recur equally often."""
+    values, counts = np.unique(scores, return_counts=True)
+    if not _are_all_multiples(counts) or len(set(np.diff(values).round(9))) < len(values) / 2:
+        return []
+    found = f"The {len(scores):,} rows have only {len(values):,} scores, repeated as by a join."
+    return [Caveat("repeated_cases", f"{found} Delete the copies, or pass groups=.")]
 
 
 def repeats_in_table(
@@ -300,18 +310,22 @@ _MANY_FLAGGED = 30  # rows
 FLAGGED_ROWS_ONLY = Caveat(
     "labels_not_random",
     "The model flagged every one of these rows. If rows were labelled because they were flagged, "
-    "none of its misses can be among them, and a recall or F1 score is too high. Label a random "
-    "sample of all rows.",
+    "none of its misses can be among them, and a recall, F1 score or cost flatters it. Label a "
+    "random sample of all rows.",
 )
 
 
-def flagged_rows_only(study: Study, sample: Sample) -> list[Caveat]:
+def flagged_rows_only(study: Study, sample: Sample) -> tuple[int, list[Caveat]]:
+    """`Study.n_flagged` after these rows, and a doubt if that would hide the model's misses."""
     for metric in map(innermost, study.metrics):
-        if isinstance(metric, Recall | F1) and len(sample) >= _MANY_FLAGGED:
-            label = study.spelt(metric.label)
-            if (sample.predicted == label).all() and (sample.y != label).any():
-                return [FLAGGED_ROWS_ONLY]
-    return []
+        if isinstance(metric, Recall | F1) or (isinstance(metric, Cost) and study.has_positive):
+            label = study.spelt(getattr(metric, "label", None))
+            rows = sample.where(None if sample.no_class is None else ~sample.no_class)
+            if (rows.predicted == label).all():
+                n_rows = max(study.n_flagged, 0) + len(rows)
+                is_clear = n_rows >= _MANY_FLAGGED and bool((rows.y != label).any())
+                return -1 if study.n_flagged < 0 else n_rows, [FLAGGED_ROWS_ONLY] * is_clear
+    return -1, []
 
 
 def sampling_caveats(rows: Sample) -> list[Caveat]:

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import threading
-import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,12 +24,12 @@ from torch import Tensor, nn
 from .._data import documents, tables
 from .._data.documents import FrozenEncoder, Picture, Scaling, as_documents, as_pictures
 from .._data.validation import check_table
+from .._evidence.caveats import warn
 from .._extras import needs_extra
 from .._guards.changed_model import check_row_by_row
 from .._parameters import COUNT, parameter, with_parameters
 from .._portable import Portable, unpacked
 from .._progress import progress_bar
-from ..exceptions import CertificateWarning
 from .train import runtime
 
 _LEAST_REMEMBERED = 2**15  # rows
@@ -467,12 +466,10 @@ class TextNetwork(FrozenNetwork):
         parts = (_encodable(rows[p], self.prompt or "") for p in tables.chunks(len(rows), limit))
         lengths = [len(ids) for part in parts for ids in tokenizer(part, **options)["input_ids"]]
         if n_cut := lengths.count(limit + 1):
-            warnings.warn(
+            warn(
                 f"{n_cut:,} of {len(rows):,} texts are cut to their first {limit:,} tokens, which "
                 f"is all that {self.name} reads. The certificate allows for that. If the rest "
-                "matters, put it first, or use an encoder for longer texts.",
-                CertificateWarning,
-                stacklevel=2,
+                "matters, put it first, or use an encoder for longer texts."
             )
         return [min(length, limit) for length in lengths]
 

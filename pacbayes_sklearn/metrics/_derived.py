@@ -414,7 +414,7 @@ class Disparate(OverSubgroups):
             counts = zip(evidence.failures, evidence.sizes, strict=True)
             rates = [f"{k / n:.2%} ({k:,} of {n:,})" if n else "no rows" for k, n in counts]
         else:
-            rates = ["no rows" if rate is None else f"{rate:.2%}" for rate in evidence.means()]
+            rates = ["no estimate" if rate is None else f"{rate:.2%}" for rate in evidence.means()]
         names = (f"{self.of.key} in {name!r}" for name in evidence.names)
         return list(zip(names, rates, strict=True))
 
@@ -525,7 +525,7 @@ class Worst(OverSubgroups):
     def _details(self, evidence: Any, spent: Spent) -> Facts:
         seen = (member.observed() if member.n_samples else None for member in evidence.members)
         form = ".2%" if self.is_rate else ",.5g"
-        texts = ("no rows" if risk is None else format(self.from_risk(risk), form) for risk in seen)
+        texts = ("no estimate" if r is None else format(self.from_risk(r), form) for r in seen)
         names = (f"{self.of.key} in {name!r}" for name in evidence.names)
         return list(zip(names, texts, strict=True))
 

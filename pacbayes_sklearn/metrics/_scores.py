@@ -10,7 +10,7 @@ import numpy as np
 
 from .._evidence.base import Evidence, Spent
 from .._evidence.ranking import Ranking
-from .._evidence.rates import Bins
+from .._evidence.rates import Bins, Stratified
 from .._evidence.several_means import BinsOfMeans
 from ..bounds import _auc
 from ..bounds import _numerics as num
@@ -168,9 +168,9 @@ class Calibration(Composite):
         ]
 
     def _details(self, evidence: Any, spent: Spent) -> Facts:
-        empty = "no rows, so it is not covered"
-        if isinstance(evidence, Bins) and evidence.n_samples:
-            log_each = evidence.log_level(spent["bound"] / len(evidence.sizes))
+        empty, first = "no rows, so it is not covered", getattr(evidence, "members", [evidence])[0]
+        if evidence.n_samples and not isinstance(first, Stratified):
+            log_each = first.log_level(spent["bound"] / len(evidence.sizes))
             most = num.upper_limit(np.zeros(()), np.array(evidence.n_samples, float), log_each)
             empty += f"; it holds at most {math.ceil(most * 1e4) / 1e4:.2%} of new rows"
 

@@ -62,6 +62,7 @@ class Study:
 
     # What earlier batches add.
     classes_so_far: tuple[Any, ...] = ()
+    n_flagged: int = 0  # their rows, if the model has flagged every one; otherwise -1
     admits_new_classes: bool = False  # a monitor counts them as errors
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ from pacbayes_sklearn import (
     certify_predictions,
 )
 from pacbayes_sklearn._cli.main import main
+from pacbayes_sklearn.metrics import Loss
 
 LOW_ERROR = Requirements(at_most={"error": 0.2})
 X, CLASSES = make_blobs(1200, centers=2, cluster_std=1.5, random_state=0)
@@ -122,7 +123,7 @@ def test_an_error_among_decided_rows_needs_a_coverage(check):
     cases = {"label": y, "prediction": np.where(decided, y, predicted), "d": decided}
     assert check("[at_most]\nerror = 0.1\n", cases, "--decided", "d") == 1
     assert check("[at_most]\nerror = 0.1\n[at_least]\ncoverage = 0.5", cases, "--decided", "d") == 3
-    with pytest.raises(ValueError, match="Also require a share of them"):
+    with pytest.raises(ValueError, match="Also require a share"):
         LOW_ERROR.start().update(y, cases["prediction"], decided=decided)
 
 
@@ -219,3 +220,97 @@ def test_a_monitor_of_a_verdict_watches_its_limits():
     assert CertificateMonitor.from_json(of_verdict.to_json()).update(*answers(0.3, seed=2)).alarm_
     with pytest.raises(ValueError, match="proves no limits to watch"):
         CertificateMonitor(LOW_ERROR.check_predictions(*answers(0.3)))
+
+
+@pytest.mark.parametrize(
+    ("at_most", "at_least"),
+    [
+        ({"error": 0.1, "gap(coverage)": 0.05}, {}),
+        ({"error": 0.1}, {"ratio(coverage)": 0.5}),
+        ({"worst(error)": 0.1}, {"coverage": 0.01}),
+    ],
+)
+def test_only_a_floor_under_the_same_rows_coverage_serves_an_error_among_decided_rows(
+    at_most, at_least
+):
+    y, predicted = answers(0.0)
+    columns = {"decided": np.arange(1000) < 400, "by": np.arange(1000) % 2}
+    with pytest.raises(ValueError, match="Also require a share"):
+        Requirements(at_most=at_most, at_least=at_least).check_predictions(y, predicted, **columns)
+    needs = Requirements(at_most=at_most, at_least={**at_least, "worst(coverage)": 0.3})
+    assert needs.check_predictions(y, predicted, **columns)["worst(coverage)"]
+
+
+def test_the_top_of_a_sorted_file_passes_neither_a_precision_nor_a_loss():
+    y, predicted = np.ones(200, dtype=int), np.arange(200) % 5 > 0
+    test = Requirements(at_least={"precision": 0.9}).start()
+    assert not test.update(np.where(predicted, y, None), predicted * 1)
+    test = Requirements(at_most={Loss(np.not_equal, upper=1): 0.1}).start()
+    assert not test.update(y, y)
+    assert test.update([0, 1], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::pacbayes_sklearn.DataLeakageWarning")
+def test_labels_for_flagged_rows_alone_show_no_recall_in_small_batches():
+    y, predicted = answers(0.3)
+    flagged, ones = y[predicted == 1][:200], np.ones(200, dtype=int)
+    needs = Requirements(at_least={"recall": 0.9})
+    test, monitor = needs.start(), CertificateMonitor(certify_predictions(y, predicted, "recall"))
+    for batch in flagged.reshape(-1, 20):
+        test = type(test).from_json(test.update(batch, ones[:20]).to_json())
+    assert test.outcome_ == "undecided"
+    monitor.update(flagged[:20], ones[:20])
+    with pytest.raises(ValueError, match="flagged every one"):
+        monitor.update(flagged[20:40], ones[:20])
+    assert not needs.check_predictions(flagged, [None, *ones[1:]])
+    assert not Requirements(at_most={"cost({(1, 0): 100})": 5}).check_predictions(flagged, ones)
+
+
+def test_repeated_scores_are_a_doubt_but_rounded_ones_are_not():
+    y = answers(0, 100)[0]
+    scores, needs = np.random.default_rng(1).normal(2 * y), Requirements(at_least={"roc_auc": 0.6})
+    with pytest.warns(DataLeakageWarning, match="only 100 scores"):
+        assert not needs.check_predictions(y.repeat(10), None, scores=scores.repeat(10))
+    grid = np.linspace(0, 1, 100).repeat(10)
+    assert needs.check_predictions(grid > 0.5, None, scores=grid)
+
+
+def test_a_new_class_raises_the_alarm_on_a_balanced_error():
+    monitor = CertificateMonitor(certify_predictions(*answers(0.05), "balanced_error"))
+    with pytest.warns(CertificateWarning, match="other than the model's classes"):
+        assert monitor.update([0, 1, 2] * 300, [0, 1, 1] * 300).alarm_
+
+
+def test_a_selection_rate_in_batches_keeps_the_classes_that_it_began_with():
+    test = Requirements(at_most={"selection_rate": 0.1}, pos_label="flag").start()
+    with pytest.raises(ValueError, match=r"'FLAGGED'.*classes="):
+        test.update(None, ["ok", "flag", "ok"]).update(None, ["FLAGGED"] * 300)
+
+
+@pytest.mark.parametrize("limit", ["loss = 0.1", '"loss(0, 1)" = 0.1'])
+def test_a_column_of_passes_is_no_loss(check, limit):
+    assert check(f"[at_most]\n{limit}", {"passed": [0] * 99 + [1]}, "--loss", "passed") == 1
+
+
+@pytest.mark.parametrize("spoil", ["NA", "third class", "overridden"])
+def test_answers_in_a_column_named_label_are_noticed_in_an_untidy_file(check, capsys, spoil):
+    y = answers(0)[0]
+    scores = stats.norm.cdf(np.random.default_rng(1).normal(y - 0.5))
+    truth, label = np.array(["No", "Yes"], dtype=object)[y], (scores > 0.5) * 1
+    if spoil == "overridden":
+        label[:3] ^= 1
+    else:
+        truth[0] = spoil
+    needs, cases = "[at_least]\nroc_auc = 0.9", {"Churn": truth, "Label": label, "Score": scores}
+    assert check(needs, cases) == 1
+    assert "--label" in capsys.readouterr().err
+    assert check(needs, {"label": y, "prediction": label, "score": scores}) == 3
+
+
+def test_an_incumbents_confidence_is_no_score(check):
+    y = answers(0)[0]
+    new, old = stats.norm.cdf(np.random.default_rng(1).normal([y - 0.5, 2 * y - 1]))
+    cases = {"y_true": y, "score": new, "old": np.maximum(old, 1 - old), "said": (old > 0.5) * 1}
+    needs, options = '[at_least]\n"difference(roc_auc)" = 0.0', ["--incumbent-scores", "old"]
+    assert check(needs, cases, *options) == 1
+    assert check(needs, {**cases, "old": old}, *options, "--incumbent", "said") == 3

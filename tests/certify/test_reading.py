@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pyarrow import parquet
 from scipy.special import expit
 from scipy.stats import beta
 from sklearn.metrics import brier_score_loss, roc_auc_score
@@ -230,3 +231,43 @@ def test_a_difference_needs_just_the_labels_that_can_change_it():
     assert rows_to_label(PREDICTED, Difference(Hesitant()), **both).all()
     answers = oddly(PREDICTED, None)
     assert not rows_to_label(answers, "difference(selection_rate)", incumbent=Y).any()
+
+
+def test_missing_answers_in_a_parquet_category_stay_missing(tmp_path):
+    answers = pd.Categorical(oddly(words(Y), None))
+    pd.DataFrame({"answer": answers}).to_parquet(tmp_path / "answers.parquet")
+    column = parquet.read_table(tmp_path / "answers.parquet")["answer"]
+    with pytest.warns(CertificateWarning, match="missing or unknown"):
+        assert certify_predictions(words(Y), column)["error"].observed == IS_ODD.mean()
+
+
+@pytest.mark.parametrize("code", [9, 255, -2, 88, -1])
+def test_a_code_that_the_model_hardly_answers_is_no_negative_class(code):
+    predicted = np.r_[-1, PREDICTED[1:]]
+    with pytest.raises(ValueError, match="Leave unlabelled rows empty"):
+        certify_predictions(oddly(Y, code), predicted, "npv", pos_label=1)
+
+
+@pytest.mark.parametrize("form", ["{}_prob", "P({})", "prob.{}", "score:{}", "model_a_{}"])
+def test_score_columns_are_matched_wherever_their_name_has_the_class(form):
+    y, names = words(Y, "spam", "not spam"), [form.format("not_spam"), form.format("spam")]
+    for order in names, names[::-1]:
+        scores = pd.DataFrame(dict(zip(names, [SCORES, 1 - SCORES], strict=True)))[order]
+        table = certify_predictions(y, None, "roc_auc", scores=scores, pos_label="not spam")
+        assert table["roc_auc"].observed == pytest.approx(roc_auc_score(Y, SCORES))
+
+
+def test_scores_that_name_the_other_class_or_have_another_index_are_refused():
+    with pytest.raises(ValueError, match="positive class is 1"):
+        certify_predictions(Y, None, "roc_auc", scores=pd.Series(1 - SCORES, name="prob_0"))
+    assert certify_predictions(Y, None, "roc_auc", scores=pd.Series(SCORES, name="fold_0"))
+    shuffled = pd.Series(SCORES).sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="another index"):
+        certify_predictions(pd.Series(Y), None, "roc_auc", scores={0: 1 - shuffled, 1: shuffled})
+
+
+def test_a_keyword_that_no_metric_reads_is_named():
+    with pytest.warns(CertificateWarning, match="uses decided="):
+        certify_predictions(Y, PREDICTED, "difference(error)", incumbent=1 - Y, decided=IS_ODD)
+    with pytest.warns(CertificateWarning, match="uses y_range="):
+        certify_predictions(Y, SCORES, "absolute_error(0, 1)", y_range=(0, 100))

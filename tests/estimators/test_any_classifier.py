@@ -264,3 +264,12 @@ p.CertifiedThresholdClassifier(GaussianNB()).fit(X, y)
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_groups_in_another_order_than_the_rows_are_refused():
+    frame = pd.DataFrame({"x": np.arange(200.0), "y": np.arange(200) % 2})
+    groups = pd.Series(np.arange(200) // 2).sample(frac=1, random_state=0)
+    model = CertifiedClassifier(LogisticRegression(), random_state=0)
+    with pytest.raises(ValueError, match=r"groups.loc\[X.index\]"):
+        model.fit(frame[["x"]], frame["y"], groups=groups)
+    assert model.fit(frame[["x"]], frame["y"], groups.loc[frame.index]).certificate_.unit == "group"

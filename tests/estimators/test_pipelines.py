@@ -21,11 +21,11 @@ from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
-from sklearn.feature_selection import RFE, SelectKBest
+from sklearn.feature_selection import RFE, SelectKBest, f_classif
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import (
@@ -539,3 +539,54 @@ def test_a_step_that_depends_on_its_batch_is_refused_ahead_of_a_certificate_sear
     centred = FunctionTransformer(lambda rows: rows - rows.mean(axis=0))
     with pytest.raises(ValueError, match="other rows in its batch"):
         make_pipeline(centred, CertificateSearch(linear(), GRID)).fit(X, y)
+
+
+class Strongest(FunctionTransformer):
+    """It inherits a tag which says that it needs no fit."""
+
+    def fit(self, X, y):
+        self.columns_ = np.argsort(-f_classif(X, y)[0])[:50]
+        return self
+
+    def transform(self, X):
+        return X[:, self.columns_]
+
+
+def test_a_step_that_inherits_the_tags_of_a_stateless_one_is_fitted_again():
+    noise = np.random.default_rng(0).normal(size=(200, 2000))
+    assert make_pipeline(Strongest(), linear()).fit(noise, y)[-1].risk_certificate_ > 0.5
+
+
+class ZipMeans(TransformerMixin, BaseEstimator):
+    shared = {}  # noqa: RUF012
+
+    def __init__(self, own=None):
+        self.own = own
+
+    def fit(self, X, y):
+        means = self.shared if self.own is None else self.own
+        means.update(pd.Series(y).groupby(X[:, 0]).mean())
+        return self
+
+    def transform(self, X):
+        means = self.shared if self.own is None else self.own
+        return np.array([[means.get(code, 0.5)] for code in X[:, 0]])
+
+
+@pytest.mark.parametrize("own", [None, {}])
+def test_a_step_that_fills_a_dict_which_its_clone_inherits_is_refused(own):
+    codes = np.random.default_rng(0).integers(100, size=(200, 1))
+    with pytest.raises(ValueError, match="may keep what it learnt"):
+        make_pipeline(ZipMeans(own), linear()).fit(codes, y)
+
+
+@pytest.mark.parametrize("folds", [5, KFold(shuffle=True)])
+def test_the_seed_fixes_a_target_encoders_folds(folds):
+    if not isinstance(folds, int) and sklearn.__version__.startswith("1.8"):
+        pytest.skip("it takes only a number")
+    codes = np.random.default_rng(0).integers(20, size=(200, 1))
+    first, second = (make_pipeline(TargetEncoder(cv=folds), linear()) for _ in range(2))
+    for pipeline in first, second:
+        assert get_certificate(pipeline.fit(codes, y)) == pipeline[-1].certificate_
+        assert pipeline[0].cv is folds
+    assert np.array_equal(first[-1].estimator_.coef_, second[-1].estimator_.coef_)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.cells import from_tensor, is_missing
+from ..._data.cells import for_numpy, is_missing
 from ...metrics._sample import Array, Coded, Mask
 
 _WIDEST_LOOKUP = 1 << 16  # whole numbers within this range are coded without sorting
@@ -46,6 +46,7 @@ class Columns:
         self._n_given = max((n for _, n in lengths), default=0)
         if not self._n_given:
             raise ValueError("There are no rows. Pass at least one.")
+        every += [(name, own) for name, d in every if isinstance(d, Mapping) for own in d.values()]
         indexed = [pair for pair in every if _has_index(pair[1])]
         for name, values in indexed[1:]:
             _require_same_index(name, values, *indexed[0])
@@ -154,7 +155,7 @@ def as_array(values: Any, name: str, is_table: bool = False) -> Array:
     """One entry for each row. Text in a list stays as objects, which take no padding."""
     if hasattr(values, "tocsr"):
         raise TypeError(f"{name} is sparse. Pass one value for each row, as a dense 1-D array.")
-    values = from_tensor(values)
+    values = for_numpy(values)
     if isinstance(values, list | tuple):
         first = values[0]
         if isinstance(first[0] if isinstance(first, list) and first else first, Mapping):

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from ..._data.cells import MISSING_WORDS
 from ..._evidence.caveats import Caveat
 from ...metrics._derived import innermost
-from ...metrics._errors import Error, OverClasses
+from ...metrics._errors import NPV, Error, OverClasses, Specificity
 from ...metrics._sample import Array, Coded, Mask
 from ...metrics._scores import RocAuc
 from ...metrics._spellings import Names, meaning, spelling, tidy
@@ -25,7 +25,7 @@ MAX_CLASSES = 1000
 LABEL_COLUMNS = ("y", "predicted", "incumbent", "judge")
 
 _MISSING_WORDS = MISSING_WORDS - {"-"}  # that, and "none" in lower case, often name a class
-_UNLABELLED_CODE = re.compile(r"-1|-100|-9+|99+|unknown|unlabell?ed|missing|tbd")
+_UNLABELLED_CODE = re.compile(r"-1|-100|-9+|99+|255|unknown|unsure|unlabell?ed|missing|tbd|n\.a\.")
 _FRACTION = re.compile(r"[+-]?\d*([.,]\d*[1-9]\d*|([.,]\d*)?e-\d+)%?", re.IGNORECASE)
 _PARTNERS = {"0": 1, "1": 0, "-1": 1}
 _RECURRING = 3  # rows with one value
@@ -157,10 +157,9 @@ class Labels:
     def _check_true_labels(self) -> None:
         study, y, given = self._study, self._coded["y"], self._given["y"]
         strays = self._is_no_class(y)
-        vouched = self._names(study.classes if study.classes is not None else self._answers())
         others = [meaning(label) for label in study.classes or self.classes]
         for value in given.values:
-            if _is_unlabelled_code(value, others) and vouched.find(value) is None:
+            if _is_unlabelled_code(value, others) and not self._is_vouched_for(value):
                 raise ValueError(
                     f"{self._holds('y', given == value)}, which may be a class or a code for a "
                     "missing label. Leave unlabelled rows empty, or list every class in classes=."
@@ -185,11 +184,13 @@ class Labels:
             raise ValueError(f"{problem} Encode them as for the model, or list them in classes=.")
         self.caveats.append(Caveat("warning", f"{problem} A wrong answer there is an error."))
 
-    def _answers(self) -> list[Any]:
-        """What the models answered, and the labels that are known from elsewhere."""
-        columns = [self._given[key] for key in self._given.keys() & {"predicted", "incumbent"}]
-        known = [*self._study.named_labels, *self._study.classes_so_far]
-        return in_order({*known, *(value for column in columns for value in column.values)})
+    def _is_vouched_for(self, label: Any) -> bool:
+        """Whether it is known to be a class, or a model answers it at least a tenth as often."""
+        study, y, code = self._study, self._coded["y"], self._names(self.classes).find(label)
+        known = study.classes or [*study.named_labels, *study.classes_so_far]
+        answers = (self._coded[key] for key in self._coded.keys() & {"predicted", "incumbent"})
+        n_true, *n_answers = (np.sum(own.codes == code) for own in (y, *answers))
+        return self._names(known).find(label) is not None or 0 < n_true <= 10 * sum(n_answers)
 
     def _refuse_quantities(self, key: str, rows: Mask) -> None:
         given = self._given[key]
@@ -237,6 +238,12 @@ class Labels:
             return
         answers = self._names(self._given.get("predicted", self._given["y"]).values)
         if absent := [label for label in self.classes if answers.find(label) is None]:
+            flatters = (isinstance(innermost(m), NPV | Specificity) for m in self._study.metrics)
+            if len(self.classes) - len(absent) == 2 and any(flatters):
+                raise ValueError(
+                    f"The model answers with two classes, but y also holds {absent[:5]}. Leave "
+                    "unlabelled rows empty, or list every class in classes=."
+                )
             text = f"These classes are never predicted: {absent!r:.200}. Check their spelling."
             self.caveats.append(Caveat("note", text))
 
@@ -335,6 +342,7 @@ def read_labels(study: Study, columns: Columns) -> tuple[Study, dict[str, Any], 
 
 _MOST_COMPARED = 20_000  # rows, when scores are checked against predictions
 _FEWEST_COMPARED = 10  # on each side
+_WORD, _NAMES_A_SCORE = re.compile(r"-?\d+(?:\.\d+)?|[^\W\d_]+"), re.compile(r" (p|prob\w*) ")
 
 
 class ModelScores(NamedTuple):
@@ -388,15 +396,17 @@ def _headers(values: Any) -> list[Any]:
 
 
 def _matched(headers: Sequence[Any], classes: Sequence[Any]) -> list[int | None]:
-    """The class that each header names, alone or as its last word, as in "prob_spam"."""
-    names = Names(classes)
-    found = [names.find(header) for header in headers]
-    if None in found and len(headers) > 1:
-        for n_words in range(1, 4):
-            words = (str(header).replace("_", " ").split(maxsplit=n_words) for header in headers)
-            names = Names(str(label).replace("_", " ") for label in classes)
-            if None not in (ends := [names.find((own or [""])[-1]) for own in words]):
-                return ends
+    """The class that each header names, alone or among other words, as in "P(spam)"."""
+
+    def words(text: Any) -> str:
+        return " ".join(["", *map(meaning, _WORD.findall(str(text))), ""])
+
+    found = [Names(classes).find(header) for header in headers]
+    longest_first = sorted(enumerate(map(words, classes)), key=lambda pair: -len(pair[1]))
+    for j, header in enumerate(map(words, headers)):
+        # A lone column such as "fold_0" is about no class.
+        if found[j] is None and (headers[1:] or _NAMES_A_SCORE.search(header)):
+            found[j] = next((i for i, own in longest_first if own.strip() and own in header), None)
     return found
 
 
@@ -452,7 +462,8 @@ def _refuse_if_misdirected(
     top = 1 if scores.max() <= 1 else 100
     never_low = top / len(study.classes) <= scores.min() and scores.max() <= top
     overlap = min(m, n) >= _FEWEST_COMPARED and others[-1] > flagged.min()
-    if never_low and overlap and answers is not None:
+    if never_low and overlap:
+        cure += " If it is that, pass the incumbent's predictions too." * (answers is None)
         raise ValueError(
             f"{name} is never below {scores.min():.3g}, whatever the answer, so it seems to be the "
             f"confidence in whichever class was predicted. {cure}"

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..._data.split import warn_of_odd_groups
 from ..._evidence.caveats import Caveat
-from ..._guards.sampling import flagged_rows_only
+from ..._guards.sampling import flagged_rows_only, repeated_scores
 from ...metrics import _refusals
 from ...metrics._base import listed
 from ...metrics._derived import innermost
 from ...metrics._errors import Error
-from ...metrics._regression import AbsoluteError, limit_read_from_rows
+from ...metrics._regression import limit_read_from_rows
 from ...metrics._sample import Array, Coded, Mask, Sample, Subgroups
 from ...metrics._scores import RocAuc
 from ...metrics._spellings import Names, value_of
@@ -91,12 +91,15 @@ def read(study: Study, columns: Columns) -> Answers:
     if _has_mixed_groups(study, sample):
         circumstances.append(_refusals.MIXED_GROUPS)
     _refusals.refuse(study.metrics, *circumstances)
+    if np.ndim(sample.scores) == 1 and groups is None:
+        caveats += repeated_scores(sample.scores)
+    n_flagged, found = flagged_rows_only(study, sample)
     return Answers(
-        study=study,
+        study=replace(study, n_flagged=n_flagged),
         sample=sample,
         columns=columns,
         circumstances=tuple(circumstances),
-        caveats=caveats + flagged_rows_only(study, sample),
+        caveats=caveats + found,
         assumptions=assumptions,
         group_names=groups.values if groups else (),
         is_open_ended=not is_declared and is_open(study.classes, len(sample)),
@@ -131,10 +134,11 @@ def _match_columns_to_metrics(study: Study, columns: Columns) -> list[Caveat]:
             raise ValueError(f"{setting}= was declared, so every row needs its entry in {key}=.")
     if isinstance(study.prevalence, Mapping) and not columns.by:
         raise ValueError("A prevalence for each subgroup needs by=, each row's subgroup.")
-    has_error = any(isinstance(innermost(metric), Error) for metric in study.metrics)
+    unpaired = (metric for metric in study.metrics if "incumbent" not in metric.columns)
+    has_error = any(isinstance(innermost(m), Error) for m in unpaired)
     optional = {"scores", "incumbent_scores", "loss", *["decided"] * (not has_error)}
     unused = sorted(given.keys() & optional - needed - columns.answered)
-    has_range = any(isinstance(innermost(metric), AbsoluteError) for metric in study.metrics)
+    has_range = any(vars(innermost(metric)).get("low", 0) is None for metric in study.metrics)
     if study.y_range is not None and not (has_range or study.is_range_from_fit):
         unused.append("y_range")
     return [Caveat("warning", f"None of these metrics uses {key}=.") for key in unused]
@@ -256,6 +260,8 @@ def read_subgroups(study: Study, columns: Columns) -> dict[str, Any]:
     known = Names({*names, *(name for own in parts for name in own.names)})
     if unknown := [name for name in prevalences if known.find(name) is None]:
         raise ValueError(f"prevalence= names {listed(unknown)}, which by= lacks. Correct either.")
+    if shared := [name for name in prevalences if sum(name in own.names for own in parts) > 1]:
+        raise ValueError(f"prevalence= names {listed(shared)}, which two columns have. Rename one.")
     by_column = {key: own for key, own in zip(each, parts, strict=True) if isinstance(key, str)}
     return {"by": columns.kept(codes), "subgroups": names, "by_column": by_column}
 
@@ -286,14 +292,16 @@ def read_weights(study: Study, columns: Columns) -> tuple[Array, list[Caveat]]:
         (np.isnan(weights), "Give every row its weight."),
         (weights < 0, "A weight cannot be negative."),
         (
-            weights > study.max_weight,
+            weights > study.max_weight * (1 + 1e-7),  # float32 may have rounded the limit up
             f"That is above max_weight={study.max_weight:g}. Declare a limit that holds for any "
             "row, or cap the weights at it.",
         ),
     ):
         if rows.any():
             raise ValueError(f"{columns.holds('sample_weight', weights, rows)}. {cure}")
-    return weights, limit_read_from_rows("max_weight", (study.max_weight,), weights)
+    every = Columns({"weights": columns.given["sample_weight"]}).numbers("weights")  # of all rows
+    caveats = limit_read_from_rows("max_weight", (study.max_weight,), every)
+    return np.minimum(weights, study.max_weight), caveats
 
 
 def read_strata(study: Study, columns: Columns) -> tuple[Array, list[Caveat]]:

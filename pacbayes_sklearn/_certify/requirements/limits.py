@@ -10,7 +10,7 @@ from typing import Any
 from ...bounds._planning import MOST_ROWS, RateTest, rows_needed
 from ...metrics import _errors
 from ...metrics._base import Metric
-from ...metrics._derived import Derived, innermost, with_innermost
+from ...metrics._derived import Derived, OverSubgroups, Worst, innermost, with_innermost
 from ...metrics._errors import F1, NPV, Error, Precision, Recall, SelectionRate, Specificity
 from ...metrics._names import as_metric
 from ...metrics._study import Study, is_number
@@ -103,12 +103,15 @@ def read_toml(path: Any, keys: Collection[str]) -> dict[str, Any]:
 
 def require_coverage(metrics: Collection[Metric]) -> None:
     """A limit on the decided rows alone is worth nothing, unless enough rows must be decided."""
-    inner = [innermost(metric) for metric in metrics]
-    if any(isinstance(m, _errors.DecidedError) for m in inner) and _errors.Coverage() not in inner:
-        raise ValueError(
-            "For a model that may abstain, the error counts only the rows that it decides, which "
-            'could be very few. Also require a share of them, as in at_least={"coverage": 0.8}.'
-        )
+    covered = [m for m in metrics if (m.of if isinstance(m, Worst) else m) == _errors.Coverage()]
+    columns = {m.by for m in covered if isinstance(m, Worst)}  # None has the finest subgroups
+    for own in (m for m in metrics if isinstance(innermost(m), _errors.DecidedError)):
+        if columns.isdisjoint({None, own.by}) if isinstance(own, OverSubgroups) else not covered:
+            name = "worst(coverage)" if isinstance(own, OverSubgroups) else "coverage"
+            raise ValueError(
+                "For a model that may abstain, the error counts only the rows that it decides, "
+                f'which could be very few. Also require a share, as in at_least={{"{name}": 0.8}}.'
+            )
 
 
 _TELL_SHARES = ("recall", "sensitivity", "selection_rate", "coverage")  # assumed, if not required

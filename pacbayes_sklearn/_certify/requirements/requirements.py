@@ -130,7 +130,7 @@ class Requirements(Portable):
 
         _refuse_others(columns, *(c for c in COLUMNS if c not in ("decided", "incumbent_scores")))
         verdict = self._decide(observe(self._study(), model, X, y, strict=check_overlap, **columns))
-        warn_of(verdict._limitations, 2)
+        warn_of(verdict._limitations)
         return verdict
 
     def check_predictions(self, y: Any, predicted: Any, **columns: Any) -> Verdict:
@@ -147,7 +147,7 @@ class Requirements(Portable):
         _refuse_others(columns, *COLUMNS)
         answers = read(self._study(), gather({"y": y, "predicted": predicted, **columns}))
         verdict = self._decide(answers)
-        warn_of(verdict._limitations, 2)
+        warn_of(verdict._limitations)
         return verdict
 
     def _decide(self, answers: Answers) -> Verdict:

@@ -37,8 +37,8 @@ _SPLIT_GROUP = Caveat(
 )
 _ONE_CLASS = Caveat(
     "labels_not_random",
-    "Every row so far has the same class, as at the top of a file that is sorted by label. The "
-    "test waits until it has seen another. If there is only one, declare that with classes=.",
+    "Every true label so far is the same, as at the top of a file that is sorted by label. The "
+    "test waits for another. If none can come, declare the one class, or accept this doubt.",
 )
 _SORTED = Caveat(
     "labels_not_random",
@@ -72,6 +72,7 @@ class State:
     digests: tuple[str, ...] = ()  # of the batches
     groups: tuple[str, ...] = ()  # as digests too, since they may name people
     counts: tuple[int, ...] = ()  # of the independent rows with each of the labels
+    n_flagged: int = 0  # as in `Study`
 
 
 class SequentialTest(Portable):
@@ -134,15 +135,17 @@ class SequentialTest(Portable):
             return self
         settings, state = self._settings, self._state
         declared: dict[str, Any] = {name: getattr(settings, name, None) for name in Study.DECLARED}
-        study = Study(metrics=[m for m, _ in self._limits], classes_so_far=state.labels, **declared)
+        declared |= {"classes_so_far": state.labels, "n_flagged": state.n_flagged}
+        study = Study(metrics=[metric for metric, _ in self._limits], **declared)
         batch = read(study, gather(given | {"groups": groups, "sample_weight": sample_weight}))
         digests, names = remembered(state.digests, batch), _digests_of_groups(batch.group_names)
         batch.caveats += [] if names.isdisjoint(state.groups) else [_SPLIT_GROUP]
         labels, counts = _classes_seen(state, batch, is_declared=study.classes is not None)
         known = () if self.verdict_ is None else self.verdict_._limitations
         self.verdict_ = self._after(batch)
-        self._state = State(labels, digests, tuple(sorted(names.union(state.groups))), counts)
-        warn_of([c for c in self.verdict_._limitations if c not in (*known, _ONE_CLASS)], 2)
+        hashes = tuple(sorted(names.union(state.groups)))
+        self._state = State(labels, digests, hashes, counts, batch.study.n_flagged)
+        warn_of([c for c in self.verdict_._limitations if c not in (*known, _ONE_CLASS)])
         return self
 
     def _after(self, batch: Answers) -> Verdict:
@@ -221,8 +224,12 @@ def _classes_seen(
 ) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     """The classes so far and their counts. It adds caveats if the rows seem to be sorted."""
     sample, study, names = batch.sample, batch.study, Names(state.labels)
-    if not sample.classes or "y" not in study.columns:
-        return state.labels, state.counts
+    if "y" not in study.columns:
+        return sample.classes, ()
+    if not sample.classes:  # a user's loss may take the numbers for classes
+        seen = np.unique([*state.labels, *sample.where(sample.labelled).y])[:2].tolist()
+        batch.caveats += [_ONE_CLASS] * (len(seen) < 2)
+        return tuple(seen), ()
     y = sample.y[batch.independent_rows()]
     # Where a row needs no label, its answer shows that the class occurs.
     answers = -1 if sample.predicted is None else sample.predicted.codes
@@ -244,7 +251,7 @@ def _classes_seen(
     for label, size in zip(sample.classes, sizes, strict=False):
         counts[1, names.find(label) or 0] += size
     if not all(isinstance(metric, Recall | Specificity) for metric in inner):
-        if len(names.names) < 2 and not (is_declared and len(sample.classes) < 2):
+        if np.count_nonzero(counts.sum(axis=0)) < 2 - (is_declared and len(sample.classes) < 2):
             batch.caveats.append(_ONE_CLASS)
         elif not batch.is_open_ended and chance_of(counts[1], counts.sum(axis=0)) < _FALSE_ALARM:
             batch.caveats.append(_SORTED)

@@ -1,11 +1,12 @@
 """The public `Verdict`, and what it says about each requirement."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from scipy import special
@@ -95,30 +96,19 @@ class RequirementResult:
     def __bool__(self) -> bool:
         return self.outcome == PASS
 
-    @property
-    def name(self) -> Any:
-        return self._metric.key
+    name = property(attrgetter("_metric.key"))
+    bound = property(attrgetter("certificate.bound"))
+    observed = property(attrgetter("certificate.observed"))
+    n_samples = property(attrgetter("certificate.n_samples"))
 
     @property
     def direction(self) -> str:
         return sentences.direction(self._metric)
 
     @property
-    def bound(self) -> float:
-        return self.certificate.bound
-
-    @property
-    def observed(self) -> float | None:
-        return self.certificate.observed
-
-    @property
     def opposite(self) -> float | None:
         """The best that the metric can truly be. These hold together for all lines."""
         return self._metric.from_risk(self._floor) if math.isfinite(self._floor) else None
-
-    @property
-    def n_samples(self) -> int:
-        return self.certificate.n_samples
 
     @cached_property
     def _metric(self) -> Metric:
@@ -305,35 +295,19 @@ class Verdict(Portable):
         return self.lines[0].accepted
 
     @property
-    def delta(self) -> float:
-        return self.certificates[0].delta
+    def _context(self) -> Certificate:
+        """The first certificate, with what any of them assumes or warns of."""
+        every, names = self.certificates, ("assumptions", "limitations", "leaked_steps")
+        lists: Any = {n: [*dict.fromkeys(x for c in every for x in getattr(c, n))] for n in names}
+        return replace(every[0], **lists, baseline_error=None)
 
-    @property
-    def n_candidates(self) -> int:
-        return self.certificates[0].n_candidates
-
-    @property
-    def record(self) -> Mapping[str, Any]:
-        return self.certificates[0].record
-
-    def _gathered(self, name: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(item for c in self.certificates for item in getattr(c, name)))
-
-    @property
-    def assumptions(self) -> tuple[str, ...]:
-        return self._gathered("assumptions")
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return self._gathered("caveats")
-
-    @property
-    def _limitations(self) -> tuple[Any, ...]:
-        return self._gathered("limitations")
-
-    @property
-    def leaked_steps(self) -> tuple[str, ...]:
-        return self._gathered("leaked_steps")
+    delta = property(attrgetter("_context.delta"))
+    n_candidates = property(attrgetter("_context.n_candidates"))
+    record = property(attrgetter("_context.record"))
+    assumptions = property(attrgetter("_context.assumptions"))
+    caveats = property(attrgetter("_context.caveats"))
+    leaked_steps = property(attrgetter("_context.leaked_steps"))
+    _limitations = property(attrgetter("_context.limitations"))
 
     @property
     def headline(self) -> str:
@@ -388,9 +362,7 @@ class Verdict(Portable):
         return sentences.as_text(*self._words(), self.caveats)
 
     def _repr_html_(self) -> str:
-        lists: Any = {n: self._gathered(n) for n in ("assumptions", "limitations", "leaked_steps")}
-        context = replace(self.certificates[0], **lists, baseline_error=None)
-        return display.notebook(*self._words(), context)
+        return display.notebook(*self._words(), self._context)
 
     def to_html(self) -> str:
         """The report for a validator to sign, and the tables behind it. It needs no other file."""

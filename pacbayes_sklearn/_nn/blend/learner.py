@@ -324,7 +324,6 @@ def _tree_models(rows: TrainingRows, columns: Indices, seed: int) -> list[BaseEs
     return [make_pipeline(clone(chosen).set_output(transform="default"), one) for one in models]
 
 
-@dataclass(frozen=True, kw_only=True)
 class TreeBlendLearner(BlendLearner):
     """``estimator="auto"``. A network that is no blend lacks out-of-fold scores, so stays alone."""
 

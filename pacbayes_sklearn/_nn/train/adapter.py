@@ -27,7 +27,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from ..._data.cells import from_tensor
+from ..._data.cells import for_numpy
 from ..._guards.changed_model import depends_on_batch
 from .runtime import DeviceRows, copy_sharing_weights, leaves, on_cpu, rows_per_chunk, trainable
 
@@ -140,7 +140,7 @@ def _by_name(item: Any) -> Mapping[Any, Any]:
 def _stacked(name: str | int, values: Any) -> NDArray[Any]:
     try:
         is_list = isinstance(values, list)
-        array = np.asarray([*map(from_tensor, values)] if is_list else from_tensor(values))
+        array = np.asarray([*map(for_numpy, values)] if is_list else for_numpy(values))
     except ValueError:
         raise ValueError(
             f"The rows of X's input {name!r} differ in shape. Give them one shape, as a tokenizer "

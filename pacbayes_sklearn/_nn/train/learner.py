@@ -176,7 +176,6 @@ class MLPLearner(NetworkLearner):
         network[-1].bias.copy_(torch.from_numpy(scores - scores.mean()))
 
 
-@dataclass(frozen=True, kw_only=True)
 class CostedMLPLearner(MLPLearner):
     """One MLP, whose class weights act as costs, as a blend's do.
 
