@@ -109,7 +109,9 @@ class FittedModel(FittedState):
         validate_data(self.estimator, X, reset=False, skip_check_array=True)
         given = tables.column_labels(X)  # scikit-learn compares only names that are text
         if self.columns and given and self.columns != given:
-            raise ValueError(f"X has columns {given}, but fit saw {self.columns}. Pass those.")
+            raise ValueError(
+                f"X has columns {given}, but fit saw {self.columns}. Keep their order."
+            )
         if tuple(X.shape[1:]) != self.row_shape:
             raise ValueError(f"X has rows of shape {X.shape[1:]}, but fit saw {self.row_shape}.")
         return X

@@ -55,6 +55,7 @@ class _InFixedOrder(Evidence):
     The chosen one was tested at `level`. With a smaller delta than `budget`, nothing follows.
     """
 
+    predictor: str = "deterministic"
     limit: float
     level: float
     budget: float

@@ -192,7 +192,7 @@ def test_rule_of_59():
 
 @pytest.mark.slow
 def test_importing_the_package_leaves_the_slow_parts_of_scipy_unloaded():
-    code = "import sys, pacbayes_sklearn; print(*sys.modules)"
+    code = "import sys, pacbayes_sklearn.bounds; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "pacbayes_sklearn.bounds" in loaded
     assert not {"scipy.stats", "scipy.optimize", "scipy.linalg"} & set(loaded)

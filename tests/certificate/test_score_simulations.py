@@ -50,7 +50,10 @@ def test_the_precision_at_the_top_holds_for_its_threshold():
     def trial(rng):
         atom = rng.choice(4, 300, p=chances)
         sample = Sample(y=1 * (rng.random(300) < positive[atom]), scores=atoms[atom])
-        metric = TopPrecision(0.2, label=1)._settled(sample)
+        try:
+            metric = TopPrecision(0.2, label=1)._settled(sample)
+        except ValueError:  # ties took too much off the share, so nothing is claimed
+            return False, False
         claim = bound(metric._evidence(sample, Rows()), LOG_DELTA)
         return [
             claim < error_among(k) for k in (atoms > metric.threshold, atoms >= metric.threshold)

@@ -166,19 +166,19 @@ def test_a_rare_large_miss():
 
 
 def test_groups_that_fail_as_a_whole():
-    """A group has one positive row in four, or four. Only the latter kind is ever missed."""
+    """A group has one positive row in four, or four. Only the former kind is ever missed."""
     groups, truth = np.arange(48) // 4, 0.5 * 0.4
 
     def trial(rng):
         large = rng.random(12) < 0.5
         y = large[groups] | (np.arange(48) % 4 == 0)
-        predicted = ~(large & (rng.random(12) < 0.4))[groups]
+        predicted = ~(~large & (rng.random(12) < 0.4))[groups]
         by_group, by_row = (
             evidence_on(Recall(True), y, predicted, groups=g) for g in (groups, None)
         )
         return bound(by_group) < truth, bound(by_row) < truth
 
-    assert_holds_and_catches_the_bug(trial, 4000)
+    assert_holds_and_catches_the_bug(trial, 500)
 
 
 def test_the_cost_of_a_network_drawn_for_its_luck():

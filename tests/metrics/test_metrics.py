@@ -159,10 +159,8 @@ def test_the_drawn_network_pays_for_its_draw(bound):
         model.certification_indices_,
     )
     delta = hammered(0.05 / 6, table["f1"])
-    assert (
-        table["f1"].log_density_ratio == model.certificate_.evidence.log_density_ratio
-        and delta < 0.6 * 0.05 / 6
-    )
+    assert table["f1"].evidence.log_density_ratio == model.certificate_.evidence.log_density_ratio
+    assert delta < 0.6 * 0.05 / 6
     assert {k: c.bound for k, c in table.items()} == pytest.approx(
         expected_rates(y[rows], model.predict(X[rows]), delta)
     )
