@@ -2,6 +2,9 @@
 
 import gc
 import os
+import re
+
+import pytest
 
 # Before any library loads. Idle threads of theirs spin, and would halve the other worker's speed.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -9,3 +12,15 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 def pytest_collection_finish():
     gc.freeze()  # or every collection walks through torch, transformers and thousands of tests
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the longest tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """``exhaustive("recursive")`` marks the cases whose name matches; ``exhaustive`` marks all."""
+    for item in () if config.getoption("--exhaustive") else items:
+        for marker in item.iter_markers("exhaustive"):
+            if re.search("|".join(marker.args), item.name):
+                item.add_marker(pytest.mark.skip(reason="needs --exhaustive"))

@@ -63,6 +63,7 @@ def test_a_wheel_runs_the_quickstart_outside_the_checkout(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_notebook(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "messy_table.ipynb", as_version=4)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
@@ -136,6 +137,7 @@ def test_the_churn_notebook_tells_the_truth(real_data):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+@pytest.mark.exhaustive
 def test_the_prior_scale_notebook_tells_the_truth(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     digits = load_digits(return_X_y=True)
@@ -202,6 +204,7 @@ def test_quick_sizes(quick):
         ("speed", "MLPClassifier"),
     ],
 )
+@pytest.mark.exhaustive("speed", "published")
 def test_quick_benchmarks(suite, line, quick):
     assert line in quick("benchmarks", suite)
 
@@ -228,12 +231,14 @@ def test_quick_thresholds_beside_mapie(quick):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_quick_figures(quick):
     assert "binomial, bound rows" in quick("reproduce.figures")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("suite", "count"), [("targets", 9), ("table", 12), ("binary", 1)])
+@pytest.mark.exhaustive("table", "targets")
 def test_quick_image_runs(suite, count, quick, tmp_path):
     quick("reproduce.images", suite)
     files = list((tmp_path / "quick").glob("*mnist-*.json"))
@@ -272,6 +277,7 @@ def test_sharing_a_prior_equals_fitting_alone():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_pretrained_head():
     pytest.importorskip("transformers")
     assert "pretrained weights" in python("examples/pretrained_head.py")
@@ -320,6 +326,7 @@ def run_page(page):
     [page for page in PAGES if CODE_BLOCK.search(page.read_text(encoding="utf-8"))],
     ids=lambda page: page.name,
 )
+@pytest.mark.exhaustive("research")
 def test_the_manuals_code(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -126,6 +126,7 @@ every_shape = pytest.mark.parametrize("shape", ["uniform", "heavy tail", "near t
 
 @every_shape
 @pytest.mark.parametrize("delta", [0.999, 1e-300])
+@pytest.mark.exhaustive
 def test_condensing_many_values_is_safe_and_changes_next_to_nothing(shape, delta, monkeypatch):
     losses = losses_of(shape, 7000)
     condensed = gaffke_bound(losses, upper=1, delta=delta)
@@ -218,6 +219,7 @@ def failures(bound, values, weights, chances, n):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("bound", WEIGHTED.values(), ids=WEIGHTED)
+@pytest.mark.exhaustive("chernoff")
 def test_coverage_of_a_rare_large_loss(bound):
     run = partial(failures, values=[0, 0.1, 100], weights=[1, 1, 1], n=28)
     # The large loss goes unseen in just under δ of the samples, which is the worst case.

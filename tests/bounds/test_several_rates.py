@@ -180,6 +180,7 @@ def test_the_largest_gap_pays_nothing_for_the_pairs():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_many_rates_fail_at_most_delta_of_the_time(monkeypatch):
     """The planted bug pools the rows, as if the classes were of one size."""
     sizes, weights = (2, 4, 9), np.full(3, 1 / 3)

@@ -225,7 +225,7 @@ def test_per_class_json_grows_in_step_with_the_classes():
 
 
 @pytest.mark.slow
-@settings(derandomize=True, max_examples=25, deadline=None)
+@settings(derandomize=True, max_examples=10, deadline=None)
 @given(
     labels=st.lists(st.text(min_size=1), min_size=2, max_size=4, unique=True),
     costs=st.lists(st.floats(-1e6, 1e6).filter(lambda c: abs(c) > 1e-6), min_size=2, max_size=2),

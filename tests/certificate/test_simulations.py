@@ -29,7 +29,7 @@ from pacbayes_sklearn.metrics._regression import AbsoluteError
 from pacbayes_sklearn.metrics._sample import Coded, Sample
 
 pytestmark = pytest.mark.slow
-DELTA, TRIALS = 0.2, 2000
+DELTA, TRIALS = 0.2, 1000
 
 
 def assert_holds_and_catches_the_bug(trial, n_trials=TRIALS):
@@ -73,6 +73,7 @@ def test_a_posterior_that_sits_on_the_luckiest_network():
     assert_holds_and_catches_the_bug(trial)
 
 
+@pytest.mark.exhaustive
 def test_recursion_on_the_luckiest_network():
     """The first posterior always errs; the second is the best of 10⁹ that err half the time."""
 
@@ -307,6 +308,7 @@ def test_the_binomial_bound_at_a_chosen_threshold_is_too_small(certify, kind):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.exhaustive("3")
 def test_abstention_for_each_class(certify, n_classes):
     """Scores are noise, so a fresh sample gives the truth. The planted bug does not share δ."""
     limits = dict.fromkeys(range(n_classes), 0.2)

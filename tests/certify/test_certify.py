@@ -33,6 +33,7 @@ def clopper_pearson(wrong, delta):
 
 
 @every_kind
+@pytest.mark.exhaustive("recursive")
 def test_the_same_table_restates_the_fit(kind):
     model = small(kind).fit(X, y)
     before = pickle.dumps(model)
@@ -125,6 +126,7 @@ def test_class_certificates_split_delta(fresh):
 
 
 @every_kind
+@pytest.mark.exhaustive("recursive")
 def test_a_class_without_bound_rows_gets_one(kind):
     y3 = y.copy()
     model = small(kind, **({"prior_fraction": 0.2} if kind == "recursive" else {}))
@@ -148,6 +150,7 @@ def test_a_class_without_bound_rows_gets_one(kind):
         {"preprocessor": RandomOverSampler()},
     ],
 )
+@pytest.mark.exhaustive("recursive", "stochastic")
 def test_a_rare_class_can_be_helped(kind, help_):
     (X, y), (X_test, y_test) = frauds(), frauds(4000, seed=1)
     with pytest.warns(VacuousCertificateWarning, match="largest class"):

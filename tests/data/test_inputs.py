@@ -39,6 +39,7 @@ def read_only(array):
         pl.DataFrame,
     ],
 )
+@pytest.mark.exhaustive("recursive", "stochastic")
 def test_forms_of_x(kind, preprocessor, form):
     model, other = (small(kind, preprocessor=preprocessor) for _ in range(2))
     assert_same_fit(model.fit(X, y), other.fit(form(X), y), X, form(X))

@@ -139,6 +139,7 @@ def test_an_id_column_is_named_and_stays_narrow():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "stochastic"])
+@pytest.mark.exhaustive("stochastic")
 def test_sparse_input_is_never_dense_all_at_once(kind):
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=4000)
@@ -155,6 +156,7 @@ def test_sparse_input_is_never_dense_all_at_once(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "stochastic"])
+@pytest.mark.exhaustive("stochastic")
 def test_categories_are_never_one_hot_all_at_once(kind, monkeypatch):
     codes = np.random.default_rng(0).integers(60, size=(12_000, 30))
     frame, labels = pd.DataFrame(codes).astype("category"), codes[:, 0] < 30

@@ -65,12 +65,14 @@ CASES = [
 
 @pytest.mark.parametrize(("problem", "n"), [(noise, 50), (flipped, 200)])
 @pytest.mark.parametrize(("kind", "params"), CASES)
+@pytest.mark.exhaustive("flipped", "recursive", "params[0158]")
 def test_coverage(kind, params, problem, n):
     assert is_covered(lambda **more: small(kind, **params, **more), problem, n)
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw"])
 @pytest.mark.parametrize("n_leaked", [0, 15])
+@pytest.mark.exhaustive("draw")
 def test_errors_on_noise_are_fair_coin_flips(kind, n_leaked, monkeypatch):
     """Pooled over fits, this notices even a tenth of the bound rows being trained on."""
     leaky = property(lambda s: np.flatnonzero(s.position < s.n_training_units + n_leaked))
@@ -83,6 +85,7 @@ def test_errors_on_noise_are_fair_coin_flips(kind, n_leaked, monkeypatch):
     assert (stats.binom.cdf(k, n, 0.5) > 0.002) == (n_leaked == 0)
 
 
+@pytest.mark.exhaustive
 def test_coverage_of_a_module():
     from torch import nn
 
@@ -95,6 +98,7 @@ def test_coverage_of_a_module():
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw", "stochastic"])
+@pytest.mark.exhaustive("erm", "stochastic")
 def test_it_catches_prior_rows_counted_as_bound_rows(kind, monkeypatch):
     every_row = property(lambda split: np.sort(split.representatives))
     monkeypatch.setattr(Split, "bound_rows", every_row)
@@ -112,6 +116,7 @@ def test_it_catches_a_dropped_kl_term(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw"])
+@pytest.mark.exhaustive("draw")
 def test_feature_selection_inside_the_estimator_finds_no_skill_in_noise(kind):
     def make(**more):
         return small(kind, preprocessor=SelectKBest(k=10), **more)
@@ -119,6 +124,7 @@ def test_feature_selection_inside_the_estimator_finds_no_skill_in_noise(kind):
     assert is_covered(make, lambda rng, n: noise(rng, n, 2000), 200)
 
 
+@pytest.mark.exhaustive
 def test_shopping_for_seeds_is_paid_for():
     def make(delta, random_state):
         seeds = [10 * random_state + i for i in range(8)]
@@ -128,6 +134,7 @@ def test_shopping_for_seeds_is_paid_for():
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw"])
+@pytest.mark.exhaustive("draw")
 def test_groups_restore_coverage(kind):
     """Near copies of a group's row share its random label, so a split by row memorises them."""
     failures = {"row": 0, "group": 0}
@@ -143,6 +150,7 @@ def test_groups_restore_coverage(kind):
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw", "stochastic", "recursive"])
+@pytest.mark.exhaustive("stochastic", "recursive", "erm")
 def test_class_certificates_hold_together(kind):
     failures = 0
     for seed in range(20):

@@ -103,6 +103,7 @@ def test_close_calls_are_settled_in_float64():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_keyed_noise_is_the_same_in_another_process(tmp_path):
     model = small("stochastic", prior_scale=0.5).fit(X, y)
     (tmp_path / "p").write_bytes(pickle.dumps((model, X, model.predict(X))))
@@ -244,6 +245,7 @@ def test_defaults_are_tight(model, load, ceiling):
 @needs_shared
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.DataLeakageWarning")
 @pytest.mark.parametrize(("predictor", "target"), [("draw", 0.078), ("stochastic", 0.085)])
+@pytest.mark.exhaustive("stochastic")
 def test_spambase(predictor, target):
     data, results = np.load(SHARED / "data" / "spambase.npz"), []
     for seed in range(5):
@@ -270,6 +272,7 @@ def test_training_starts_from_the_weighted_class_shares(class_weight, weight):
 @pytest.mark.slow
 @needs_shared
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
+@pytest.mark.exhaustive
 def test_a_rare_class_is_not_given_up_on():
     with np.load(SHARED / "data" / "mammography.npz") as data:
         table, labels = data["X"], data["y"]

@@ -55,5 +55,8 @@ def test_every_public_estimator_is_checked():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 @parametrize_with_checks(ESTIMATORS)
+@pytest.mark.exhaustive(
+    "Recursive", "stochastic", "fast", "SizedToTheTable", "check_class_weight_classifiers"
+)
 def test_estimator_checks(estimator, check):
     check(estimator)

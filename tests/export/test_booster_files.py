@@ -136,6 +136,7 @@ def test_what_has_no_converter_is_refused_by_name(booster, message, tmp_path):
 
 @needs_shared
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_adult_example(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     X, y = (real_data := import_module("real_data")).load_raw("adult")

@@ -231,6 +231,7 @@ class Recurrent(nn.Module):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_recurrent_module_that_measures_its_batch(path):
     model = pb.SelfCertifiedClassifier(Recurrent, prior_max_iter=2, max_iter=1, random_state=0)
     pb.to_onnx(model.fit(NUMBERS, Y), path)

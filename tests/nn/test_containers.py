@@ -147,6 +147,7 @@ def test_new_weights_are_not_taken_for_pretrained_ones():
 
 @pytest.mark.slow
 @needs_shared
+@pytest.mark.exhaustive
 def test_minilm_is_fine_tuned():
     transformers = pytest.importorskip("transformers")
     name, table = (

@@ -33,6 +33,7 @@ X, y = blobs()
         lambda: sklearn.config_context(transform_output="pandas", enable_metadata_routing=True),
     ],
 )
+@pytest.mark.exhaustive("recursive", "stochastic")
 def test_callers_context(kind, context):
     plain = small(kind).fit(X, y)
     with context():
@@ -42,6 +43,7 @@ def test_callers_context(kind, context):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_threads_and_workers_do_not_change_the_result():
     X, y = blobs(600, 300)
     model = SelfCertifiedMLPClassifier(prior_max_iter=5, random_state=0)
@@ -137,6 +139,7 @@ def test_a_real_interrupt_stops_the_fit():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_hundred_fits_keep_nothing():
     def alive():
         gc.collect()

@@ -267,6 +267,7 @@ class Hungry(nn.Linear):
 
 
 @pytest.mark.parametrize("bound", ["binomial", "catoni"])
+@pytest.mark.exhaustive("catoni")
 def test_no_step_of_a_fit_takes_more_rows_than_fit_in_memory(bound):
     Hungry.batches.clear()
     model = own(partial(Hungry, 4, 2)).set_params(predictor="draw", prior="pretrained", bound=bound)

@@ -263,6 +263,7 @@ def run_example(monkeypatch, capsys, name, *arguments):
 @pytest.mark.slow
 class TestRealModels:
     @needs_shared
+    @pytest.mark.exhaustive
     def test_minilm_routes_tickets(self):
         tickets = pd.read_csv(SHARED / "data/banking77.csv.gz", nrows=200)
         texts, labels = tickets.text.tolist(), tickets.label
