@@ -214,7 +214,8 @@ def errors_of(y: Any, predicted: Any, are_classes: bool) -> Array:
 
 def _digest(column: Coded | Array) -> str:
     names = "\0".join(map(str, column.values)) if isinstance(column, Coded) else ""
-    numbers = column.codes.astype("<i4") if isinstance(column, Coded) else column.astype("<f8")
+    kind = "<f8" if not isinstance(column, Coded) else "<i4" if column.values[127:] else "<i1"
+    numbers = getattr(column, "codes", column).astype(kind, order="C")
     digest = hashlib.sha256(names.encode(errors="backslashreplace"))
-    digest.update(np.ascontiguousarray(numbers).data)
+    digest.update(numbers.data)
     return digest.hexdigest()

@@ -237,7 +237,8 @@ def _features(points: Floats) -> NDArray[np.float32]:
 
 
 _MAX_ROWS, _MAX_CELLS = 2**16, 2**23  # of a larger table, a random sample is remembered
-_BYTES_PER_ROW, _MIN_BYTES, _PROBES = 10, 4096, 5
+_BYTES_PER_ROW, _MIN_BYTES, _PROBES = 11, 4096, 3
+_GRID_ROWS = 2**13  # so many of the rows choose each view's grid
 _FINEST, _COARSEST = 13, 15  # from 2**13 cells in a spread, their number is halved up to 15 times
 # Hash several subsets of the columns, so that a row still matches after two columns change. Each
 # of six views leaves out the coordinates whose index, modulo 6, is listed here.
@@ -246,6 +247,7 @@ _LEFT_OUT = ((0, 1, 3), (1, 2, 4), (0, 2, 5), (0, 4, 5), (1, 3, 5), (2, 3, 4))
 _SPANS = ((0, 1), (0, 1), (0, 0.75), (0, 0.5), (0, 0.25), (0.25, 1))
 # For each view, the share of distinct rows that must keep a cell to themselves in its grid.
 _ALONE = (0.95, 0.95, 0.95, 0.95, 0.95, 0.95, 0.99, 0.8, 0.9, 0.9, 0.9, 0.95)
+Cells = NDArray[np.uint32]
 _MIN_CLASS = 30  # rows, for a class's own rate of matches to count
 
 
@@ -260,24 +262,28 @@ class NearCopies:
     n_rows: int
     rates: Floats  # of each of `_matches`, among the fit's rows
     highest_rates: Floats  # the same, in the class where each is highest
+    n_probes: int = 5  # bits of the filter for each cell
 
     @classmethod
     def of(cls, X: Any, codes: NDArray[np.int64]) -> "NearCopies":
         limit, n_rows = _row_limit(X), len(codes)
         random = np.random.default_rng(0)
-        rows = np.sort(random.permutation(n_rows)[:limit])
-        X, codes = tables.take(X, rows), codes[rows]
-        positions = Positions.of(X)
-        points = positions(X)
+        rows = random.permutation(n_rows)[:limit]
+        positions = Positions.of(tables.take(X, np.sort(rows)))  # in order, to notice sorted keys
+        points, codes = positions(tables.take(X, rows)), codes[rows]
         bits = np.zeros(8 * max(_MIN_BYTES, _BYTES_PER_ROW * len(codes)), dtype=bool)
         halvings: list[int] = []
         paired = []
-        for view, cells in enumerate(_views(points)):
-            halvings.append(_coarsest(cells, _ALONE[view], halvings[-1] if view else _FINEST))
-            hashes = _hash(cells, halvings[-1], view)
-            hashes, cell, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-            bits[_probes(hashes[sizes == 1], len(bits))] = True
-            paired.append(sizes[cell] == 2)  # either row, if it were new, would match the other
+        for view, (cells, shifts) in enumerate(_views(points)):
+            few = np.array([own[:_GRID_ROWS] for own in cells]) + shifts[:, None]
+            # In a share of the rows, about that share of the collisions shows.
+            alone = 1 - (1 - _ALONE[view]) * few.shape[1] / len(codes)
+            halvings.append(_coarsest(few, alone, halvings[-1] if view else _FINEST))
+            hashes = _hash(cells, shifts, halvings[-1], view)
+            distinct, sizes = np.unique(hashes, return_counts=True)
+            bits[_probes(distinct[sizes == 1], len(bits), _PROBES)] = True
+            # Either row of a pair, if it were new, would match the other. No hash is 0.
+            paired.append(identity.is_among(hashes, np.r_[np.uint64(0), distinct[sizes == 2]]))
         # A Bloom filter also reports some matches at random.
         mistaken = random.random(np.shape(paired)) < (np.count_nonzero(bits) / len(bits)) ** _PROBES
         matches = _matches(paired | mistaken)
@@ -287,7 +293,7 @@ class NearCopies:
         rates = matches.mean(axis=1)
         highest = np.column_stack([rates, by_class]).max(axis=1)
         packed, moments = np.packbits(bits), Moments.of(points) if n_rows <= limit else None
-        return cls(positions, moments, tuple(halvings), packed, len(codes), rates, highest)
+        return cls(positions, moments, tuple(halvings), packed, len(codes), rates, highest, _PROBES)
 
     def among(self, X: Any) -> list[Sign]:
         """A sign, if new rows hold more near copies than chance explains."""
@@ -297,9 +303,9 @@ class NearCopies:
             return _too_many(f"About {n_new} of these {n_new}", how, 0, True)
         bits = np.unpackbits(self.bits).view(bool)
         hits, is_first = np.zeros((2, len(self.halvings), len(points)), dtype=bool)
-        for view, cells in enumerate(_views(points)):
-            hashes = _hash(cells, self.halvings[view], view)
-            hits[view] = bits[_probes(hashes, len(bits))].all(axis=0)
+        for view, (cells, shifts) in enumerate(_views(points)):
+            hashes = _hash(cells, shifts, self.halvings[view], view)
+            hits[view] = bits[_probes(hashes, len(bits), self.n_probes)].all(axis=0)
             is_first[view, np.unique(hashes, return_index=True)[1]] = True
         # New rows that share a cell are one observation: coarse rounding makes many such.
         counts, n_read = _matches(hits & is_first).sum(axis=1), len(points)
@@ -321,8 +327,8 @@ def _row_limit(X: Any) -> int:
     return min(_MAX_ROWS, max(1024, n_rows * _MAX_CELLS // max(cells, 1)))
 
 
-def _views(points: Floats) -> Iterator[NDArray[np.uint32]]:
-    """Each row's cell in the finest grid of each view, as an array of coordinates × rows."""
+def _views(points: Floats) -> Iterator[tuple[list[Cells], Cells]]:
+    """For each view: the rows' cells in the finest grid, by coordinate; and that grid's shifts."""
     size = points.shape[1]
     every = np.arange(size)
     chosen = [every[~np.isin(every % 6, sets)] for sets in _LEFT_OUT]
@@ -331,16 +337,16 @@ def _views(points: Floats) -> Iterator[NDArray[np.uint32]]:
     shifts = (salts(len(chosen) * size) >> np.uint64(32)).astype(np.uint32).reshape(len(chosen), -1)
     for coordinates, shift in zip(chosen, shifts, strict=True):
         coordinates = coordinates if len(coordinates) else every
-        view = cells[coordinates]
-        yield np.add(view, shift[coordinates, None], out=view)
+        yield [cells[j] for j in coordinates], shift[coordinates]
 
 
-def _hash(cells: NDArray[np.uint32], halvings: int, view: int) -> Hashes:
-    factors = salts(len(cells) + view + 1)[view:]
-    return np.einsum("i,ij->j", factors[1:], cells >> np.uint32(halvings)) + factors[0]
+def _hash(cells: list[Cells], shifts: Cells, halvings: int, view: int) -> Hashes:
+    first, *factors = salts(len(cells) + view + 1)[view:]
+    terms = zip(factors, cells, shifts, strict=True)
+    return sum((factor * (own + shift >> halvings) for factor, own, shift in terms), first)
 
 
-def _coarsest(cells: NDArray[np.uint32], share: float, guess: int) -> int:
+def _coarsest(cells: Cells, share: float, guess: int) -> int:
     """How often the cells can be doubled in width while `share` of the lone rows stay alone."""
     factors = salts(len(cells)).astype(np.uint32)  # a short hash is quicker, and will do to count
 
@@ -354,10 +360,10 @@ def _coarsest(cells: NDArray[np.uint32], share: float, guess: int) -> int:
     return next((h for h in range(guess, _COARSEST) if alone(h + 1) < needed), _COARSEST)
 
 
-def _probes(hashes: Hashes, size: int) -> NDArray[np.int64]:
+def _probes(hashes: Hashes, size: int, n_probes: int) -> NDArray[np.int64]:
     """The filter's bits for each hash."""
     words = scramble(hashes).view(np.uint32).reshape(-1, 2)
-    places = words[:, 0] + np.arange(_PROBES, dtype=np.uint32)[:, None] * words[:, 1]
+    places = words[:, 0] + np.arange(n_probes, dtype=np.uint32)[:, None] * words[:, 1]
     return (places * np.int64(size)) >> 32
 
 

@@ -235,12 +235,12 @@ def _by_hash(text: Array) -> tuple[list[Any], Array] | None:
     examples = np.empty(0, np.intp)  # a row for each code
     for start in range(0, len(text), _BLOCK_ROWS):
         block = words[start : start + _BLOCK_ROWS]
-        hashes = (block @ factors >> 64 - _HASH_BITS).view(np.int64)
-        if len(rows := np.flatnonzero(code_of_hash.take(hashes) < 0)):
+        hashes = (np.einsum("ij,j->i", block, factors) >> 64 - _HASH_BITS).view(np.int64)
+        if len(rows := np.flatnonzero((own := code_of_hash.take(hashes)) < 0)):
             new, first = np.unique(hashes[rows], return_index=True)
             code_of_hash[new] = len(examples) + np.arange(len(new))
-            examples = np.r_[examples, start + rows[first]]
-        codes[start : start + len(block)] = own = code_of_hash.take(hashes)
+            examples, own = np.r_[examples, start + rows[first]], code_of_hash.take(hashes)
+        codes[start : start + len(block)] = own
         if not np.array_equal(words[examples].take(own, axis=0), block):
             return None
     return text[examples].tolist(), codes
