@@ -8,7 +8,6 @@ from ._sklearn_private import Interval, StrOptions
 
 _Class = TypeVar("_Class", bound=type[Any])
 OPEN_UNIT = Interval(Real, 0, 1, closed="neither")
-BELOW_ONE = Interval(Real, 0, 1, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 COUNT = Interval(Integral, 1, None, closed="left")

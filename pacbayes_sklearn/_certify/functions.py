@@ -261,16 +261,6 @@ def certify_difference(
     Certificate
         Its ``bound`` is on the challenger's metric minus the incumbent's. The challenger is
         certified to be better if ``risk_bound`` is below 0.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from sklearn.dummy import DummyClassifier
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_breast_cancer(return_X_y=True)
-    >>> new, old = (model.fit(X[::2], y[::2]) for model in (GaussianNB(), DummyClassifier()))
-    >>> certify_difference(new, old, X[1::2], y[1::2]).bound < -0.2
-    True
     """
     from .observe import observe
 
@@ -313,14 +303,6 @@ def certify_classifier(
     -------
     Certificate
         The bound on the error rate.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_breast_cancer(return_X_y=True)
-    >>> certify_classifier(GaussianNB().fit(X[::2], y[::2]), X[1::2], y[1::2]).n_samples
-    284
     """
     from sklearn.base import is_regressor
 

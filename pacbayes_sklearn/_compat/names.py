@@ -65,7 +65,7 @@ _REPLACES = {
     "metrics._abstention metrics._one_class",
     "metrics._regression": "_metrics.regression",
     "metrics._spellings": "_data.spellings",
-    "plotting._displays": "_plots.bars _plots.curves _report.plots.bars _report.plots.curves",
+    "plotting": "_plots.bars _plots.curves _report.plots.bars _report.plots.curves",
 }
 MOVED = {old: new for new, olds in _REPLACES.items() for old in olds.split()}
 

@@ -29,7 +29,7 @@ _TIMELIKE = re.compile(r"\d{4}[-/]\d\d|-?\d+(:| day)|P-?\d+D")
 _ISO_DURATION = re.compile(r"P(-?\d+)D(?:T(\d+)H(\d+)M(\d+(?:\.\d+)?)S)?")
 _DAYS = re.compile(r"(-?\d+) days?")
 _LAST_SECOND = 2.6e11  # just after the year 9999
-EPOCH_UNITS = (1e3, 1e6, 1e9)  # in a second
+TIME_UNITS = (1e3, 1e6, 1e9)  # in a second
 _SWAP = str.maketrans(",.", ".,")
 
 
@@ -158,7 +158,7 @@ def is_time(value: object) -> bool:
 def epoch_seconds(dates: NDArray[np.float64]) -> NDArray[np.float64]:
     """Convert timestamps after 1978 to seconds, from seconds, milli-, micro- or nanoseconds."""
     unit = np.ones_like(dates)
-    for finer in EPOCH_UNITS:
+    for finer in TIME_UNITS:
         unit[dates > _LAST_SECOND * finer / 1000] = finer
     return dates / unit
 

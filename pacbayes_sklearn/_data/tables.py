@@ -13,16 +13,7 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_like_dataframe
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from .cells import (
-    EPOCH_UNITS,
-    Cell,
-    as_category,
-    as_number,
-    is_date,
-    is_missing,
-    meaning,
-    read_cell,
-)
+from .cells import TIME_UNITS, Cell, as_category, as_number, is_date, is_missing, meaning, read_cell
 
 _CELLS_PER_CHUNK = 2**18
 _FEW_ROWS = 256
@@ -250,7 +241,7 @@ class Levels:
         levels = cls.named(kept, counts.keys() - kept, by_number)
         if any(map(is_date, column.spellings[:2])):  # one of the two may be a missing value
             for seconds, slot in list(levels.respelt.items()):
-                for unit in EPOCH_UNITS if isinstance(seconds, float) else ():
+                for unit in TIME_UNITS if isinstance(seconds, float) else ():
                     levels.respelt.setdefault(seconds * unit, slot)  # type: ignore[operator]
         return levels
 

@@ -27,15 +27,7 @@ from .._nn.train.adapter import Scorer
 from .._nn.train.learner import CostedMLPLearner, MLPLearner
 from .._nn.train.loop import TrainingSettings
 from .._nn.train.mlp import ACTIVATIONS
-from .._parameters import (
-    BELOW_ONE,
-    COUNT,
-    NON_NEGATIVE,
-    OPEN_UNIT,
-    POSITIVE,
-    parameter,
-    with_parameters,
-)
+from .._parameters import COUNT, NON_NEGATIVE, OPEN_UNIT, POSITIVE, parameter, with_parameters
 from .._sklearn_private import Interval
 from .base import CertifiedEstimator, ClassifierMethods
 from .parameters import default_parameters, documented, preprocessor_share, training_share
@@ -44,6 +36,7 @@ MAX_DRAWS = 10**7
 MAX_TRIALS = 10**10
 _SINGLE_NETWORK: dict[str, Any] = {"hidden": (100, 100), "activation": "relu", "dropout": 0.1}
 
+BELOW_ONE = Interval(Real, 0, 1, closed="left")
 _SIZES, _PRIOR_EPOCHS = ("array-like", COUNT), Interval(Integral, 0, 10**6, closed="both")
 
 

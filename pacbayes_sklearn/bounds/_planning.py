@@ -92,11 +92,7 @@ def log_growth(gains: Floats, counts: ArrayLike, limit: float) -> Floats:
     return np.asarray(counts) @ np.log1p(np.outer(gains, stakes))
 
 
-def log_evidence(growth: ArrayLike) -> float:
-    """The log of the whole wealth, from `log_growth`."""
-    return float(np.logaddexp.reduce(_LOG_SHARES + np.asarray(growth)))
-
-
 def is_proved(growth: ArrayLike, log_delta: float) -> bool:
-    """Whether the wealth has reached 1/δ, by more than rounding could explain."""
-    return log_evidence(growth) >= -log_delta * (1 + 1000 * MARGIN)
+    """Whether the wealth of all bets has reached 1/δ, by more than rounding could explain."""
+    log_wealth = float(np.logaddexp.reduce(_LOG_SHARES + np.asarray(growth)))
+    return log_wealth >= -log_delta * (1 + 1000 * MARGIN)

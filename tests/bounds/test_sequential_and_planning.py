@@ -52,7 +52,9 @@ def test_every_bet_is_fair_at_the_limit_for_weighted_losses():
     gains = weights * (limit - losses)
     factors = [np.exp(_planning.log_growth(gains, row, limit)) for row in np.eye(3)]
     assert chances @ factors == pytest.approx(np.ones(_planning.N_BETS))
-    assert _planning.log_evidence(np.zeros(_planning.N_BETS)) == pytest.approx(0, abs=1e-12)
+    at_the_start = np.zeros(_planning.N_BETS)  # the wealth is then exactly 1
+    assert _planning.is_proved(at_the_start, 1e-9)
+    assert not _planning.is_proved(at_the_start, -1e-9)
 
 
 def chances_by_brute_force(test, n_rows):

@@ -405,11 +405,7 @@ class Verdict(Portable):
     def from_json(cls, text: str | bytes) -> "Verdict":
         """Read a verdict written by :meth:`to_json`, and work its outcome out again.
 
-        Raises
-        ------
-        ValueError
-            If the text is malformed or in a newer format; its subclass
-            `CertificateVerificationError` if it was edited.
+        It raises the same errors as :meth:`Certificate.from_json`.
         """
         with serialization.loads(text, FORMAT) as (body, version):
             stored = serialization.from_plain(_Stored, body, "verdict")

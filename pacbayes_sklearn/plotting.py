@@ -1,4 +1,8 @@
-"""Plots of an estimator's certificates: their parts, and how they change with its settings."""
+"""Plots of certificates. They need matplotlib, which the ``plot`` extra installs.
+
+As in scikit-learn, a Display holds numbers, its ``plot`` draws them, and its ``from_…``
+methods do both. After ``plot``, ``ax_`` and ``figure_`` hold the result.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,10 +13,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._certificate.core import Certificate, ClassCertificates
-from .._certificate.display import BLUE, GREEN, GREY, ORANGE, SKY, Display, heading, literal
-from .._certificate.sentences import percent
-from ..exceptions import VacuousCertificateWarning
+from ._certificate.core import Certificate, ClassCertificates
+from ._certificate.display import BLUE, GREEN, GREY, ORANGE, SKY, Display, heading, literal
+from ._certificate.display import EvidenceDisplay as EvidenceDisplay
+from ._certificate.display import MetricsDisplay as MetricsDisplay
+from ._certificate.sentences import percent
+from .exceptions import VacuousCertificateWarning
+
+__all__ = [
+    "CertificateCurveDisplay",
+    "CertificateDisplay",
+    "CertificateLearningCurveDisplay",
+    "EvidenceDisplay",
+    "MetricsDisplay",
+    "PerClassDisplay",
+]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,7 +71,7 @@ class CertificateDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the certificate of a fitted classifier, Pipeline or search."""
-        from ..model_selection import get_certificate
+        from .model_selection import get_certificate
 
         return cls.from_certificate(get_certificate(estimator), ax=ax)
 
@@ -126,7 +141,7 @@ class PerClassDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the per-class certificates of a fitted classifier, Pipeline or search."""
-        from ..model_selection import get_certificate
+        from .model_selection import get_certificate
 
         return cls.from_certificates(get_certificate(estimator, per_class=True), ax=ax)
 
@@ -206,7 +221,7 @@ class CertificateCurveDisplay(Display):
         ax: Any = None,
     ) -> Self:
         """Fit at each value and plot. The certificates share `delta`, so any may be picked."""
-        from ..model_selection import CertificateSearch
+        from .model_selection import CertificateSearch
 
         search = CertificateSearch(estimator, {param_name: list(param_range)}, n_jobs=n_jobs)
         return cls.from_search(search.fit(X, y, groups), param_name, ax=ax)
@@ -269,8 +284,8 @@ class CertificateLearningCurveDisplay(Display):
         """
         from sklearn.model_selection import ShuffleSplit, cross_validate
 
-        from .._data.split import Seeds
-        from ..model_selection import get_certificate
+        from ._data.split import Seeds
+        from .model_selection import get_certificate
 
         def scores(fitted: Any, X: Any, y: Any) -> dict[str, float]:
             return {"bound": get_certificate(fitted).risk_bound, "error": 1 - fitted.score(X, y)}
