@@ -116,14 +116,15 @@ def fit_copies(
         methods = "fit_resample", "fit_transform", "fit"
         method = next(method for method in methods if hasattr(step, method))
         arguments = _check_method_params(X, (params or {}).get(method, {}), rows)
-        containers, output = _containers(step), getattr(step, method)(inputs, y, **arguments)
-        keeps_state = any(map(_survives_cloning, _foreign_parts(original)))
-        if params is not None and (keeps_state or _containers(step) != containers):
+        foreign = [] if params is None else _foreign_parts(original)
+        keeps_state = any(map(_survives_cloning, foreign))
+        if keeps_state or (foreign and _fills_containers(original, method, inputs, y, arguments)):
             raise ValueError(
                 f"The Pipeline step {name!r} has seen the certification rows, and a clone of it "
                 "may keep what it learnt. Pass it unfitted as preprocessor=. Or derive it from "
                 "BaseEstimator, and let its fit set only attributes whose names end in _."
             )
+        output = getattr(step, method)(inputs, y, **arguments)
         if method == "fit_resample":
             output, y = output
         output = step.transform(inputs) if method == "fit" else output
@@ -153,11 +154,17 @@ def _foreign_parts(step: Any) -> list[Any]:
     ]
 
 
-def _containers(step: Any) -> str:
-    """A hash of the dicts and sets that a clone inherits, and that `fit` might add to."""
-    parts = (part for part in _foreign_parts(step) if has_parameters(part))
-    held = (v for own in parts for v in (vars(type(own)) | own.get_params(deep=False)).values())
-    return content_hash([value for value in held if isinstance(value, dict | set)])
+def _fills_containers(step: Any, method: str, X: Any, y: Any, arguments: dict[str, Any]) -> bool:
+    """Whether a trial fit on shifted labels changes a dict or set that a clone inherits."""
+    trial = seeded_copy(step, 0)
+    parts = (part for part in _foreign_parts(trial) if has_parameters(part))
+    items = (item for p in parts for item in (vars(type(p)) | p.get_params(deep=False)).items())
+    held = [v for k, v in items if isinstance(v, dict | set) and not k.startswith(("__", "_sk"))]
+    before, shifted = content_hash(held), _safe_indexing(y, np.roll(np.arange(len(y)), 1))
+    if held:
+        shifted = shifted.set_axis(y.index) if hasattr(y, "set_axis") else shifted
+        getattr(trial, method)(copy.deepcopy(X), shifted, **arguments)
+    return content_hash(held) != before
 
 
 def _survives_cloning(part: Any) -> bool:

@@ -247,8 +247,8 @@ _LEFT_OUT = ((0, 1, 3), (1, 2, 4), (0, 2, 5), (0, 4, 5), (1, 3, 5), (2, 3, 4))
 _SPANS = ((0, 1), (0, 1), (0, 0.75), (0, 0.5), (0, 0.25), (0.25, 1))
 # For each view, the share of distinct rows that must keep a cell to themselves in its grid.
 _ALONE = (0.95, 0.95, 0.95, 0.95, 0.95, 0.95, 0.99, 0.8, 0.9, 0.9, 0.9, 0.95)
-Cells = NDArray[np.uint32]
 _MIN_CLASS = 30  # rows, for a class's own rate of matches to count
+Cells = NDArray[np.uint32]
 
 
 @dataclass(frozen=True)
@@ -329,6 +329,7 @@ def _row_limit(X: Any) -> int:
 
 def _views(points: Floats) -> Iterator[tuple[list[Cells], Cells]]:
     """For each view: the rows' cells in the finest grid, by coordinate; and that grid's shifts."""
+    points = points if points.shape[1] else np.zeros((len(points), 1))
     size = points.shape[1]
     every = np.arange(size)
     chosen = [every[~np.isin(every % 6, sets)] for sets in _LEFT_OUT]

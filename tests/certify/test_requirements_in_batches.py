@@ -119,7 +119,8 @@ def test_a_group_counts_once():
 def test_a_comparison_needs_labels_only_where_the_models_differ():
     test = Requirements(at_most={"difference(error)": 0}).start()
     test.update([None] * 4, ["a", "b"] * 2, incumbent=["a", "b"] * 2)
-    assert test.update(["a"] * 20 + [None] * 80, ["a"] * 100, incumbent=["b"] * 20 + ["a"] * 80)
+    y, old = ["a", "b"] * 10 + [None] * 80, ["b", "a"] * 10 + ["a", "b"] * 40
+    assert test.update(y, ["a", "b"] * 50, incumbent=old)
     with pytest.raises(ValueError, match="rows_to_label"):
         test.update([None], ["a"], incumbent=["b"])
 

@@ -554,7 +554,8 @@ class Strongest(FunctionTransformer):
 
 def test_a_step_that_inherits_the_tags_of_a_stateless_one_is_fitted_again():
     noise = np.random.default_rng(0).normal(size=(200, 2000))
-    assert make_pipeline(Strongest(), linear()).fit(noise, y)[-1].risk_certificate_ > 0.5
+    inside = linear(preprocessor=Strongest()).fit(noise, y).risk_certificate_
+    assert make_pipeline(Strongest(), linear()).fit(noise, y)[-1].risk_certificate_ == inside
 
 
 class ZipMeans(TransformerMixin, BaseEstimator):
@@ -575,7 +576,7 @@ class ZipMeans(TransformerMixin, BaseEstimator):
 
 @pytest.mark.parametrize("own", [None, {}])
 def test_a_step_that_fills_a_dict_which_its_clone_inherits_is_refused(own):
-    codes = np.random.default_rng(0).integers(100, size=(200, 1))
+    codes = np.arange(200)[:, None]  # a second fit on fewer rows would change no entry
     with pytest.raises(ValueError, match="may keep what it learnt"):
         make_pipeline(ZipMeans(own), linear()).fit(codes, y)
 
