@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -78,9 +78,6 @@ class FittedState:
         """Of the predictor, the preprocessor and the classes, as they are now."""
         steps = changed_model.digest(self.preprocessing.steps)
         return self.predictor.fingerprint(), steps, repr(np.asarray(classes).tolist())
-
-    def sealed(self, classes: Any) -> Self:
-        return replace(self, seal=self.fingerprints(classes))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -312,7 +312,7 @@ class Fit:
             certificate_=certificates[0],
             certificates_=CertificateTable(certificates),
             risk_certificate_=certificates[0].risk_bound,
-            _fitted_=state.sealed(table.classes),
+            _fitted_=replace(state, seal=state.fingerprints(table.classes)),
             _format_=MODEL_FORMAT,
         )
 
