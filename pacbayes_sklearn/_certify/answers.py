@@ -213,9 +213,8 @@ def errors_of(y: Any, predicted: Any, are_classes: bool) -> Array:
 
 
 def _digest(column: Coded | Array) -> str:
-    names = "\0".join(map(str, column.values)) if isinstance(column, Coded) else ""
-    kind = "<f8" if not isinstance(column, Coded) else "<i4" if column.values[127:] else "<i1"
-    numbers = getattr(column, "codes", column).astype(kind, order="C")
-    digest = hashlib.sha256(names.encode(errors="backslashreplace"))
-    digest.update(numbers.data)
+    names, numbers = (column.values, column.codes) if isinstance(column, Coded) else ((), column)
+    kind = "<f8" if numbers is column else "<i4" if len(names) > 127 else "<i1"
+    digest = hashlib.sha256("\0".join(map(str, names)).encode(errors="backslashreplace"))
+    digest.update(numbers.astype(kind, order="C").data)
     return digest.hexdigest()
