@@ -158,6 +158,7 @@ def test_adult(real_data, monkeypatch, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_telco_pipeline(real_data, monkeypatch):
     X, y = real_data.load_raw("telco_churn")
     monkeypatch.setattr(real_data, "load_raw", lambda name: (X[:800], y[:800]))
@@ -190,6 +191,7 @@ def quick(monkeypatch, capsys, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_quick_sizes(quick):
     assert "per-class JSON" in quick("benchmarks.sizes")
 

@@ -81,6 +81,7 @@ def test_models_predict_as_they_did(path):
 
 
 @every("models")
+@pytest.mark.exhaustive("skops")
 def test_models_certify_as_they_did(path):
     model, expected = opened(path), recorded(path)
     certificate = pb.get_certificate(model)
@@ -141,6 +142,7 @@ def test_the_command_verifies_onnx_files(path, tmp_path, monkeypatch):
 
 
 @every("certificates")
+@pytest.mark.exhaustive("skops", "pickle")
 def test_certificates(path):
     stored, expected = opened(path), recorded(path)
     if hasattr(stored, "balanced"):
@@ -160,6 +162,7 @@ def test_certificates(path):
 
 
 @every("verdicts")
+@pytest.mark.exhaustive("skops")
 def test_verdicts(path):
     stored, expected = opened(path), recorded(path)
     for verdict in stored, pb.Verdict.from_json(stored.to_json()):

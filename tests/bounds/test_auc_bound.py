@@ -136,6 +136,7 @@ def test_the_exact_chance_of_failing_where_one_class_makes_all_the_noise(differe
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_choice_of_the_luckiest_partitions_is_corrected_for():
     """Scores are noise, so partitions differ most. The planted bug gives those kept all of δ."""
     rng, delta, n_trials, failures = np.random.default_rng(0), 0.2, 120, np.zeros(2)

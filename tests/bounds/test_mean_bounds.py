@@ -258,6 +258,7 @@ def test_few_distinct_rows_are_kept_exactly():
 
 @every_shape
 @pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.exhaustive("uniform", "an atom")
 def test_merging_rows_is_safe_on_both_sides_and_costs_little(shape, is_weighted):
     losses, ones = losses_of(shape, 4000), np.ones(4000)
     weights = np.random.default_rng(1).uniform(0.01, 1, 4000) if is_weighted else ones

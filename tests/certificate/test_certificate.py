@@ -233,6 +233,7 @@ def test_per_class_json_grows_in_step_with_the_classes():
     n_rows=st.integers(1, 30),
     grouped=st.booleans(),
 )
+@pytest.mark.exhaustive
 def test_any_table_survives_json(labels, costs, delta, n_rows, grouped):
     rng, labels = np.random.default_rng(n_rows), np.array(labels, dtype=object)
     true, predicted, by = rng.choice(labels, (3, n_rows))

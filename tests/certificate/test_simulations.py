@@ -105,6 +105,7 @@ def test_precision_of_a_rare_class():
     assert_holds_and_catches_the_bug(trial)
 
 
+@pytest.mark.exhaustive
 def test_f1():
     chances, truth = [0.5, 0.225, 0.225, 0.05], 0.1 / (0.1 + 0.45)
 
@@ -117,6 +118,7 @@ def test_f1():
     assert_holds_and_catches_the_bug(trial, 3000)
 
 
+@pytest.mark.exhaustive
 def test_subgroups_hold_together(monkeypatch):
     monkeypatch.setattr(HoldOut, "bound_at", functools.cache(HoldOut.bound_at))
 
@@ -278,6 +280,7 @@ def test_a_sequence_in_which_every_threshold_just_misses():
 
 
 @pytest.mark.parametrize("kind", ["precision", "abstention"])
+@pytest.mark.exhaustive("abstention")
 def test_the_binomial_bound_at_a_chosen_threshold_is_too_small(certify, kind):
     """The surest fifth errs 3%, and the surest nine tenths a hair over the 10% allowed."""
     atoms, chances, risks = (

@@ -150,7 +150,7 @@ def test_a_class_without_bound_rows_gets_one(kind):
         {"preprocessor": RandomOverSampler()},
     ],
 )
-@pytest.mark.exhaustive("recursive", "stochastic")
+@pytest.mark.exhaustive("recursive", "stochastic", "draw")
 def test_a_rare_class_can_be_helped(kind, help_):
     (X, y), (X_test, y_test) = frauds(), frauds(4000, seed=1)
     with pytest.warns(VacuousCertificateWarning, match="largest class"):

@@ -355,12 +355,14 @@ def test_every_metric(door, design):
 
 
 @every_design
+@pytest.mark.exhaustive("judge", "strata")
 def test_every_metric_over_a_range_of_prevalences(design):
     cells = [Cell(text, design, "a range") for text in LISTED]
     assert_right(arrays, [cell for cell in cells if "by" not in cell.metric.columns])
 
 
 @every_design
+@pytest.mark.exhaustive("judge", "strata")
 def test_every_metric_in_subgroups(design):
     settings = "as sampled", "one for each subgroup", "a range for each subgroup"
     cells = (Cell(text, design, setting, True) for text in LISTED for setting in settings)
@@ -368,6 +370,7 @@ def test_every_metric_in_subgroups(design):
 
 
 @every_design
+@pytest.mark.exhaustive("judge", "strata")
 def test_every_metric_inside_every_other(design):
     settings = "as sampled", "a range for each subgroup"
     assert_right(arrays, in_turn((Cell(t, design, s) for t in _nested() for s in settings), design))

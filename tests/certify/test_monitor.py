@@ -72,12 +72,14 @@ def test_false_alarms_are_rare_at_the_certified_error():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_simulation_catches_starts_that_are_not_paid_for(monkeypatch):
     monkeypatch.setattr(betting, "_released", lambda n_before, n_new: 1.0)
     assert false_alarm_rate() > 0.5
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_rise_by_half_is_caught_in_five_weeks_even_after_quiet_years():
     assert all(np.median(d) <= 5 for d in simulate(15, [0, 1], rises=(1.5,))[1].values())
     rng, c, delays = np.random.default_rng(0), TENTH.risk_bound, []
@@ -116,6 +118,7 @@ def test_a_batch_sorted_by_outcome_raises_no_alarm():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_size_of_the_batches_hardly_matters():
     rng = np.random.default_rng(0)
     wrong = np.r_[rng.random(900) < 0.08, rng.random(1200) < 0.17].astype(int)

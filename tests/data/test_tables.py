@@ -156,7 +156,7 @@ def test_sparse_input_is_never_dense_all_at_once(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "stochastic"])
-@pytest.mark.exhaustive("stochastic")
+@pytest.mark.exhaustive
 def test_categories_are_never_one_hot_all_at_once(kind, monkeypatch):
     codes = np.random.default_rng(0).integers(60, size=(12_000, 30))
     frame, labels = pd.DataFrame(codes).astype("category"), codes[:, 0] < 30

@@ -65,14 +65,14 @@ CASES = [
 
 @pytest.mark.parametrize(("problem", "n"), [(noise, 50), (flipped, 200)])
 @pytest.mark.parametrize(("kind", "params"), CASES)
-@pytest.mark.exhaustive("flipped", "recursive", "params[0158]")
+@pytest.mark.exhaustive("flipped", "recursive", "params[0134589]")
 def test_coverage(kind, params, problem, n):
     assert is_covered(lambda **more: small(kind, **params, **more), problem, n)
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw"])
 @pytest.mark.parametrize("n_leaked", [0, 15])
-@pytest.mark.exhaustive("draw")
+@pytest.mark.exhaustive("draw", "15")
 def test_errors_on_noise_are_fair_coin_flips(kind, n_leaked, monkeypatch):
     """Pooled over fits, this notices even a tenth of the bound rows being trained on."""
     leaky = property(lambda s: np.flatnonzero(s.position < s.n_training_units + n_leaked))
@@ -116,7 +116,7 @@ def test_it_catches_a_dropped_kl_term(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw"])
-@pytest.mark.exhaustive("draw")
+@pytest.mark.exhaustive
 def test_feature_selection_inside_the_estimator_finds_no_skill_in_noise(kind):
     def make(**more):
         return small(kind, preprocessor=SelectKBest(k=10), **more)
@@ -150,7 +150,7 @@ def test_groups_restore_coverage(kind):
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw", "stochastic", "recursive"])
-@pytest.mark.exhaustive("stochastic", "recursive", "erm")
+@pytest.mark.exhaustive
 def test_class_certificates_hold_together(kind):
     failures = 0
     for seed in range(20):

@@ -28,6 +28,7 @@ X, y = blobs()
 @pytest.mark.parametrize("law", ["gaussian", "laplace"])
 @pytest.mark.parametrize("prior", ["learned", "random"])
 @pytest.mark.parametrize("objective", ["bound", "quad", "classic", "lambda", "bbb"])
+@pytest.mark.exhaustive("laplace")
 def test_every_objective_learns_three_classes(objective, prior, law):
     X, y = blobs(600, n_classes=3, gap=5)
     settings = {"objective": objective, "prior": prior, "weight_distribution": law}
@@ -113,6 +114,7 @@ def test_keyed_noise_is_the_same_in_another_process(tmp_path):
 
 @pytest.mark.slow
 @every_kind
+@pytest.mark.exhaustive("recursive")
 def test_seeds_decide_everything_and_global_generators_nothing(kind):
     before = pickle.dumps(np.random.get_state()), torch.get_rng_state()  # noqa: NPY002
     first, unseeded = small(kind).fit(X, y), small(kind, random_state=None).fit(X, y)
@@ -157,6 +159,7 @@ class CtrlC(callbacks.Callback):
         ({"learning_rate_init": 1e30}, ValueError),
     ],
 )
+@pytest.mark.exhaustive("recursive")
 def test_a_failed_refit_leaves_nothing_behind(kind, change, error):
     model = small(kind).fit(X, y)
     with pytest.raises(error):
@@ -237,6 +240,7 @@ def test_the_posterior_moves_when_that_pays():
         (RecursivePACBayesClassifier(), lambda **_: blobs(1000, gap=4), 0.15),
     ],
 )
+@pytest.mark.exhaustive("model2")
 def test_defaults_are_tight(model, load, ceiling):
     assert model.set_params(random_state=0).fit(*load(return_X_y=True)).risk_certificate_ < ceiling
 

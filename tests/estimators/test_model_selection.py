@@ -89,7 +89,7 @@ def test_grid_search_picks_the_narrow_prior(scoring):
         (GridSearchCV(CertificateSearch(small("erm"), DROPOUTS), ALPHAS, cv=2), 6),
     ],
 )
-@pytest.mark.exhaustive("model5")
+@pytest.mark.exhaustive("model(5|7|9|10|15)-")
 def test_candidates_are_paid_for_once(model, count):
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataLeakageWarning)
@@ -196,7 +196,7 @@ def test_groups_that_reach_the_classifier_are_counted():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "net__"])
-@pytest.mark.exhaustive("net__")
+@pytest.mark.exhaustive
 def test_search_equals_separate_fits_and_trains_each_prior_once(prefix, monkeypatch):
     model = Pipeline([("log", FunctionTransformer(np.arcsinh)), ("net", small("draw"))])
     model = model if prefix else model[-1]
@@ -235,7 +235,7 @@ def test_a_failed_search_leaves_nothing_behind():
 @pytest.mark.slow
 @pytest.mark.parametrize("grid", [SCALES, {**SCALES, "prior_dropout": [0.0, 0.2]}])
 @pytest.mark.parametrize("backend", ["loky", "threading", "dask"])
-@pytest.mark.exhaustive("dask", "loky")
+@pytest.mark.exhaustive("dask", "loky", "grid1")
 def test_workers_do_not_change_a_search(grid, backend):
     from distributed import Client
 

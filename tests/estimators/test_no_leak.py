@@ -102,6 +102,7 @@ def test_categories_and_gaps_in_bound_rows_leave_no_trace():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_stage_ignores_later_blocks():
     X, y = blobs(256)
     model = small("recursive", n_stages=3, max_iter=2, class_weight="balanced")

@@ -214,6 +214,7 @@ def test_groups_behind_a_sampler():
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["loky", "threading"])
 @pytest.mark.parametrize("search", [GridSearchCV, CertificateSearch])
+@pytest.mark.exhaustive("loky")
 def test_a_pipeline_in_a_search_and_in_folds_on_workers(search, backend):
     model = Pipeline([("s", StandardScaler()), ("k", SelectKBest()), ("m", linear())])
     with joblib.parallel_config(backend):

@@ -56,7 +56,14 @@ def test_every_public_estimator_is_checked():
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 @parametrize_with_checks(ESTIMATORS)
 @pytest.mark.exhaustive(
-    "Recursive", "stochastic", "fast", "SizedToTheTable", "check_class_weight_classifiers"
+    "Recursive",
+    "stochastic",
+    "fast",
+    "SizedToTheTable",
+    "Abstaining",
+    "precision",
+    "check_class_weight_classifiers",
+    "MLP.*(memmap|sparse_matrix)",
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -109,6 +109,7 @@ MODELS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.exhaustive("erm")
 def test_classifiers(kind, path):
     model = MODELS[kind]().set_params(random_state=0).fit(TABLE, Y)
     pb.to_onnx(model, path)
@@ -252,6 +253,7 @@ def test_a_failed_write_leaves_the_good_file(path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_module_on_images(path):
     layers = nn.Sequential(nn.Conv2d(1, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(3, 2))
     images = NUMBERS.reshape(-1, 1, 2, 2)

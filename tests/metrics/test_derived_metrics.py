@@ -85,6 +85,7 @@ def test_one_class_or_subgroup_gives_the_trivial_bound():
 
 
 @pytest.mark.parametrize("share", [0.02, 0.7])
+@pytest.mark.exhaustive("0.7")
 def test_another_prevalence(share):
     weights = np.where(Y, share / Y.sum(), (1 - share) / (1 - Y).sum())
     tn, fp, fn, tp = observed.confusion_matrix(Y, PREDICTED, sample_weight=weights).ravel()

@@ -83,6 +83,7 @@ def test_fast_is_two_layers_of_100():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_weight_is_a_cost_for_the_fast_network_too():
     """Forty columns of noise let it memorise its rows, whatever their weights."""
     (X, y, _), (new, _, chance) = logistic_rows(1000, 0), logistic_rows(3000, 2)
@@ -352,6 +353,7 @@ def test_the_blend_with_trees_on_awkward_tables(X, y):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_threshold_on_the_blend_with_trees():
     X, y = blobs(120, gap=6)
     settings = {"metric": "precision", "target": 0.6, "preprocessor": None, "random_state": 0}

@@ -96,6 +96,7 @@ def fit(name, device="cuda"):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @either_gpu
+@pytest.mark.exhaustive("pretend_gpu-(blend,|recur|conv|laplace)")
 def test_on_a_gpu(gpu, name):
     with gpu():
         model = fit(name)
@@ -267,7 +268,7 @@ class Hungry(nn.Linear):
 
 
 @pytest.mark.parametrize("bound", ["binomial", "catoni"])
-@pytest.mark.exhaustive("catoni")
+@pytest.mark.exhaustive
 def test_no_step_of_a_fit_takes_more_rows_than_fit_in_memory(bound):
     Hungry.batches.clear()
     model = own(partial(Hungry, 4, 2)).set_params(predictor="draw", prior="pretrained", bound=bound)

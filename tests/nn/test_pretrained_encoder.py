@@ -281,6 +281,7 @@ class TestRealModels:
         assert mixed.certificate_.record["encoders"] == model.certificate_.record["encoders"]
         assert len(pickle.dumps(mixed.preprocessor_)) < 10_000  # no weights, and no rows
 
+    @pytest.mark.exhaustive
     def test_minilm_by_name_module_and_folder(self, tmp_path):
         from sentence_transformers import SentenceTransformer
 
@@ -334,6 +335,7 @@ class TestRealModels:
         assert float(re.search(r"at most ([\d.]+)%", output)[1]) < 15
         assert re.search(r"(grey|red)/\d+\.png -> \1$", output)
 
+    @pytest.mark.exhaustive
     def test_a_prompt_and_a_short_name(self):
         texts = ["Where is my card?", "no"]
         prompted = PretrainedEncoder("all-MiniLM-L6-v2", prompt="query: ").fit(texts)
@@ -386,6 +388,7 @@ class TestRealModels:
         with pytest.raises(ValueError, match="its resample was 3, and is 0"):
             pickle.loads(stored).transform(images)
 
+    @pytest.mark.exhaustive
     def test_dinov2(self):
         from sklearn.datasets import load_sample_images
         from transformers import AutoImageProcessor, AutoModel

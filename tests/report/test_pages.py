@@ -201,6 +201,7 @@ def test_a_void_verdict_shows_nothing_as_proved():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_stored_certificate_and_verdict_has_a_report(tmp_path):
     files = zipfile.ZipFile(ROOT / "tests/stored/v3_files.zip")
     names = [name for name in files.namelist() if re.match(r"(certificates|verdicts)/.*json", name)]
