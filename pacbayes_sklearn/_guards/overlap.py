@@ -136,7 +136,7 @@ class Positions:
             placed = numbers.copy()
             placed.data = _place(numbers.data, centre[numbers.indices], spread[numbers.indices])
             return (fold @ placed.T).T.toarray()
-        points = np.empty((len(numbers), size))
+        points = np.empty((len(numbers), size), order="F")
         for rows in tables.chunks(len(numbers), 4 * width):
             placed = _place(numbers[rows], centre, spread)
             points[rows] = (fold @ (placed if words is None else placed + words[rows]).T).T
@@ -334,7 +334,7 @@ def _views(points: Floats) -> Iterator[tuple[list[Cells], Cells]]:
     every = np.arange(size)
     chosen = [every[~np.isin(every % 6, sets)] for sets in _LEFT_OUT]
     chosen += [every[int(start * size) : int(np.ceil(stop * size))] for start, stop in _SPANS]
-    cells = np.floor(points * 2**_FINEST).astype(np.int32).T.astype(np.uint32, "C")
+    cells = np.floor(points.T * 2**_FINEST).astype(np.int32, "C").view(np.uint32)
     shifts = (salts(len(chosen) * size) >> np.uint64(32)).astype(np.uint32).reshape(len(chosen), -1)
     for coordinates, shift in zip(chosen, shifts, strict=True):
         coordinates = coordinates if len(coordinates) else every
