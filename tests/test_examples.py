@@ -206,7 +206,7 @@ def test_quick_sizes(quick):
         ("speed", "MLPClassifier"),
     ],
 )
-@pytest.mark.exhaustive("speed", "published")
+@pytest.mark.exhaustive("speed", "published", "peers")
 def test_quick_benchmarks(suite, line, quick):
     assert line in quick("benchmarks", suite)
 

@@ -42,7 +42,7 @@ def stock(estimator, **params):
         ),
     ],
 )
-@pytest.mark.exhaustive("far from its prior")
+@pytest.mark.exhaustive("far from its prior", "n_mc_draws")
 def test_causes(model, data, cause):
     with pytest.warns(VacuousCertificateWarning, match=cause):
         model.fit(*data)

@@ -67,6 +67,7 @@ def test_each_group_with_a_positive_row_counts_once_in_a_recall():
 
 
 @pytest.mark.parametrize("kind", ["erm", "draw", "kl", "catoni", "stochastic", "recursive"])
+@pytest.mark.exhaustive("recursive")
 def test_a_fit_counts_each_group_once_in_each_class_that_it_holds(kind):
     """Half of the groups hide one row of class 1 among three that look just like it."""
     groups = np.r_[np.arange(200), np.repeat(np.arange(200, 400), 4)]

@@ -46,6 +46,7 @@ def messy():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["erm", "stochastic", "recursive"])
+@pytest.mark.exhaustive("recursive")
 def test_pandas_and_polars_agree_and_are_silent(kind):
     frame = messy()
     with warnings.catch_warnings():

@@ -253,6 +253,7 @@ def test_progress(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_imports_no_torch():
     code = """
 import sys, numpy as np, pacbayes_sklearn as p

@@ -249,7 +249,7 @@ def test_defaults_are_tight(model, load, ceiling):
 @needs_shared
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.DataLeakageWarning")
 @pytest.mark.parametrize(("predictor", "target"), [("draw", 0.078), ("stochastic", 0.085)])
-@pytest.mark.exhaustive("stochastic")
+@pytest.mark.exhaustive
 def test_spambase(predictor, target):
     data, results = np.load(SHARED / "data" / "spambase.npz"), []
     for seed in range(5):

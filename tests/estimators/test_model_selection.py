@@ -235,7 +235,7 @@ def test_a_failed_search_leaves_nothing_behind():
 @pytest.mark.slow
 @pytest.mark.parametrize("grid", [SCALES, {**SCALES, "prior_dropout": [0.0, 0.2]}])
 @pytest.mark.parametrize("backend", ["loky", "threading", "dask"])
-@pytest.mark.exhaustive("dask", "loky", "grid1")
+@pytest.mark.exhaustive
 def test_workers_do_not_change_a_search(grid, backend):
     from distributed import Client
 

@@ -56,14 +56,9 @@ def test_every_public_estimator_is_checked():
 @pytest.mark.filterwarnings("ignore::pacbayes_sklearn.CertificateWarning")
 @parametrize_with_checks(ESTIMATORS)
 @pytest.mark.exhaustive(
-    "Recursive",
-    "stochastic",
-    "fast",
-    "SizedToTheTable",
-    "Abstaining",
-    "precision",
+    "Recursive|stochastic|fast|SizedToTheTable|Abstaining|precision|Search",
     "check_class_weight_classifiers",
-    "MLP.*(memmap|sparse_matrix)",
+    "MLP.*(memmap|sparse_array|sparse_matrix)",
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
