@@ -225,3 +225,21 @@ def test_a_column_of_group_names_leaves_none_in_the_model(estimator):
     stored = pickle.dumps(model)
     assert b"ICU" in stored
     assert not any(name.encode() in stored for name in names)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [[RandomUnderSampler()], [TableEncoder()], [RandomOverSampler(), TableEncoder()]],
+    ids=["sampler", "encoder", "both"],
+)
+@pytest.mark.parametrize("inside", [False, True])
+def test_no_step_ahead_makes_a_groups_name_into_a_level(steps, inside):
+    rng, groups = np.random.default_rng(0), np.arange(600) // 10
+    X = pd.DataFrame({"name": [f"patient {g}" for g in groups], "dose": rng.normal(size=600)})
+    y, steps = X.dose + rng.normal(size=600) > 1, clone(steps)
+    model = CertifiedClassifier(LogisticRegression(), random_state=0)
+    if inside:
+        model.set_params(preprocessor=with_sampler(*steps)).fit(X, y, groups=groups)
+    else:
+        model = with_sampler(*steps, model).fit(X, y, certifiedclassifier__groups=groups)
+    assert b"patient" not in pickle.dumps(model) and model.score(X, y) > 0.65

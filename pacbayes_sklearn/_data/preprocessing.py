@@ -45,8 +45,8 @@ def learns_from_rows(step: Any) -> bool:
             for _, _, columns in step.transformers
         )
         return picks or any(map(learns_from_rows, inner))
-    # A class that has a `fit` of its own, and only inherits its tags, may have outgrown them.
-    defined = ({"fit", "__sklearn_tags__"} & {*vars(kind)} for kind in type(step).__mro__)
+    # A class that fits in a way of its own, and only inherits its tags, may have outgrown them.
+    defined = ({"fit", "fit_transform", "__sklearn_tags__"} & {*vars(k)} for k in type(step).mro())
     has_tags = "__sklearn_tags__" in next(filter(None, defined), ())
     return hasattr(step, "fit_resample") or not has_tags or bool(get_tags(step).requires_fit)
 
@@ -226,7 +226,7 @@ def fit_preprocessor(
                 if hasattr(step, "fit_resample"):
                     inputs, labels = step.fit_resample(_widened(inputs), labels)
                 elif isinstance(step, TableEncoder | NativeCategories):
-                    _fit_encoder(step, inputs, labels, [*earlier, *every_step[:i]], groups)
+                    fit_encoder(step, inputs, labels, [*earlier, *every_step[:i]], groups)
                     inputs = inputs if automatic else step.transform(_widened(inputs))
                 elif isinstance(step, FrozenEncoder):
                     inputs = step.fit_transform(inputs)
@@ -245,15 +245,17 @@ def fit_preprocessor(
     return result, _as_inputs(inputs) if for_network else inputs, np.asarray(labels)
 
 
-def _fit_encoder(encoder: Any, X: Any, y: Any, ahead: list[Any], groups: Any) -> None:
+def fit_encoder(encoder: Any, X: Any, y: Any, ahead: list[Any], groups: Any) -> Any:
     """A name must not become a stored level because a sampler copied it, or one group has it."""
     if samplers := [step for step in ahead if hasattr(step, "fit_resample")]:
-        drawn, groups = np.arange(len(y)), None
-        for sampler in takewhile(lambda own: hasattr(own, "sample_indices_"), samplers[::-1]):
+        drawn = np.arange(len(y))
+        traceable = [*takewhile(lambda own: hasattr(own, "sample_indices_"), samplers[::-1])]
+        for sampler in traceable:
             drawn = sampler.sample_indices_[drawn]
         once = np.sort(np.unique(drawn, return_index=True)[1])
         X, y = tables.take(X, once), np.asarray(y)[once]
-    encoder._fit(X, y, groups)
+        groups = None if groups is None or traceable != samplers[::-1] else groups[drawn[once]]
+    return encoder._fit(X, y, groups)
 
 
 def _widened(X: Any) -> Any:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from .._data.copies import has_parameters, parts, seeded_copy
 from .._data.documents import UNSEEN_BY_ENCODER, encoder_records, frozen_encoders, read_descriptions
 from .._data.encoder import TableEncoder
 from .._data.identity import identify, is_among
-from .._data.preprocessing import learns_from_rows, transformed
+from .._data.preprocessing import fit_encoder, learns_from_rows, transformed
 from .._data.split import Indices, Seeds, Split
 from .._evidence.caveats import VOID, Caveat, warn, warn_of
 from .._guards import seen_rows
@@ -85,7 +86,7 @@ def table_behind(
     split = Split.draw(len(labels.y), labels.groups, share, seeds)
     try:
         (X,) = indexable(X)
-        fitted, inputs, y_out = fit_copies(steps, X, y, split.training_rows, seeds)
+        fitted, inputs, y_out = fit_copies(steps, X, y, split.training_rows, seeds, labels.groups)
         outputs = transformed(fitted, X)
     except Exception as error:
         error.add_note(
@@ -102,7 +103,7 @@ def table_behind(
 
 
 def fit_copies(
-    steps: Sequence[Step], X: Any, y: Any, rows: Indices, seeds: Seeds
+    steps: Sequence[Step], X: Any, y: Any, rows: Indices, seeds: Seeds, groups: Any = None
 ) -> tuple[NamedSteps, Any, Any]:
     """Copies of the steps, fitted on these rows, and the inputs and labels that come out."""
     given = inputs = copy.deepcopy(_safe_indexing(indexable(X)[0], rows))
@@ -124,20 +125,24 @@ def fit_copies(
                 "may keep what it learnt. Pass it unfitted as preprocessor=. Or derive it from "
                 "BaseEstimator, and let its fit set only attributes whose names end in _."
             )
-        output = getattr(step, method)(inputs, y, **arguments)
-        if method == "fit_resample":
-            output, y = output
-        output = step.transform(inputs) if method == "fit" else output
-        if params is not None and inputs is given:  # so the user's X met this step too
-            never_copies = any(vars(part).get("copy") is False for part in parts(step))
-            # Its first run may have left nothing for this one to change.
-            never_copies |= output is given and any(map(_has_learnt, _foreign_parts(step)))
-            if (never_copies and learns_from_rows(step)) or _fingerprint(given) != before:
-                raise ValueError(
-                    f"The Pipeline step {name!r} works in place, so it has overwritten X, and "
-                    "cannot be fitted again without the certification rows. Make it copy its "
-                    "input (copy=True), and load X again."
-                )
+        if isinstance(step, TableEncoder):
+            own = None if groups is None else groups[rows]
+            output = fit_encoder(step, inputs, y, [s for _, s in fitted], own).transform(inputs)
+        else:
+            output = getattr(step, method)(inputs, y, **arguments)
+            output, y = output if method == "fit_resample" else (output, y)
+            output = step.transform(inputs) if method == "fit" else output
+        never_copies = any(vars(part).get("copy") is False for part in parts(step))
+        # Its first run may have left nothing for this one to change.
+        never_copies |= output is inputs and any(map(_has_learnt, _foreign_parts(step)))
+        is_view = type(inputs) is type(given) is np.ndarray and np.may_share_memory(inputs, given)
+        overwrites = never_copies and (is_view or inputs is given) and learns_from_rows(step)
+        if params is not None and (overwrites or _fingerprint(given) != before):
+            raise ValueError(
+                f"The Pipeline step {name!r} works in place, so it has overwritten X, and cannot "
+                "be fitted again without the certification rows. Make it copy its input "
+                "(copy=True), and load X again."
+            )
         inputs = output
         fitted.append((name, step))
     return tuple(fitted), inputs, y
@@ -170,15 +175,21 @@ def _fills_containers(step: Any, method: str, X: Any, y: Any, arguments: dict[st
 def _survives_cloning(part: Any) -> bool:
     """Whether a clone may keep what `fit` learnt from all the rows.
 
-    That is so if `fit` sets a parameter. Without parameters a clone is a deep copy, so it is also
-    so if `fit` reads an attribute that is no argument of the constructor.
+    That is so if `fit`, or a method that it calls, changes a parameter. Without parameters a clone
+    is a deep copy, so it is also so if they read an attribute that is no constructor argument.
     """
-    fits = [f for name, f in inspect.getmembers(type(part), inspect.isfunction) if "fit" in name]
-    code = [op for fit in fits for op in dis.get_instructions(inspect.unwrap(fit))]
-    written, read = (
-        {op.argval for op in code if op.opname == f"{kind}_ATTR"} for kind in ("STORE", "LOAD")
-    )
+    methods = dict(inspect.getmembers(type(part), inspect.isfunction))
+    called, code = [name for name in methods if "fit" in name], list[Any]()
+    for name in called:  # which grows
+        code += pairwise(dis.get_instructions(inspect.unwrap(methods[name])))
+        own = {op.argval for last, op in code if "self" in last.argrepr and "LOAD" in op.opname}
+        called += own & methods.keys() - {"transform", *called}
     given = inspect.signature(type(part)).parameters.keys()
+    written, read = (
+        {op.argval for _, op in code if op.opname == f"{kind}_ATTR"} for kind in ("STORE", "LOAD")
+    )
+    written |= {last.argval for last, op in code if op.argval in ("append", "extend")}
+    written |= given if "set_params" in called else set()
     state = {name for name, value in getattr(part, "__dict__", {}).items() if value is not None}
     return bool(state & given & written or (not has_parameters(part) and (state - given) & read))
 

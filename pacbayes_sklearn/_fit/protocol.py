@@ -259,7 +259,7 @@ def train(learner: Learner, table: Table, seeds: Seeds) -> Trained:
     X, y = copy.deepcopy(front.inputs) if front else tables.take(table.X, shown), table.y[shown]
     groups, resampled = None if table.groups is None else table.groups[rows], False
     if front and front.resampled_y is not None:
-        y, groups, resampled = front.resampled_y, None, True
+        y, groups, resampled = front.resampled_y, None if table.descriptions else groups, True
     if table.descriptions and len(rows):
         X, y, groups = with_descriptions(X, y, groups, table.classes, table.descriptions)
     earlier = [] if (texts := table.descriptions) else [step for _, step in table.steps]

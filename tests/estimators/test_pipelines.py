@@ -592,3 +592,60 @@ def test_the_seed_fixes_a_target_encoders_folds(folds):
         assert get_certificate(pipeline.fit(codes, y)) == pipeline[-1].certificate_
         assert pipeline[0].cv is folds
     assert np.array_equal(first[-1].estimator_.coef_, second[-1].estimator_.coef_)
+
+
+def test_a_step_that_overwrites_the_table_through_a_view_is_refused():
+    flatten = FunctionTransformer(lambda rows: rows.reshape(len(rows), -1))
+    with pytest.raises(ValueError, match="works in place"):
+        make_pipeline(flatten, MaxAbsScaler(copy=False), linear()).fit(X.reshape(-1, 2, 2) + 0, y)
+
+
+class Chooses(TransformerMixin, BaseEstimator):
+    def __init__(self, columns=None):
+        self.columns = columns
+
+    def transform(self, X):
+        return X[:, self.columns]
+
+
+def best_columns(X, y):
+    return SelectKBest(k=2).fit(X, y).get_support(indices=True)
+
+
+class InAHelper(Chooses):
+    def _choose(self, X, y):
+        self.columns = best_columns(X, y)
+
+    def fit(self, X, y):
+        if self.columns is None:
+            self._choose(X, y)
+        return self
+
+
+class BySetParams(Chooses):
+    def fit(self, X, y):
+        return self.set_params(columns=best_columns(X, y)) if self.columns is None else self
+
+
+class InAList(Chooses):
+    def fit(self, X, y):
+        if not self.columns:
+            self.columns.extend(best_columns(X, y))
+        return self
+
+
+@pytest.mark.parametrize("step", [InAHelper(), BySetParams(), InAList([])])
+def test_a_step_that_changes_its_parameter_in_another_way_is_refused(step):
+    with pytest.raises(ValueError, match="may keep what it learnt"):
+        make_pipeline(step, linear()).fit(X, y)
+
+
+class LearnsInFitTransform(FunctionTransformer):
+    def fit_transform(self, X, y=None):
+        self.n_rows_ = len(X)
+        return X.copy()
+
+
+def test_a_step_that_learns_only_in_fit_transform_is_fitted_again():
+    pipeline = make_pipeline(LearnsInFitTransform(), linear()).fit(X, y)
+    assert pipeline[0].n_rows_ == len(y) - len(pipeline[-1].certification_indices_)
