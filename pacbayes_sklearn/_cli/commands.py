@@ -162,7 +162,7 @@ _LABELS = ("label", "prediction", "incumbent", "judge")
 _NUMBERS = ("scores", "incumbent_scores", "loss", "sample_weight")
 _MOST_DATED_ROWS = 50_000  # beyond this, evenly spaced rows are tested for drift
 _ONE_MODEL = "The file holds one fixed model's answers, and no row was left out for its outcome."
-_NAMES_OF_A_PASS = ("pass", "correct", "iscorrect", "ispass", "success", "solved", "resolved")
+_NAME_OF_A_PASS = r"(?!.*(not|fail)).*(?<![iu]n)(pass|correct|succe|(?<!re)(re)?solved|^ok$)"
 
 
 def read_cases(args: Namespace, study: Study) -> Answers:
@@ -187,7 +187,7 @@ def read_cases(args: Namespace, study: Study) -> Answers:
     assumptions = [_ONE_MODEL]
     lacks_range = any(vars(innermost(metric)).get("upper", 0) is None for metric in study.metrics)
     is_binary = "loss" in columns and np.isin(columns["loss"], (0, 1)).all()
-    if is_binary and bare(name := table.names["loss"]).startswith(_NAMES_OF_A_PASS):
+    if is_binary and re.match(_NAME_OF_A_PASS, bare(name := table.names["loss"])):
         raise InputError(f"--loss takes 1 for a failure, but {name!r} seems to mark passes.")
     if is_binary and lacks_range and args.loss and not args.loss_range:
         study = replace(study, loss_range=(0, 1))

@@ -197,6 +197,7 @@ def _workbook(file: IO[bytes], wanted: Wanted, decimal: str) -> Iterator[Batch]:
 
 BATCH_SIZE = 2**21  # characters
 _SEPARATORS = {".": ",;\t|", ",": ";\t|,"}  # for each decimal mark; the first wins a tie
+_QUOTED_NUMBER = r'"-?\d+\.\d{3}"'  # where numbers are quoted, commas may be decimal marks too
 _MAX_TITLE_LINES = 100
 _MAX_ROW_SIZE = 2**26  # characters in a row of several lines
 _MOST_CLASSES = 20  # a column of numbers with more values holds quantities
@@ -237,6 +238,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
         raise InputError("The file is empty.")
     found = table.positions(header, wanted)
     answers = [i for option, i in found.items() if option in _ANSWERS]
+    is_single = sum(map(bool, header)) == 1
     # The rows may end in separators that the header lacks, or the other way round.
     first_row = next(filter(any, (_row_at(top, i, separator)[0] for i in range(end, len(top)))), [])
     width = max(len(header), len(first_row))
@@ -246,7 +248,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
     while not is_last:
         more = text.read(max(BATCH_SIZE, len(block)))
         block, is_last = block + more + text.readline(), len(more) < BATCH_SIZE
-        if not (block := block.rstrip() if is_last and len(header) == 1 else block):
+        if not (block := block.removesuffix("\n\n") if is_last and is_single else block):
             return
         rows, numbers, heights, misfits, last = _split(block, first, separator, width)
         refuse(
@@ -257,7 +259,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
         )
         is_empty = _all_match(rows, range(width), [""])
         refuse(
-            [*numbers[is_empty], *misfits] if len(header) == 1 else [],
+            [*numbers[is_empty], *misfits] if is_single else [],
             "is empty, and in a file of one column that may be a case with no value. Fill it in, "
             "or delete it if it is no case.",
         )
@@ -266,6 +268,7 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
                 cure = "Delete it, and see that the columns below it keep the first one's order."
                 refuse([numbers[row]], f"repeats the header. {cure}")
         lines = block.split("\n") if '"' in block else []
+        has_commas = separator == "," and not is_single and not re.search(_QUOTED_NUMBER, block)
         block = "\n".join(lines[last - first :])
         is_unclosed = bool(block) and (is_last or len(block) > _MAX_ROW_SIZE)
         refuse([last] * is_unclosed, "is not valid CSV: a quotation mark in it is never closed.")
@@ -288,7 +291,6 @@ def csv_batches(text: IO[str], wanted: Wanted, decimal: str, unit: str = "line")
             )
         if not is_empty.all():
             rows = rows.take(as_arrow(np.flatnonzero(~is_empty))) if is_empty.any() else rows
-            has_commas = separator == "," and len(header) > 1
             yield Batch(header, rows.column, numbers[~is_empty], unit + " {:,}", has_commas)
         first, title = last, []
 

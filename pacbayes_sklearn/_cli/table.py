@@ -7,6 +7,7 @@ Python value or is asked for a NumPy array. So arrays cross as raw buffers, or b
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +98,8 @@ def text_array(cells: Sequence[str]) -> pa.Array:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """Without surrounding spaces, and empty in place of a null."""
+    if isinstance(cells.type, pa.BaseExtensionType | pa.FixedSizeBinaryType):  # such as a UUID
+        cells = text_array(["" if cell is None else str(cell) for cell in cells.to_pylist()])
     return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null(text_array([""])[0])
 
 
@@ -126,12 +129,15 @@ class Table:
         self.hashes: dict[int, list[NDArray[np.int64]]] = {}  # of possible IDs; 0 if empty
         self.samples: dict[int, list[str]] = {}  # the first and last cells of unused columns
         self.n_rows = 0
-        for batch in batches:
+        batches, head = iter(batches), list[Batch]()
+        while sum(len(own.numbers) for own in head) < _SAMPLE_SIZE and (b := next(batches, None)):
+            head.append(b)
+        for batch in chain(head, batches):
             self._places.append((self.n_rows, batch.place, batch.numbers))
             if not self.n_rows:
                 self.header, found = batch.header, positions(batch.header, wanted)
                 answers = {i for option, i in found.items() if flag(option) != "--by"}
-                for i, cells in _samples(batch, answers, slice(_SAMPLE_SIZE)).items():
+                for i, cells in _samples(head, answers, slice(_SAMPLE_SIZE)).items():
                     self.samples[i] = cells
                     if holds_dates(self.header[i], cells):
                         self.dates[i] = []
@@ -150,10 +156,12 @@ class Table:
             self.n_rows += len(batch.numbers)
         if not self.n_rows:
             raise InputError("The file has no rows.")
-        for i, cells in _samples(batch, answers, slice(-_SAMPLE_SIZE, None)).items():
-            self.samples.setdefault(i, []).extend(cells)
-            if _TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
-                raise InputError(f"Delete {self.place(self.n_rows - 1)}, which looks like a total.")
+        for i, cells in _samples([batch], set(), slice(-_SAMPLE_SIZE, None)).items():
+            self.samples.get(i, []).extend(cells)
+            could_be_one = i not in answers or "total" in cells[-1].lower()  # "mean" may be a class
+            if could_be_one and _TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
+                last = self.place(self.n_rows - 1)
+                raise InputError(f"Delete {last}, which looks like a total, or move it further up.")
         self.names = {option: self.header[i] for option, i in found.items()}
         self._is_comma_separated = batch.is_comma_separated
 
@@ -181,8 +189,11 @@ class Table:
 
     def codes(self, option: str, decimal: str | None) -> tuple[list[str], NDArray[np.int32]]:
         """A column's distinct cells, and each row's index among them, or -1 if it is empty."""
+        parts = self._cells[option] if flag(option) == "--by" else ()  # which may declare subgroups
+        declared = [as_text(own.dictionary) for own in parts if pa.types.is_dictionary(own.type)]
         encoded = self._take(option).dictionary_encode().combine_chunks()
-        values, codes = encoded.dictionary.to_pylist(), as_numpy(encoded.indices)
+        values = pa.concat_arrays([encoded.dictionary, *declared]).to_pylist()
+        codes = as_numpy(encoded.indices)
         if cell := next(filter(_NO_VALUE.fullmatch, values), None):
             raise InputError(
                 f"{self.holds(option, cell, codes == values.index(cell))}, which stands for no "
@@ -230,9 +241,9 @@ class Table:
             )
 
 
-def _samples(batch: Batch, skipped: set[int], rows: slice) -> dict[int, list[str]]:
-    samples = {}
-    for i in sorted(set(range(len(batch.header))) - skipped):
+def _samples(batches: list[Batch], skipped: set[int], rows: slice) -> dict[int, list[str]]:
+    samples, batches = {}, [own for own in batches if own.header == batches[0].header]
+    for i in sorted(set(range(len(batches[0].header))) - skipped):
         with suppress(ValueError, pa.ArrowException):  # lists and images are no IDs and no dates
-            samples[i] = as_text(batch.column(i)[rows]).to_pylist()
+            samples[i] = [c for own in batches for c in as_text(own.column(i)[rows]).to_pylist()]
     return samples

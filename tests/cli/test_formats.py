@@ -14,6 +14,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from pacbayes_sklearn._cli import formats
 from pacbayes_sklearn._cli.main import main
@@ -208,3 +209,39 @@ def test_a_folders_leftovers_are_skipped_and_its_links_refused(cli, tmp_path):
     assert "Read 100 rows" in cli("certify", None)[1]
     (tmp_path / "in/d=2").symlink_to(tmp_path / "elsewhere")
     assert "is a link" in cli("certify", None)[1]
+
+
+def test_copies_are_noticed_by_a_uuid_and_behind_a_small_first_part(cli, tmp_path):
+    source = random.Random(0)
+    ids = pa.array([source.randbytes(16) for _ in range(200)] * 5, pa.binary(16))
+    labels = source.choices("ab", k=200) * 5
+    cases = pa.table({"case_id": ids, "label": labels, "prediction": labels})
+    (tmp_path / "needs.toml").write_text("[at_most]\nerror = 0.1")
+    (tmp_path / "in").mkdir()
+    for name, part in ("a", cases[:3]), ("b", cases[3:]):
+        parquet.write_table(part, tmp_path / "in" / name)
+    assert cli("check needs.toml", None)[0] == 4
+    assert cli("check needs.toml", None, "--groups case_id")[0] == 0
+
+
+def test_a_category_without_rows_is_a_declared_subgroup(cli, tmp_path):
+    (tmp_path / "needs.toml").write_text('[at_most]\n"worst(error)" = 0.9')
+    for sites, status in ("xy", 0), ("xyz", 4):
+        cases = CASES.assign(site=pd.Categorical([*"xxxxxyyyyy"], [*sites]))
+        assert cli("check needs.toml", cases.to_parquet(), "--by site")[0] == status
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ("failed\n0\n1\n" + "\n" * 5, "--loss failed", "Line 4 is empty"),
+        (workbook(runs=[[None, "failed"], [None, 0], [], [None, 1]]), "--loss failed", "is empty"),
+        ("label,prediction\n1,1\n0,0\nTotal,1\n", "", "looks like a total"),
+        ('y,pred\n"1.200","1.900"\n', "--metric absolute_error --y-range 0 9", "thousands"),
+        ("tests_passed\n0\n1\n", "--loss tests_passed", "seems to mark passes"),
+    ],
+    ids=["last cases", "second column", "total", "quoted numbers", "passes"],
+)
+def test_a_doubtful_file_is_not_guessed_at(content, options, cause, cli):
+    status, output = cli("certify", content, options)
+    assert status == 1 and cause in output
