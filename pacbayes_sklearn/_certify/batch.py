@@ -92,10 +92,10 @@ def _read_entry(entry: str) -> tuple[int, int]:
 
 
 def _row_hashes(columns: Sequence[Array]) -> Hashes:
-    numbers = [
-        own if own.dtype.kind in "biuf" else np.array([text_hash(str(v)) for v in own.tolist()])
-        for own in columns
-    ]
+    def number(cell: Any) -> Any:  # the same, whatever else its column holds
+        return cell if isinstance(cell, int | float) else text_hash(str(cell))
+
+    numbers = [own if own.dtype.kind in "biuf" else [*map(number, own.tolist())] for own in columns]
     return scramble(hash_rows(np.column_stack(numbers)) + np.uint64(_BASE))
 
 

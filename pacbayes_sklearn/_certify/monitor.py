@@ -365,11 +365,12 @@ def claims_of(watched: Certified | Verdict) -> tuple[list[Statement], list[str]]
     for line in watched.lines:
         try:
             refuse([line._metric], MONITOR)
-        except ValueError:
+            (claim,) = _parts(replace(line.certificate, risk_bound=line._risk_limit))
+            claims.append(claim)
+        except ValueError:  # also if it has several parts, since its limit is on none of them
             skipped.append(line.name)
-        else:
-            claims += _parts(replace(line.certificate, risk_bound=line._risk_limit))
-    refuse([] if claims else [line._metric for line in watched.lines], MONITOR)
+    if not claims:
+        raise ValueError(f"A monitor cannot watch {skipped}. Monitor the rates behind them.")
     return claims, skipped
 
 

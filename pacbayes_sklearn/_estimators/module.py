@@ -101,8 +101,7 @@ class SelfCertifiedClassifier(_OwnParameters):
         y : array-like of shape (n_samples,), default=None
             The labels. None takes them from X: its "labels" or "label", or each tuple's last part.
         groups : array-like of shape (n_samples,), default=None
-            Rows that belong together, such as one patient's. Groups are then split and
-            counted, and the certificate is about a random row of a new group.
+            Rows that belong together, such as one patient's. Each group then counts once.
 
         Returns
         -------

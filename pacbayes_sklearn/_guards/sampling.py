@@ -313,6 +313,7 @@ FLAGGED_ROWS_ONLY = Caveat(
     "none of its misses can be among them, and a recall, F1 score or cost flatters it. Label a "
     "random sample of all rows.",
 )
+FLAGGED_SO_FAR = Caveat("labels_not_random", f"{FLAGGED_ROWS_ONLY.text} It may be chance, so far.")
 
 
 def flagged_rows_only(study: Study, sample: Sample) -> tuple[int, list[Caveat]]:
@@ -323,8 +324,11 @@ def flagged_rows_only(study: Study, sample: Sample) -> tuple[int, list[Caveat]]:
             rows = sample.where(None if sample.no_class is None else ~sample.no_class)
             if (rows.predicted == label).all():
                 n_rows = max(study.n_flagged, 0) + len(rows)
-                is_clear = n_rows >= _MANY_FLAGGED and bool((rows.y != label).any())
-                return -1 if study.n_flagged < 0 else n_rows, [FLAGGED_ROWS_ONLY] * is_clear
+                has_others = bool((rows.y != label).any()) or len(study.classes_so_far) > 1
+                doubt = [FLAGGED_ROWS_ONLY if n_rows >= _MANY_FLAGGED else FLAGGED_SO_FAR]
+                is_first = study.n_flagged >= 0
+                is_due = has_others and (is_first or n_rows >= _MANY_FLAGGED)
+                return n_rows if is_first else -1, doubt * is_due
     return -1, []
 
 

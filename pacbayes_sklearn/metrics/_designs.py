@@ -1,7 +1,7 @@
 """How the rows were sampled. A design knows how to bound one mean, from either side."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -66,6 +66,10 @@ class Groups(Rows):
 
     name = "groups"
     has_shortcuts = False
+
+    def evidence(self, metric: Any, sample: Sample) -> Evidence:
+        found = metric._evidence(sample, self)  # a group may have rows in several of its means
+        return replace(found, n_samples=min(found.n_samples, self.n_units(sample)))
 
     def row_weights(self, sample: Sample) -> Array:
         return 1 / np.bincount(sample.groups)[sample.groups]

@@ -203,9 +203,11 @@ def limit_read_from_rows(name: str, limits: tuple[float, ...], values: Array) ->
     if len(np.unique(values)) <= _FEW_VALUES:
         return []
     for limit in limits:
+        n_ties = np.isclose(values, limit, 1e-6, 0).sum()
         is_round = limit == float(f"{limit:.1g}") or limit in _CALENDAR_LIMITS
+        is_round &= not limit == n_ties == 1  # as after dividing by the largest value
         is_extreme = any(math.isclose(limit, v, rel_tol=1e-6) for v in (values.min(), values.max()))
-        if is_extreme and not is_round and np.isclose(values, limit, 1e-6, 0).sum() < _MANY_TIES:
+        if is_extreme and not is_round and n_ties < _MANY_TIES:
             caveat = (
                 f"The limit {limit:g} in {name} is the most extreme value in these rows, so it was "
                 "probably read from them. A later row can pass it, and the certificate is then too "

@@ -314,3 +314,44 @@ def test_an_incumbents_confidence_is_no_score(check):
     needs, options = '[at_least]\n"difference(roc_auc)" = 0.0', ["--incumbent-scores", "old"]
     assert check(needs, cases, *options) == 1
     assert check(needs, {**cases, "old": old}, *options, "--incumbent", "said") == 3
+
+
+def test_a_test_in_batches_waits_while_every_row_is_flagged():
+    test, flagged = Requirements(at_least={"recall": 0.6}).start(), np.ones(12, dtype=int)
+    assert test.update([0] + [1] * 11, flagged).update(flagged, flagged).outcome_ == "undecided"
+    assert test.update([0, 1, 1], [0, 1, 1]).outcome_ == "pass"
+
+
+def test_a_stray_answer_among_new_rows_does_not_hide_the_old_ones():
+    y, predicted = answers(0.1)
+    predicted = predicted.astype(object)
+    predicted[400] = "timeout"
+    test = Requirements(at_most={"error": 0.11}).start().update(y[:300], predicted[:300])
+    with pytest.raises(ValueError, match="300 rows of this batch equal earlier ones"):
+        test.update(y[:600], predicted[:600])
+
+
+def test_a_monitor_of_a_verdict_watches_no_limit_that_was_not_required():
+    terms = {"groups": np.arange(1000) // 2}
+    needs = Requirements(at_most={"balanced_error": 0.3, "error": 0.3})
+    verdict = needs.check_predictions(*answers(0.1), **terms)
+    with pytest.warns(CertificateWarning, match="cannot watch.*balanced_error"):
+        monitor = CertificateMonitor(verdict)
+    assert not monitor.update(*answers(0.22, seed=1), **terms).alarm_
+    alone = Requirements(at_most={"balanced_error": 0.3}).check_predictions(*answers(0.1), **terms)
+    with pytest.raises(ValueError, match="cannot watch"):
+        CertificateMonitor(alone)
+
+
+def test_weights_that_were_divided_by_the_largest_are_a_doubt():
+    weights = np.random.default_rng(0).uniform(1, 5, 1000)
+    needs = Requirements(at_most={"error": 0.2}, max_weight=1)
+    assert needs.check_predictions(*answers(0.1), sample_weight=weights / 5)
+    verdict = needs.check_predictions(*answers(0.1), sample_weight=weights / weights.max())
+    assert verdict.outcome == "undecided" and "read from them" in text(verdict)
+
+
+def test_a_group_in_several_subgroups_or_classes_is_reported_once():
+    rows, metrics = np.arange(1000), ["gap(error)", "worst(error)", "balanced_error"]
+    table = certify_predictions(*answers(0.1), metrics, groups=rows // 40, by=rows % 4)
+    assert [table[name].n_samples for name in metrics] == [25] * 3

@@ -14,7 +14,7 @@ from ..._data.split import group_key
 from ..._evidence.bounded_mean import Sequential
 from ..._evidence.caveats import Caveat, warn_of
 from ..._evidence.frozen import freeze
-from ..._guards.sampling import chance_of
+from ..._guards.sampling import FLAGGED_SO_FAR, chance_of
 from ..._portable import Portable
 from ...metrics._base import Metric
 from ...metrics._derived import innermost
@@ -40,6 +40,7 @@ _ONE_CLASS = Caveat(
     "Every true label so far is the same, as at the top of a file that is sorted by label. The "
     "test waits for another. If none can come, declare the one class, or accept this doubt.",
 )
+_TEMPORARY = _ONE_CLASS, FLAGGED_SO_FAR  # a later batch can dispel these doubts
 _SORTED = Caveat(
     "labels_not_random",
     "The classes' shares differ between the batches far more than chance explains, as in a file "
@@ -138,14 +139,15 @@ class SequentialTest(Portable):
         declared |= {"classes_so_far": state.labels, "n_flagged": state.n_flagged}
         study = Study(metrics=[metric for metric, _ in self._limits], **declared)
         batch = read(study, gather(given | {"groups": groups, "sample_weight": sample_weight}))
-        digests, names = remembered(state.digests, batch), _digests_of_groups(batch.group_names)
+        digests, keys = remembered(state.digests, batch), map(group_key, batch.group_names)
+        names = {hashlib.sha256(str(key).encode()).hexdigest()[:12] for key in keys}
         batch.caveats += [] if names.isdisjoint(state.groups) else [_SPLIT_GROUP]
         labels, counts = _classes_seen(state, batch, is_declared=study.classes is not None)
         known = () if self.verdict_ is None else self.verdict_._limitations
         self.verdict_ = self._after(batch)
         hashes = tuple(sorted(names.union(state.groups)))
         self._state = State(labels, digests, hashes, counts, batch.study.n_flagged)
-        warn_of([c for c in self.verdict_._limitations if c not in (*known, _ONE_CLASS)])
+        warn_of([c for c in self.verdict_._limitations if c not in (*known, *_TEMPORARY)])
         return self
 
     def _after(self, batch: Answers) -> Verdict:
@@ -258,10 +260,6 @@ def _classes_seen(
     return tuple(names.names), tuple(counts.sum(axis=0).tolist())
 
 
-def _digests_of_groups(names: Sequence[Any]) -> set[str]:
-    return {hashlib.sha256(str(group_key(name)).encode()).hexdigest()[:12] for name in names}
-
-
 def _evidence_so_far(
     line: RequirementResult | None, metric: Metric, limit: float, unit: str
 ) -> Any:
@@ -287,7 +285,7 @@ def _joined(before: Verdict | None, context: dict[str, Any], n_rows: int) -> dic
     if before is not None:
         for name in "data_sha256", "predictions_sha256":
             record[name] = hashlib.sha256((before.record[name] + record[name]).encode()).hexdigest()
-        earlier = [caveat for caveat in before._limitations if caveat != _ONE_CLASS]
+        earlier = [caveat for caveat in before._limitations if caveat not in _TEMPORARY]
         if before.outcome != UNDECIDED:  # it is settled
             caveats = before._limitations
         else:  # one of each name is enough, or every batch would add its own figures
