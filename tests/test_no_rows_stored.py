@@ -233,6 +233,7 @@ def test_a_column_of_group_names_leaves_none_in_the_model(estimator):
     ids=["sampler", "encoder", "both"],
 )
 @pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.exhaustive("True-(encoder|both)")
 def test_no_step_ahead_makes_a_groups_name_into_a_level(steps, inside):
     rng, groups = np.random.default_rng(0), np.arange(600) // 10
     X = pd.DataFrame({"name": [f"patient {g}" for g in groups], "dose": rng.normal(size=600)})

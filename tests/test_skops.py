@@ -66,6 +66,7 @@ def name_of(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.exhaustive("recursive", "stochastic")
 def test_estimators(kind):
     model = MODELS[kind]().fit(X, Y == 1)
     loaded, types = round_trip(model)

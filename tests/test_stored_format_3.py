@@ -71,6 +71,7 @@ def assert_outputs(found, expected):
 
 
 @every("models")
+@pytest.mark.exhaustive("(blend|module).*skops")
 def test_models_predict_as_they_did(path):
     model, expected = opened(path), recorded(path)
     rows = inputs(NEW[:30], expected["form"])

@@ -91,6 +91,7 @@ def test_stochastic_bound_and_its_ledger():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("worse", "better"), [(0.5, 0.5), (0.02, 0.3), (0.3, 0.0), (0.01, 0.01)])
+@pytest.mark.exhaustive
 def test_flips_at_their_worst_case(worse, better):
     """The two counts are multinomial, so the chance that the ceiling fails is known exactly."""
     n, truth, failure = 16, 0.5 + worse - better, 0.0

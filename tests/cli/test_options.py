@@ -180,6 +180,7 @@ def test_check_says_where_its_terms_go(options, cli, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_no_command_imports_a_slow_library(tmp_path):
     days = pd.date_range("2025-01-01", periods=N).astype(str)
     cases = CASES.assign(id=np.arange(N) // 2, day=days, few=CASES.y[::4], p=0.25 + CASES.pred / 2)

@@ -65,7 +65,7 @@ CASES = [
 
 @pytest.mark.parametrize(("problem", "n"), [(noise, 50), (flipped, 200)])
 @pytest.mark.parametrize(("kind", "params"), CASES)
-@pytest.mark.exhaustive("flipped", "recursive", "params[0134589]")
+@pytest.mark.exhaustive("flipped", "recursive", "params[01345689]")
 def test_coverage(kind, params, problem, n):
     assert is_covered(lambda **more: small(kind, **params, **more), problem, n)
 

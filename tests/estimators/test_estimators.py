@@ -28,7 +28,7 @@ X, y = blobs()
 @pytest.mark.parametrize("law", ["gaussian", "laplace"])
 @pytest.mark.parametrize("prior", ["learned", "random"])
 @pytest.mark.parametrize("objective", ["bound", "quad", "classic", "lambda", "bbb"])
-@pytest.mark.exhaustive("laplace")
+@pytest.mark.exhaustive("laplace", "random")
 def test_every_objective_learns_three_classes(objective, prior, law):
     X, y = blobs(600, n_classes=3, gap=5)
     settings = {"objective": objective, "prior": prior, "weight_distribution": law}

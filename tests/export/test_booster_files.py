@@ -152,6 +152,7 @@ HEADERS = ["dose [mg]", "Amount\n(EUR)", 'a<b, "c": {d}', "größe\tµm", "a b",
 
 @every_booster
 @pytest.mark.parametrize("form", ["pandas", "polars", "with categories", "in a Pipeline"])
+@pytest.mark.exhaustive("(?i)xgb|cat")
 def test_headers_from_a_spreadsheet(make, form, tmp_path):
     numbers, y = blobs(300, n_features=len(HEADERS))
 

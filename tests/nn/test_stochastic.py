@@ -120,6 +120,7 @@ def brute_force(posterior, network, law, x, n_draws=3000):
     ("make", "law"),
     [(dense, "gaussian"), (dense, "laplace"), (Twice, "gaussian"), (convolutional, "gaussian")],
 )
+@pytest.mark.exhaustive("laplace")
 def test_monte_carlo_and_predict_agree_with_whole_draws(make, law):
     posterior, x = moved(network := make(), law), torch.randn(50, 4) * 2
     y = posterior.run(x, posterior.mean()).argmax(1)

@@ -73,6 +73,7 @@ def test_words_ignore_the_bound_rows_and_score_dense_rows_alike():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_words_and_an_interaction_of_unscaled_columns_both_count():
     """The words tell the class's parity, and two amounts together tell the rest."""
 
