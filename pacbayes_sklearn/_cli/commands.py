@@ -162,7 +162,10 @@ _LABELS = ("label", "prediction", "incumbent", "judge")
 _NUMBERS = ("scores", "incumbent_scores", "loss", "sample_weight")
 _MOST_DATED_ROWS = 50_000  # beyond this, evenly spaced rows are tested for drift
 _ONE_MODEL = "The file holds one fixed model's answers, and no row was left out for its outcome."
-_NAME_OF_A_PASS = r"(?!.*(not|fail)).*(?<![iu]n)(pass|correct|succe|(?<!re)(re)?solved|^ok$)"
+# A word for success that starts the name, or comes later in a name that does not deny it.
+_NAME_OF_A_PASS = (
+    r"((is)?|(?!.*(not|fail)).*)(?<![iu]n)(pass|correct|succe|(?<!re)(re)?solved|^ok$)"
+)
 
 
 def read_cases(args: Namespace, study: Study) -> Answers:

@@ -239,8 +239,9 @@ def test_a_category_without_rows_is_a_declared_subgroup(cli, tmp_path):
         ("label,prediction\n1,1\n0,0\nTotal,1\n", "", "looks like a total"),
         ('y,pred\n"1.200","1.900"\n', "--metric absolute_error --y-range 0 9", "thousands"),
         ("tests_passed\n0\n1\n", "--loss tests_passed", "seems to mark passes"),
+        ("pass_fail\n0\n1\n", "--loss pass_fail", "seems to mark passes"),
     ],
-    ids=["last cases", "second column", "total", "quoted numbers", "passes"],
+    ids=["last cases", "second column", "total", "quoted numbers", "passes", "pass or fail"],
 )
 def test_a_doubtful_file_is_not_guessed_at(content, options, cause, cli):
     status, output = cli("certify", content, options)
