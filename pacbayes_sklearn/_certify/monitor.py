@@ -365,9 +365,13 @@ def claims_of(watched: Certified | Verdict) -> tuple[list[Statement], list[str]]
     for line in watched.lines:
         try:
             refuse([line._metric], MONITOR)
-            (claim,) = _parts(replace(line.certificate, risk_bound=line._risk_limit))
-            claims.append(claim)
-        except ValueError:  # also if it has several parts, since its limit is on none of them
+        except ValueError:
+            parts = []
+        else:
+            parts = [*_parts(replace(line.certificate, risk_bound=line._risk_limit))]
+        if len(parts) == 1:  # with several, the line's limit is on none of them
+            claims += parts
+        else:
             skipped.append(line.name)
     if not claims:
         raise ValueError(f"A monitor cannot watch {skipped}. Monitor the rates behind them.")

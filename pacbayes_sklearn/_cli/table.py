@@ -5,7 +5,7 @@ Python value or is asked for a NumPy array. So arrays cross as raw buffers, or b
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -129,9 +129,8 @@ class Table:
         self.hashes: dict[int, list[NDArray[np.int64]]] = {}  # of possible IDs; 0 if empty
         self.samples: dict[int, list[str]] = {}  # the first and last cells of unused columns
         self.n_rows = 0
-        batches, head = iter(batches), list[Batch]()
-        while sum(len(own.numbers) for own in head) < _SAMPLE_SIZE and (b := next(batches, None)):
-            head.append(b)
+        batches = iter(batches)
+        head = [*_enough_for_a_sample(batches)]
         for batch in chain(head, batches):
             self._places.append((self.n_rows, batch.place, batch.numbers))
             if not self.n_rows:
@@ -239,6 +238,13 @@ class Table:
                 "separate thousands. If it does, remove such points from the file. If it is a "
                 "decimal point, pass --decimal ."
             )
+
+
+def _enough_for_a_sample(batches: Iterator[Batch]) -> Iterator[Batch]:
+    n_rows = 0
+    while n_rows < _SAMPLE_SIZE and (batch := next(batches, None)):
+        n_rows += len(batch.numbers)
+        yield batch
 
 
 def _samples(batches: list[Batch], skipped: set[int], rows: slice) -> dict[int, list[str]]:

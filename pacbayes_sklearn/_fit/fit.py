@@ -181,9 +181,9 @@ def _survives_cloning(part: Any) -> bool:
     methods = dict(inspect.getmembers(type(part), inspect.isfunction))
     called, code = [name for name in methods if "fit" in name], list[Any]()
     for name in called:  # which grows
-        code += pairwise(dis.get_instructions(inspect.unwrap(methods[name])))
-        own = {op.argval for last, op in code if "self" in last.argrepr and "LOAD" in op.opname}
-        called += own & methods.keys() - {"transform", *called}
+        code += (new := [*pairwise(dis.get_instructions(inspect.unwrap(methods[name])))])
+        own = {op.argval for last, op in new if "self" in last.argrepr and "LOAD" in op.opname}
+        called += (own & methods.keys()) - {"transform", *called}
     given = inspect.signature(type(part)).parameters.keys()
     written, read = (
         {op.argval for _, op in code if op.opname == f"{kind}_ATTR"} for kind in ("STORE", "LOAD")

@@ -336,8 +336,9 @@ def _views(points: Floats) -> Iterator[tuple[list[Cells], Cells]]:
     chosen += [every[int(start * size) : int(np.ceil(stop * size))] for start, stop in _SPANS]
     cells = np.floor(points.T * 2**_FINEST).astype(np.int32, "C").view(np.uint32)
     shifts = (salts(len(chosen) * size) >> np.uint64(32)).astype(np.uint32).reshape(len(chosen), -1)
-    for used, shift in zip((own if len(own) else every for own in chosen), shifts, strict=True):
-        yield [cells[j] for j in used], shift[used]
+    for coordinates, shift in zip(chosen, shifts, strict=True):
+        coordinates = coordinates if len(coordinates) else every
+        yield [cells[j] for j in coordinates], shift[coordinates]
 
 
 def _hash(cells: list[Cells], shifts: Cells, halvings: int, view: int) -> Hashes:

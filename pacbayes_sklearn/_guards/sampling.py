@@ -325,10 +325,10 @@ def flagged_rows_only(study: Study, sample: Sample) -> tuple[int, list[Caveat]]:
             if (rows.predicted == label).all():
                 n_rows = max(study.n_flagged, 0) + len(rows)
                 has_others = bool((rows.y != label).any()) or len(study.classes_so_far) > 1
-                doubt = [FLAGGED_ROWS_ONLY if n_rows >= _MANY_FLAGGED else FLAGGED_SO_FAR]
-                is_first = study.n_flagged >= 0
-                is_due = has_others and (is_first or n_rows >= _MANY_FLAGGED)
-                return n_rows if is_first else -1, doubt * is_due
+                n_flagged = n_rows if study.n_flagged >= 0 else -1
+                if n_rows >= _MANY_FLAGGED:
+                    return n_flagged, [FLAGGED_ROWS_ONLY] * has_others
+                return n_flagged, [FLAGGED_SO_FAR] * (has_others and n_flagged >= 0)
     return -1, []
 
 

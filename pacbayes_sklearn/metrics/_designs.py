@@ -68,7 +68,7 @@ class Groups(Rows):
     has_shortcuts = False
 
     def evidence(self, metric: Any, sample: Sample) -> Evidence:
-        found = metric._evidence(sample, self)  # a group may have rows in several of its means
+        found = super().evidence(metric, sample)  # a group may have rows in several of its means
         return replace(found, n_samples=min(found.n_samples, self.n_units(sample)))
 
     def row_weights(self, sample: Sample) -> Array:

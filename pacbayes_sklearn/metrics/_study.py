@@ -74,8 +74,7 @@ class Study:
         if self.population is not None:
             vars(self)["population"] = _checked_population(self.population)
         if hasattr(self.prevalence, "items"):
-            given = [(k if isinstance(k, tuple) else (k,), p) for k, p in self.prevalence.items()]
-            each = {", ".join(map(str, key)): _checked_prevalence(p) for key, p in given}
+            each = {_as_text(key): _checked_prevalence(p) for key, p in self.prevalence.items()}
             vars(self)["prevalence"] = each or _checked_prevalence(each)
         elif self.prevalence is not None:
             vars(self)["prevalence"] = _checked_prevalence(self.prevalence)
@@ -165,6 +164,10 @@ class Study:
             return AtPrevalence(metric, self.prevalence[0], self.prevalence[1], classes)
         each = tuple((name, *ends) for name, ends in self.prevalence.items())
         return AtPrevalence(metric, None, None, classes, by_subgroup=each)
+
+
+def _as_text(subgroup: Any) -> str:
+    return ", ".join(map(str, subgroup)) if isinstance(subgroup, tuple) else str(subgroup)
 
 
 def _checked_classes(classes: Any) -> list[Any]:

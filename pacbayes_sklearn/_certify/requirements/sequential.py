@@ -139,8 +139,7 @@ class SequentialTest(Portable):
         declared |= {"classes_so_far": state.labels, "n_flagged": state.n_flagged}
         study = Study(metrics=[metric for metric, _ in self._limits], **declared)
         batch = read(study, gather(given | {"groups": groups, "sample_weight": sample_weight}))
-        digests, keys = remembered(state.digests, batch), map(group_key, batch.group_names)
-        names = {hashlib.sha256(str(key).encode()).hexdigest()[:12] for key in keys}
+        digests, names = remembered(state.digests, batch), _digests_of_groups(batch.group_names)
         batch.caveats += [] if names.isdisjoint(state.groups) else [_SPLIT_GROUP]
         labels, counts = _classes_seen(state, batch, is_declared=study.classes is not None)
         known = () if self.verdict_ is None else self.verdict_._limitations
@@ -258,6 +257,10 @@ def _classes_seen(
         elif not batch.is_open_ended and chance_of(counts[1], counts.sum(axis=0)) < _FALSE_ALARM:
             batch.caveats.append(_SORTED)
     return tuple(names.names), tuple(counts.sum(axis=0).tolist())
+
+
+def _digests_of_groups(names: Sequence[Any]) -> set[str]:
+    return {hashlib.sha256(str(group_key(name)).encode()).hexdigest()[:12] for name in names}
 
 
 def _evidence_so_far(
